@@ -1,0 +1,1 @@
+"""Tensor storage format."""

@@ -1,0 +1,90 @@
+"""The kinds of error. Each also derives from the built-in that a Python user would catch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+
+class Error(Exception):
+    """The root of tsf's errors. `dataset`, `tensor` and `row` say where, when that is known."""
+
+    dataset: str | None = None
+    tensor: str | None = None
+    row: int | None = None
+
+    def at(
+        self, *, dataset: str | None = None, tensor: str | None = None, row: int | None = None
+    ) -> Self:
+        """Fills in what the error does not yet know of its place."""
+        if self.dataset is None:
+            self.dataset = dataset
+        if self.tensor is None:
+            self.tensor = tensor
+        if self.row is None:
+            self.row = row
+        return self
+
+    def __str__(self) -> str:
+        known = {"dataset": self.dataset, "tensor": self.tensor, "row": self.row}
+        place = ", ".join(f"{kind} {name!r}" for kind, name in known.items() if name is not None)
+        message = " ".join(map(str, self.args))
+        return f"{message} ({place})" if place else message
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.args, self.__dict__
+
+
+class NotFoundError(Error, FileNotFoundError, KeyError):
+    """No such dataset, version or tensor."""
+
+
+class AlreadyExistsError(Error, FileExistsError, ValueError):
+    """The place or the name is taken."""
+
+
+class SchemaError(Error, ValueError, TypeError):
+    """A value, name or option does not fit the tensor."""
+
+
+class ShapeError(Error, ValueError):
+    """A sample has the wrong shape, or samples differ where one shape is needed."""
+
+
+class ReadOnlyError(Error, PermissionError):
+    """A write through a handle, or to a place, that only reads."""
+
+
+class ConflictError(Error, RuntimeError):
+    """Other changes, committed or not, are in the way. Nothing was lost."""
+
+
+class CorruptionError(Error, OSError):
+    """A stored object is damaged or missing."""
+
+
+class DecodeError(Error, ValueError):
+    """A file is not what its format requires."""
+
+
+class StorageError(Error, OSError):
+    """The disk or the server failed, even after retries."""
+
+
+class QueryError(Error, ValueError):
+    """A query cannot be run as written."""
+
+
+class UnsupportedError(Error, NotImplementedError):
+    """This version of tsf, or this store, cannot do what was asked."""
+
+
+@contextmanager
+def located(
+    *, dataset: str | None = None, tensor: str | None = None, row: int | None = None
+) -> Iterator[None]:
+    """Adds a place to any `Error` that the block raises."""
+    try:
+        yield
+    except Error as error:
+        error.at(dataset=dataset, tensor=tensor, row=row)
+        raise

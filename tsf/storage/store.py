@@ -1,0 +1,75 @@
+"""The one interface to stored bytes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+Bytes = bytes | bytearray | memoryview
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+PARALLEL_REQUESTS = 64
+
+
+class Listed(NamedTuple):
+    key: str
+    size: int
+
+
+class Store(ABC):
+    """Objects at keys such as `a/b/c`, under one URL. No key is a folder of another.
+
+    A store is safe to share between threads, to pickle, and to use after a fork. It retries
+    what may pass, and raises only `tsf.Error`s: `NotFoundError` for an absent key,
+    `ReadOnlyError` for a write that is not allowed, and `StorageError` for the rest.
+    """
+
+    url: str
+    """Where the store is, with no secret in it."""
+
+    remote: bool
+    """Whether a request waits on a network, so that many should be in flight at once."""
+
+    @abstractmethod
+    def get(self, key: str) -> bytes:
+        """The whole object."""
+
+    @abstractmethod
+    def read_into(self, key: str, start: int, out: memoryview) -> None:
+        """Fills `out` from byte `start`. An object that ends too soon is a `CorruptionError`."""
+
+    @abstractmethod
+    def put(self, key: str, data: Bytes) -> None:
+        """Stores the object whole or not at all, and durably by the time it returns."""
+
+    @abstractmethod
+    def create(self, key: str, data: bytes) -> bool:
+        """Like `put`, but only if the key is absent. Returns whether the key now holds `data`.
+
+        `data` must be unique to this write: that is how a write whose reply was lost is told
+        from a lost race. After a `StorageError` the outcome is unknown.
+        """
+
+    @abstractmethod
+    def check_writable(self, key: str, data: bytes) -> bool:
+        """Raises `ReadOnlyError` if writes are refused. Returns whether `create` is honoured.
+
+        `key` must already hold `data`, and still does afterwards.
+        """
+
+    @abstractmethod
+    def list(self, prefix: str = "", limit: int | None = None) -> Iterator[Listed]:
+        """The objects whose keys start with `prefix`, in order of key, at most `limit`."""
+
+    @abstractmethod
+    def delete(self, keys: Iterable[str]) -> None:
+        """Removes the objects. An absent one is no error."""
+
+    def map(self, request: Callable[[Item], Result], items: Sequence[Item]) -> Sequence[Result]:
+        """`request(item)` for each item, in parallel where that hides latency."""
+        if len(items) < 2 or not self.remote:
+            return [request(item) for item in items]
+        with ThreadPoolExecutor(min(len(items), PARALLEL_REQUESTS), "tsf-request") as pool:
+            return tuple(pool.map(request, items))
