@@ -1,0 +1,212 @@
+"""A store in a folder. A write is a temporary file that is synced, then moved into place."""
+
+import errno
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from io import BufferedWriter
+from itertools import islice
+from urllib.parse import unquote
+
+from tsf.errors import Error, ReadOnlyError, StorageError
+from tsf.storage.failures import absent, too_short
+from tsf.storage.store import Bytes, Listed, Store
+
+_TEMPORARY_PREFIX = ".tsf-tmp-"
+_NO_SUCH_PATH = (FileNotFoundError, NotADirectoryError)
+_REFUSED = {errno.EACCES, errno.EPERM, errno.EROFS}
+_UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EPERM}
+_FOLDER_ATTEMPTS = 100
+
+
+def path_of_file_url(place: str) -> str:
+    """The path named by what follows `file://`, which is percent-encoded as in any URL."""
+    path = unquote(re.sub(r"^localhost(?=/)", "", place))
+    return re.sub(r"^/(?=[A-Za-z]:)", "", path) if sys.platform == "win32" else path
+
+
+class LocalStore(Store):
+    remote = False
+
+    def __init__(self, path: str) -> None:
+        self.url = os.path.abspath(os.path.expanduser(path))
+
+    def get(self, key: str) -> bytes:
+        try:
+            with open(self._path(key), "rb", buffering=0) as file:
+                return file.readall()
+        except OSError as error:
+            raise self._read_failure(key, error) from error
+
+    def read_into(self, key: str, start: int, out: memoryview) -> None:
+        try:
+            with open(self._path(key), "rb", buffering=0) as file:
+                file.seek(start)
+                filled = file.readinto(out)
+                while filled < len(out) and (count := file.readinto(out[filled:])):
+                    filled += count
+        except OSError as error:
+            raise self._read_failure(key, error) from error
+        if filled < len(out):
+            raise too_short(self.url, key, start + len(out))
+
+    def put(self, key: str, data: Bytes) -> None:
+        self._write(key, data, os.replace)
+
+    def create(self, key: str, data: bytes) -> bool:
+        self._write(key, data, _move_if_absent)
+        return self.get(key) == data
+
+    def check_writable(self, key: str, data: bytes) -> bool:
+        if not os.access(os.path.dirname(self._path(key)), os.W_OK | os.X_OK):
+            raise ReadOnlyError(f"cannot write to {self.url}: the folder is read-only")
+        return True
+
+    def list(self, prefix: str = "", limit: int | None = None) -> Iterator[Listed]:
+        folder, slash, _ = prefix.rpartition("/")
+        try:
+            yield from islice(self._walk(folder + slash, prefix), limit)
+        except OSError as error:
+            raise self._read_failure(prefix, error) from error
+
+    def delete(self, keys: Iterable[str]) -> None:
+        folders = set()
+        for key in keys:
+            try:
+                with suppress(*_NO_SUCH_PATH):
+                    os.unlink(self._path(key))
+                    folders.add(os.path.dirname(key))
+            except OSError as error:
+                raise self._write_failure(key, error) from error
+        for folder in folders:
+            self._remove_empty_folders(folder)
+
+    def _path(self, key: str) -> str:
+        return f"{self.url}/{key}"
+
+    def _write(self, key: str, data: Bytes, move: Callable[[str, str], None]) -> None:
+        path = self._path(key)
+        folder = os.path.dirname(path)
+        temporary = f"{folder}/{_TEMPORARY_PREFIX}{os.urandom(12).hex()}"
+        try:
+            try:
+                with _open_new(temporary) as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                move(temporary, path)
+            finally:
+                with suppress(OSError):
+                    os.unlink(temporary)
+            _sync_folder(folder)
+        except OSError as error:
+            raise self._write_failure(key, error) from error
+
+    def _walk(self, folder: str, prefix: str) -> Iterator[Listed]:
+        """Links to folders are listed, not entered: what they hold is not the store's to delete."""
+        try:
+            with os.scandir(self._path(folder)) as scan:
+                # With its slash, a folder sorts where the keys inside it do.
+                entries = {
+                    folder
+                    + entry.name
+                    + ("/" if entry.is_dir(follow_symlinks=False) else ""): entry
+                    for entry in scan
+                    if not entry.name.startswith(_TEMPORARY_PREFIX)
+                }
+        except _NO_SUCH_PATH:
+            if os.path.isfile(self.url):
+                raise
+            return
+        for key in sorted(key for key in entries if key.startswith(prefix)):
+            if key.endswith("/"):
+                yield from self._walk(key, prefix)
+                continue
+            entry = entries[key]
+            with suppress(FileNotFoundError):  # Deleted since the scan.
+                yield Listed(key, entry.stat(follow_symlinks=entry.is_file()).st_size)
+
+    def _remove_empty_folders(self, folder: str) -> None:
+        """Climbs to the root. `rmdir` refuses a folder that a writer has just put a file in."""
+        with suppress(OSError):
+            while folder:
+                os.rmdir(self._path(folder))
+                folder = os.path.dirname(folder)
+            if not os.path.samefile(self.url, os.curdir):
+                os.rmdir(self.url)
+
+    def _read_failure(self, key: str, error: OSError) -> Error:
+        if os.path.isfile(self.url):
+            return StorageError(f"{self.url} is a file, and a dataset is a folder")
+        if isinstance(error, (*_NO_SUCH_PATH, IsADirectoryError)):
+            return absent(self.url, key)
+        return StorageError(f"cannot read {self._path(key)}: {error.strerror or error}")
+
+    def _write_failure(self, key: str, error: OSError) -> Error:
+        if os.path.isfile(self.url):
+            return self._read_failure(key, error)
+        kind = ReadOnlyError if error.errno in _REFUSED else StorageError
+        return kind(f"cannot write {self._path(key)}: {error.strerror or error}")
+
+
+def _open_new(path: str) -> BufferedWriter:
+    """Makes the file's folder as often as needed, since a `delete` removes one that is empty."""
+    for _ in range(_FOLDER_ATTEMPTS):
+        with suppress(FileNotFoundError):
+            return open(path, "xb")
+        with suppress(FileNotFoundError):
+            _make_folder(os.path.dirname(path))
+    return open(path, "xb")
+
+
+def _make_folder(folder: str) -> None:
+    parent = os.path.dirname(folder)
+    if parent != folder and not os.path.exists(parent):
+        _make_folder(parent)
+    with suppress(FileExistsError):
+        os.mkdir(folder)
+    _sync_folder(parent)
+
+
+def _sync_folder(folder: str) -> None:
+    """Makes the folder's names durable, where the system has a way to."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+    except (FileNotFoundError, PermissionError):  # Just deleted; or unreadable, as all on Windows.
+        return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _move_if_absent(source: str, target: str) -> None:
+    with suppress(FileExistsError):
+        try:
+            os.link(source, target)
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:
+                raise
+            _rename_if_absent(source, target)
+
+
+def _rename_if_absent(source: str, target: str) -> None:
+    """For filesystems without hard links, such as exFAT. The lock dies with its process."""
+    if sys.platform == "win32":
+        os.rename(source, target)  # Never replaces.
+        return
+    import fcntl
+
+    folder = os.open(os.path.dirname(target), os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        if not os.path.lexists(target):
+            os.rename(source, target)
+        fcntl.flock(folder, fcntl.LOCK_UN)  # Closing is not enough if a fork shares the descriptor.
+    finally:
+        os.close(folder)
