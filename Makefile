@@ -1,0 +1,40 @@
+# Each target sets up what it needs in .venv, so any of them works in a fresh clone.
+#
+#   make demo [DATA=folder]   build, version and train on digits, or on a folder of photos
+#   make test [ARGS=...]      pytest; S3 is moto, or the MinIO binary that TSF_TEST_MINIO names
+#   make lint                 style, types and import layers
+#   make bench [ARGS=...]     the benchmarks; ARGS=--help lists them
+
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+# Two pips must not write to one environment at once.
+.NOTPARALLEL:
+
+demo: .venv/installed-demo
+	$(BIN)/python examples/demo.py $(if $(DATA),"$$DATA")
+
+test: .venv/installed-test
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/installed-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# One stamp for each extra of pyproject.toml.
+.venv/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check torch==2.13.0 --editable ".[$*]"
+	@touch $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+		echo "tsf needs Python 3.11 or later, but $(PYTHON) is: $$($(PYTHON) --version 2>&1)"; \
+		echo "Name a newer one, as in: make $(MAKECMDGOALS) PYTHON=python3.12"; \
+		exit 1; } >&2
+	$(PYTHON) -m venv .venv
