@@ -1,0 +1,4 @@
+"""tsf beside other ways to feed PyTorch. Run with `make bench` or `python -m benchmarks`.
+
+`workloads` says what is run, `runner` in what order, and `trial` how it is timed.
+"""

@@ -1,0 +1,53 @@
+"""tsf at its defaults, except that, like the others, it antialiases only when told to."""
+
+from contextlib import contextmanager
+from importlib import import_module
+
+import tsf
+from benchmarks.sources import Photos
+from benchmarks.workloads import BATCH_SIZE, CROP_SIZE
+
+# tsf may import these on first use, which would be on the clock.
+for module in ("cv2", "PIL.Image", "s3fs", "simplejpeg", "torch", "tsf.loader"):
+    import_module(module)
+
+TENSOR_OPTIONS = {
+    "photos": {"htype": "image"},
+    "small": {"dtype": "uint8"},
+    "tokens": {"dtype": "int32"},
+}
+
+
+def write(source, path):
+    with tsf.create(path) as ds:
+        ds.create_tensor("x", **TENSOR_OPTIONS[source.name])
+        ds.create_tensor("y", dtype="int64")
+        for samples, labels in source.columns():
+            if isinstance(source, Photos):
+                samples = [tsf.read(jpeg) for jpeg in samples]
+            ds.extend({"x": samples, "y": labels})
+
+
+def loader(source, url, antialias=False):
+    decode = {
+        "photos": {"x": tsf.RandomResizedCrop(CROP_SIZE, antialias=antialias)},
+        "tokens": {"x": tsf.Pad()},
+    }
+    ds = tsf.open(url, read_only=True)
+    return ds.pytorch(batch_size=BATCH_SIZE, shuffle=True, decode=decode.get(source.name))
+
+
+def row_reader(source, path):
+    ds = tsf.open(path, read_only=True)
+    samples, labels = ds["x"], ds["y"]
+    if isinstance(source, Photos):
+        return lambda row: (samples.tobytes(row), labels[row])
+    return lambda row: (samples[row], labels[row])
+
+
+@contextmanager
+def appender(path):
+    with tsf.create(path) as ds:
+        ds.create_tensor("x", dtype="int32")
+        ds.create_tensor("y", dtype="int64")
+        yield ds.append

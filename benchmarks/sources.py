@@ -1,0 +1,153 @@
+"""The seeded source data, generated once.
+
+Rows are sorted by class, so the classes in a batch measure how well a loader shuffles.
+"""
+
+import os
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+import cv2
+import numpy as np
+import simplejpeg
+from PIL import Image
+
+BENCH_DIR = Path(os.getenv("TSF_BENCH_DIR") or Path(tempfile.gettempdir(), "tsf-bench")).resolve()
+CLASSES = 100
+
+
+class Source(ABC):
+    """`size` rows, each a sample and a label."""
+
+    name: str
+    size: int
+
+    @property
+    def folder(self) -> Path:
+        return BENCH_DIR / "sources" / self.name
+
+    @abstractmethod
+    def generate(self, folder: Path) -> None: ...
+
+    @abstractmethod
+    def samples(self, start: int, stop: int) -> Sequence: ...
+
+    def label(self, row: int) -> int:
+        return row * CLASSES // self.size
+
+    def columns(self, step: int = 1000) -> Iterator[tuple[Sequence, list[int]]]:
+        """All the samples and labels, `step` rows at a time."""
+        for start in range(0, self.size, step):
+            stop = min(start + step, self.size)
+            yield self.samples(start, stop), [self.label(row) for row in range(start, stop)]
+
+    def generate_once(self) -> None:
+        """The folder appears only when it is whole, so an interrupted run is redone."""
+        if not self.folder.exists():
+            partial = self.folder.with_suffix(".partial")
+            partial.mkdir(parents=True, exist_ok=True)
+            self.generate(partial)
+            partial.rename(self.folder)
+
+
+class Photos(Source):
+    """JPEG files of about 500 by 375 pixels and 84 KB, cut from real photographs."""
+
+    name = "photos"
+    size = 5_000
+
+    def generate(self, folder):
+        rng, photographs = np.random.default_rng(1), load_photographs()
+        for row in range(self.size):
+            jpeg = b""
+            while not 60_000 <= len(jpeg) <= 110_000:
+                width, height = int(rng.integers(460, 541)), int(rng.integers(335, 416))
+                if rng.random() < 0.2:
+                    width, height = height, width
+                view = random_view(rng, photographs, width, height, 0.7, cv2.INTER_CUBIC)
+                jpeg = simplejpeg.encode_jpeg(view, 95, colorsubsampling="420", fastdct=False)
+            (folder / f"{row}.jpg").write_bytes(jpeg)
+
+    def samples(self, start, stop):
+        return [(self.folder / f"{row}.jpg").read_bytes() for row in range(start, stop)]
+
+
+class Small(Source):
+    """`uint8` arrays of 32 by 32 by 3."""
+
+    name = "small"
+    size = 50_000
+
+    def generate(self, folder):
+        rng = np.random.default_rng(2)
+        thumbnails = [
+            cv2.resize(photograph, None, fx=0.2, fy=0.2, interpolation=cv2.INTER_AREA)
+            for photograph in load_photographs()
+        ]
+        views = [
+            random_view(rng, thumbnails, 32, 32, 0.4, cv2.INTER_LINEAR) for _ in range(self.size)
+        ]
+        np.save(folder / "arrays.npy", np.stack(views))
+
+    def samples(self, start, stop):
+        return map_array(self.folder / "arrays.npy")[start:stop]
+
+
+class Tokens(Source):
+    """Rows of 16 to 1,024 `int32` ids, log-uniform in 1 to 50,000, which leaves 0 for padding."""
+
+    name = "tokens"
+    size = 200_000
+
+    def generate(self, folder):
+        rng = np.random.default_rng(3)
+        offsets = np.concatenate([[0], np.cumsum(rng.integers(16, 1025, self.size))])
+        logs = rng.random(offsets[-1], dtype=np.float32) * np.float32(np.log(50_000))
+        np.save(folder / "ids.npy", np.exp(logs).astype(np.int32))
+        np.save(folder / "offsets.npy", offsets)
+
+    def samples(self, start, stop):
+        ids = map_array(self.folder / "ids.npy")
+        offsets = map_array(self.folder / "offsets.npy")
+        return [ids[offsets[row] : offsets[row + 1]] for row in range(start, stop)]
+
+
+SOURCES = {source.name: source for source in (Photos(), Small(), Tokens())}
+
+
+@cache
+def map_array(path: Path) -> np.ndarray:
+    return np.asarray(np.load(path, mmap_mode="r"))
+
+
+def load_photographs() -> list[np.ndarray]:
+    """Ten colour photographs that scikit-image and scikit-learn ship."""
+    skimage_names = [
+        "astronaut.png",
+        "motorcycle_left.png",
+        "motorcycle_right.png",
+        "coffee.png",
+        "chelsea.png",
+        "ihc.png",
+        "rocket.jpg",
+        "hubble_deep_field.jpg",
+    ]
+    paths = [files("skimage") / "data" / name for name in skimage_names]
+    paths += [files("sklearn.datasets.images") / name for name in ("china.jpg", "flower.jpg")]
+    return [np.asarray(Image.open(path).convert("RGB")) for path in paths]
+
+
+def random_view(rng, photographs, width, height, min_scale, interpolation) -> np.ndarray:
+    """A random part of a random photograph, resized, and mirrored half of the time."""
+    image = photographs[rng.integers(len(photographs))]
+    scale = min(image.shape[1] / width, image.shape[0] / height) * rng.uniform(min_scale, 1.0)
+    crop_width, crop_height = int(width * scale), int(height * scale)
+    left = rng.integers(image.shape[1] - crop_width + 1)
+    top = rng.integers(image.shape[0] - crop_height + 1)
+    crop = image[top : top + crop_height, left : left + crop_width]
+    view = cv2.resize(crop, (width, height), interpolation=interpolation)
+    return cv2.flip(view, 1) if rng.random() < 0.5 else view
