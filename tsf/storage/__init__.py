@@ -33,5 +33,11 @@ def open_store(url: str | os.PathLike[str], options: Mapping[str, Any] | None = 
             from tsf.storage.memory import MemoryStore
 
             return MemoryStore(place)
+        case "s3" | "s3a":
+            from tsf.storage.s3 import S3Store
+
+            return S3Store(url, options or {})
         case _:
-            raise NotImplementedError(protocol)
+            from tsf.storage.filesystem import FsspecStore
+
+            return FsspecStore(url, options or {})

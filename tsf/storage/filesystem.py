@@ -1,0 +1,125 @@
+"""A store on any fsspec filesystem. Its writes are as atomic as that filesystem makes them."""
+
+import posixpath
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import fsspec
+from fsspec.registry import known_implementations
+
+from tsf.errors import NotFoundError, UnsupportedError
+from tsf.storage.remote import RemoteStore
+from tsf.storage.store import Listed
+
+
+class FsspecClient:
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        self._fs, self._root = fsspec.url_to_fs(url, **{**options, "skip_instance_cache": True})
+
+    def get(self, key: str) -> bytes:
+        return bytes(self._fs.cat_file(self._fresh_path(key)))
+
+    def read_into(self, key: str, start: int, out: memoryview) -> bool:
+        path, stop = self._fresh_path(key), start + len(out)
+        data = self._fs.cat_file(path, start=start, end=stop)
+        if len(data) == len(out):
+            out[:] = data
+            return True
+        if self._fs.size(path) < stop:
+            return False
+        raise ConnectionError(f"asked for {len(out)} bytes and got {len(data)}")
+
+    def put(self, key: str, data: bytes) -> None:
+        self._write(key, data)
+
+    def create(self, key: str, data: bytes) -> None:
+        try:
+            self._write(key, data, mode="create")
+        except TypeError:  # The filesystem is older than `mode`.
+            self._write(key, data)
+
+    def delete(self, key: str) -> None:
+        with suppress(FileNotFoundError):
+            self._fs.rm_file(self._fresh_path(key))
+
+    def children(self, folder: str) -> dict[str, int]:
+        """The size of each entry, by key. A folder's key ends in a slash."""
+        path = self._fresh_path(folder).rstrip("/") or self._fs.root_marker
+        children = {}
+        with suppress(FileNotFoundError, NotADirectoryError):
+            for entry in self._fs.ls(path, detail=True):
+                name = entry["name"].strip("/")
+                if name != path.strip("/"):
+                    slash = "/" if entry["type"] == "directory" else ""
+                    children[folder + posixpath.basename(name) + slash] = entry.get("size") or 0
+        return children
+
+    def _fresh_path(self, key: str) -> str:
+        """Forgets cached listings, which hide others' writes. Some backends must keep them."""
+        self._fs.invalidate_cache()
+        return posixpath.join(self._root, key)
+
+    def _write(self, key: str, data: bytes, **mode: str) -> None:
+        path = self._fresh_path(key)
+        try:
+            self._fs.pipe_file(path, data, **mode)
+        except (FileExistsError, PermissionError, NotImplementedError, TypeError):
+            raise
+        except Exception:
+            # Backends that need folders made do not agree on the error that says so.
+            if self._fs.isdir(posixpath.dirname(path)):
+                raise
+            self._fs.makedirs(posixpath.dirname(path), exist_ok=True)
+            self._fs.pipe_file(path, data, **mode)
+
+
+class FsspecStore(RemoteStore[FsspecClient]):
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        for protocol in url.partition("://")[0].split("::"):
+            _require_backend(protocol)
+        super().__init__(url, options)
+
+    def create(self, key: str, data: bytes) -> bool:
+        # Looks first, because some filesystems ignore the condition and would overwrite.
+        with suppress(NotFoundError):
+            return self.get(key) == data
+        return super().create(key, data)
+
+    def list(self, prefix: str = "", limit: int | None = None) -> Iterator[Listed]:
+        folder, slash, _ = prefix.rpartition("/")
+        return islice(self._walk(folder + slash, prefix), limit)
+
+    def delete(self, keys: Iterable[str]) -> None:
+        def delete_one(key: str) -> None:
+            self._request("delete", key, lambda client: client.delete(key))
+
+        self.map(delete_one, tuple(keys))
+
+    def _connect(self) -> FsspecClient:
+        return FsspecClient(self._full_url, self._options)
+
+    def _walk(self, folder: str, prefix: str) -> Iterator[Listed]:
+        """fsspec's own `find` is not lazy, and takes a folder that it cannot read for empty."""
+        children = self._request("list", folder, lambda client: client.children(folder))
+        for key in sorted(key for key in children if key.startswith(prefix)):
+            if key.endswith("/"):
+                yield from self._walk(key, prefix)
+            else:
+                yield Listed(key, children[key])
+
+
+def _require_backend(protocol: str) -> None:
+    try:
+        fsspec.get_filesystem_class(protocol)
+    except ValueError:
+        raise UnsupportedError(
+            f"unknown protocol {protocol}://: check its spelling, "
+            "or `pip install` the package that adds it to fsspec"
+        ) from None
+    except ImportError as error:
+        package = known_implementations[protocol]["class"].partition(".")[0]
+        if package == "fsspec":  # Built in, but it needs a library.
+            package = getattr(error.__cause__, "name", None) or "fsspec[full]"
+        raise UnsupportedError(f"{protocol}:// needs a package: pip install {package}") from error
