@@ -1,0 +1,90 @@
+"""Fixtures for all tests. They reach only loopback, with dummy credentials."""
+
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+
+from tests.support.proxy import Proxy
+from tests.support.s3_server import ACCESS_KEY, BUCKET, SECRET_KEY, running_s3_server
+from tests.support.spy import Spy
+from tsf.storage import open_store, retry
+
+
+def pytest_configure():
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "FSSPEC_")) or name.lower().endswith("_proxy"):
+            del os.environ[name]
+    os.environ.update(
+        AWS_ACCESS_KEY_ID=ACCESS_KEY,
+        AWS_SECRET_ACCESS_KEY=SECRET_KEY,
+        AWS_DEFAULT_REGION="us-east-1",
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        BOTO_CONFIG=os.devnull,
+        FSSPEC_CONFIG_DIR=os.devnull,
+        # A test that forgets to ask for the server must not reach the real S3.
+        AWS_ENDPOINT_URL="http://127.0.0.1:1",
+    )
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint(tmp_path_factory):
+    with running_s3_server(tmp_path_factory.mktemp("s3")) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def s3_url(s3_endpoint, monkeypatch):
+    """A fresh place on S3 that needs no options, in this process or its children."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_endpoint)
+    return f"s3://{BUCKET}/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def memory_url():
+    url = f"memory://{uuid.uuid4().hex}"
+    yield url
+    store = open_store(url)
+    store.delete(listed.key for listed in store.list())
+
+
+@pytest.fixture
+def local_url(tmp_path):
+    return str(tmp_path / "dataset")
+
+
+@pytest.fixture(params=["local", "memory", "s3"])
+def url(request):
+    """A fresh place on each kind of store."""
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture
+def proxy(s3_endpoint, s3_url, monkeypatch):
+    """Stands between tsf and the S3 server. `proxy.url` is a fresh place."""
+    with Proxy(s3_endpoint, s3_url) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
+        yield proxy
+
+
+@pytest.fixture
+def spy(monkeypatch):
+    return Spy(monkeypatch)
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    """As many attempts as usual, with no wait between them."""
+    monkeypatch.setattr(retry, "DELAYS_S", (0,) * len(retry.DELAYS_S))
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """The folder of real sample files, which lies beside the repository."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "samples"
+    if not folder.is_dir():
+        pytest.skip(f"no sample files at {folder}")
+    return folder

@@ -1,0 +1,1 @@
+"""Servers and probes for tests. `tests/conftest.py` offers them as fixtures."""
