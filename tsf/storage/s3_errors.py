@@ -10,7 +10,6 @@ from botocore.exceptions import (
     HTTPClientError,
     IncompleteReadError,
     NoCredentialsError,
-    SSLError,
 )
 from botocore.exceptions import ConnectionError as BotoConnectionError
 
@@ -71,6 +70,14 @@ def translated() -> Iterator[None]:
     """Goes by the status, because s3fs's own choice of exception varies with the server."""
     try:
         yield
+    except NoCredentialsError:
+        raise CredentialsError(
+            "no AWS credentials were found; for a public bucket pass storage_options={'anon': True}"
+        ) from None
+    except BotoCoreError as error:
+        if isinstance(error, _PASSING_ERRORS) and "CERTIFICATE_VERIFY_FAILED" not in str(error):
+            raise
+        raise RejectedError(str(error)) from None
     except OSError as error:
         if not isinstance(error.__cause__, ClientError):
             raise
@@ -79,12 +86,3 @@ def translated() -> Iterator[None]:
         if status < 300:  # S3 can fail after it has sent its status line.
             status = 500
         raise error_for(status, details.get("Code") or "", details.get("Message") or "") from None
-    except NoCredentialsError:
-        raise CredentialsError(
-            "no AWS credentials were found; for a public bucket pass storage_options={'anon': True}"
-        ) from None
-    except BotoCoreError as error:
-        untrusted = isinstance(error, SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error)
-        if isinstance(error, _PASSING_ERRORS) and not untrusted:
-            raise
-        raise RejectedError(str(error)) from None
