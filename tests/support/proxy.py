@@ -16,6 +16,12 @@ from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
+
+from tests.support.s3_server import ACCESS_KEY, SECRET_KEY
+
 
 @dataclass
 class Request:
@@ -141,6 +147,10 @@ class _Handler(BaseHTTPRequestHandler):
         """Keeps the Host header, which the signature covers."""
         dropped = ("expect", strip_header.lower())
         headers = {k: v for k, v in self.headers.items() if k.lower() not in dropped}
+        if strip_header and "Authorization" in headers:  # The signature covered that header too.
+            signed = AWSRequest(self.command, self.server.endpoint + self.path, headers, body)
+            S3SigV4Auth(Credentials(ACCESS_KEY, SECRET_KEY), "s3", "us-east-1").add_auth(signed)
+            headers = dict(signed.headers)
         with closing(HTTPConnection(self.server.upstream, timeout=60)) as connection:
             connection.request(self.command, self.path, body or None, headers)
             response = connection.getresponse()
