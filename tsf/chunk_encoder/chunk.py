@@ -1,0 +1,164 @@
+"""A stored chunk: blocks, then an index.
+
+The samples' bytes, end to end, are the chunk's *stream*. Blocks cut the stream into the units
+that are compressed, checksummed and fetched.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tsf.chunk_encoder import records
+from tsf.chunk_encoder.compression import compress, decompress
+from tsf.chunk_encoder.ranges import Range, ReadRange
+from tsf.chunk_encoder.records import Ints, checksum, offsets_of, pack_ints, unpack_ints
+from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes, shape_array
+from tsf.storage import Store
+
+_LARGE_SAMPLE_BLOCK = 128 << 10
+
+
+def block_bytes(codec: str | None) -> int:
+    """Small, so that a shuffle can cut anywhere and waste little; a codec needs more context."""
+    return 16 << 10 if codec else 8 << 10
+
+
+class Chunk(NamedTuple):
+    """All that a page says of a chunk."""
+
+    name: bytes
+    index_offset: int
+    index_size: int
+    index_checksum: int
+    slots: int
+    nbytes: int
+    bounds: Bounds
+
+    @classmethod
+    def from_record(cls, record: list[Any]) -> "Chunk":
+        name, offset, size, digest, slots, nbytes, bounds = record
+        return cls(name, offset, size, digest, slots, nbytes, Bounds.from_record(bounds))
+
+
+def encode_chunk(
+    name: bytes,
+    stream: memoryview,
+    offsets: Ints,
+    shapes: list[Shape | None],
+    shape_numbers: Ints,
+    codec: str | None,
+) -> tuple[Chunk, bytes]:
+    """Sample `i` is `stream[offsets[i]:offsets[i + 1]]`, of shape `shapes[shape_numbers[i]]`."""
+    cuts = _block_cuts(offsets, block_bytes(codec))
+    blocks = [stream[start:stop] for start, stop in pairwise(cuts.tolist())]
+    if codec:  # A block that does not shrink is kept as it is.
+        blocks = [min(block, memoryview(compress(codec, block)), key=len) for block in blocks]
+    stored_sizes = np.array([len(block) for block in blocks], np.int64)
+    index = records.pack(
+        {
+            "codec": codec,
+            "block_sizes": pack_ints(np.diff(cuts)),
+            "stored_sizes": pack_ints(stored_sizes) if codec else None,
+            "checksums": np.array([checksum(block) for block in blocks], "<u8").tobytes(),
+            "sample_sizes": _pack_per_sample(np.diff(offsets)),
+            "shapes": shapes,
+            "shape_numbers": _pack_per_sample(shape_numbers),
+        }
+    )
+    chunk = Chunk(
+        name=name,
+        index_offset=int(stored_sizes.sum()),
+        index_size=len(index),
+        index_checksum=checksum(index),
+        slots=len(shape_numbers),
+        nbytes=len(stream),
+        bounds=Bounds.of(shapes),
+    )
+    return chunk, b"".join([*blocks, index])
+
+
+def _block_cuts(offsets: Ints, target: int) -> Ints:
+    """Cuts between samples about every `target` bytes, and inside the very large ones."""
+    marks = np.arange(0, offsets[-1], target)
+    cuts = [offsets[[0, -1]], offsets[offsets.searchsorted(marks, "right") - 1]]
+    sizes = np.diff(offsets)
+    cuts += [offsets[:-1][sizes >= target], offsets[1:][sizes >= target]]
+    for slot in np.flatnonzero(sizes > 2 * _LARGE_SAMPLE_BLOCK):
+        cuts.append(np.arange(offsets[slot], offsets[slot + 1], _LARGE_SAMPLE_BLOCK))
+    return np.unique(np.concatenate(cuts))
+
+
+def _pack_per_sample(values: Ints) -> int | bytes:
+    return int(values[0]) if (values == values[0]).all() else pack_ints(values)
+
+
+@dataclass(frozen=True)
+class ChunkIndex:
+    """Finds samples in a stored chunk, and reads verified bytes of its stream."""
+
+    store: Store
+    key: str
+    codec: str | None
+    block_offsets: Ints
+    stored_offsets: Ints
+    checksums: bytes
+    sample_offsets: Ints | int  # An int is the size that all samples share.
+    shapes: Shapes
+    shape_numbers: Ints | int
+
+    @classmethod
+    def from_record(cls, store: Store, key: str, record: dict[str, Any]) -> "ChunkIndex":
+        codec, sizes, numbers = record["codec"], record["sample_sizes"], record["shape_numbers"]
+        blocks = offsets_of(unpack_ints(record["block_sizes"]))
+        shapes = [None if shape is None else tuple(shape) for shape in record["shapes"]]
+        return cls(
+            store=store,
+            key=key,
+            codec=codec,
+            block_offsets=blocks,
+            stored_offsets=offsets_of(unpack_ints(record["stored_sizes"])) if codec else blocks,
+            checksums=record["checksums"],
+            sample_offsets=sizes if isinstance(sizes, int) else offsets_of(unpack_ints(sizes)),
+            shapes=shape_array(shapes),
+            shape_numbers=numbers if isinstance(numbers, int) else unpack_ints(numbers),
+        )
+
+    @property
+    def memory(self) -> int:
+        per_sample = np.size(self.sample_offsets) + np.size(self.shape_numbers)
+        return 1000 + 3 * len(self.checksums) + 8 * per_sample + 100 * len(self.shapes)
+
+    def extents(self, slots: Any) -> tuple[Any, Any, Any]:
+        """The start and stop in the stream, and the shape, of one slot or an array of them."""
+        offsets, numbers = self.sample_offsets, self.shape_numbers
+        if isinstance(numbers, int):
+            shapes = self.shapes[slots * 0 + numbers]
+        else:
+            shapes = self.shapes[numbers[slots]]
+        if isinstance(offsets, int):
+            return slots * offsets, (slots + 1) * offsets, shapes
+        return offsets[slots], offsets[slots + 1], shapes
+
+    def widen(self, starts: Any, stops: Any) -> tuple[Any, Any]:
+        """The range, or ranges, moved out to the edges of blocks."""
+        edges = self.block_offsets
+        return edges[edges.searchsorted(starts, "right") - 1], edges[edges.searchsorted(stops)]
+
+    def read_into(self, start: int, out: memoryview, read: ReadRange) -> None:
+        """Fills `out` from the stream. Both ends must lie on the edges of blocks."""
+        first, last = self.block_offsets.searchsorted((start, start + len(out))).tolist()
+        edges = self.stored_offsets[first : last + 1]
+        stored = memoryview(bytearray(int(edges[-1] - edges[0]))) if self.codec else out
+        blocks = [stored[a:b] for a, b in pairwise((edges - edges[0]).tolist())]
+
+        def intact() -> bool:
+            found = np.array([checksum(block) for block in blocks], "<u8")
+            return found.tobytes() == self.checksums[8 * first : 8 * last]
+
+        read(Range(self.store, self.key, int(edges[0]), stored, intact))
+        if self.codec:
+            targets = pairwise((self.block_offsets[first : last + 1] - start).tolist())
+            for block, (a, b) in zip(blocks, targets, strict=True):
+                out[a:b] = block if len(block) == b - a else decompress(self.codec, block, b - a)

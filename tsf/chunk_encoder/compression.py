@@ -1,0 +1,38 @@
+"""The codecs that compress blocks and metadata."""
+
+import threading
+
+import lz4.block
+import zstandard
+
+from tsf.errors import CorruptionError
+from tsf.storage import Bytes
+
+
+class _Zstd(threading.local):
+    """Contexts are costly to make and cannot be shared, so each thread keeps its own."""
+
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(level=3)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_zstd = _Zstd()
+
+
+def compress(codec: str, data: Bytes) -> bytes:
+    if codec == "lz4":
+        return bytes(lz4.block.compress(data, store_size=False))
+    return _zstd.compressor.compress(data)
+
+
+def decompress(codec: str, data: Bytes, most: int) -> bytes:
+    """Refuses to produce more than `most` bytes."""
+    try:
+        if codec == "lz4":
+            return bytes(lz4.block.decompress(data, uncompressed_size=most))
+        if not 0 <= zstandard.frame_content_size(data) <= most:
+            raise CorruptionError("A compressed block states an impossible size.")
+        return _zstd.decompressor.decompress(data)
+    except (lz4.block.LZ4BlockError, zstandard.ZstdError) as error:
+        raise CorruptionError(f"A compressed block is malformed: {error}") from error

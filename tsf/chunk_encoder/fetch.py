@@ -1,0 +1,79 @@
+"""Turns the extents of many cells into few reads."""
+
+import numpy as np
+
+from tsf.chunk_encoder.extents import Extents
+from tsf.chunk_encoder.ranges import ReadRange
+from tsf.chunk_encoder.records import Ints, offsets_of
+
+READ_BYTES = 1 << 20
+
+
+class Fetch:
+    """The reads that bring some cells into a buffer of `nbytes`, which holds nothing else.
+
+    A read takes neighbouring blocks of one chunk, so each block that is needed is read once.
+    Reads may run in any order, on any threads. Cell `i` lies from `starts[i]` to `stops[i]` once
+    read `needs[i]` has run; -1 needs none. Cells of different `kinds` never share a read.
+    """
+
+    def __init__(self, extents: Extents, kinds: Ints | None = None) -> None:
+        self.shapes = extents.shapes
+        self._contents = [contents for contents, _ in extents.chunks]
+        which, chunks, starts, stops, block_starts, block_stops = _in_stored_order(extents)
+
+        opens_read = np.ones(len(which), bool)
+        opens_read[1:] = (
+            (chunks[1:] != chunks[:-1])
+            | (block_starts[1:] > block_stops[:-1])
+            | (np.diff(block_starts // READ_BYTES) != 0)
+        )
+        if kinds is not None:
+            opens_read[1:] |= (np.diff(kinds[which]) != 0) & (block_starts[1:] == block_stops[:-1])
+        self.needs = np.full(len(extents.starts), -1)
+        self.needs[which] = np.cumsum(opens_read) - 1
+
+        # A piece is a stretch of wanted bytes; the buffer is all the pieces, end to end.
+        opens_piece = opens_read.copy()
+        opens_piece[1:] |= starts[1:] > stops[:-1]
+        piece, sources = np.cumsum(opens_piece) - 1, starts[opens_piece]
+        targets = offsets_of(stops[np.roll(opens_piece, -1)] - sources)
+        self._pieces = np.stack([sources, targets[:-1], targets[1:]], axis=1)
+        self.nbytes = int(targets[-1])
+        self.starts = np.zeros(len(extents.starts), np.int64)
+        self.starts[which] = starts + (targets[:-1] - sources)[piece]
+        self.stops = self.starts + (extents.stops - extents.starts)
+
+        first, last = np.flatnonzero(opens_read), np.flatnonzero(np.roll(opens_read, -1))
+        reads = chunks[first], block_starts[first], block_stops[last], piece[first], piece[last]
+        self._reads = np.stack(reads, axis=1)
+
+    def __len__(self) -> int:
+        return len(self._reads)
+
+    def run(self, number: int, buffer: memoryview, read: ReadRange, direct: bool = True) -> None:
+        """Unless `direct`, only verified bytes reach the buffer, so a read may be repeated."""
+        chunk, start, stop, first_piece, last_piece = self._reads[number].tolist()
+        pieces = self._pieces[first_piece : last_piece + 1].tolist()
+        target = buffer[pieces[0][1] : pieces[-1][2]]
+        if direct and len(target) == stop - start:
+            self._contents[chunk].read_into(start, target, read)
+            return
+        blocks = np.empty(stop - start, np.uint8).data
+        self._contents[chunk].read_into(start, blocks, read)
+        for source, target_start, target_stop in pieces:
+            at = source - start
+            buffer[target_start:target_stop] = blocks[at : at + target_stop - target_start]
+
+
+def _in_stored_order(extents: Extents) -> Ints:
+    """For the cells that have bytes: which they are, their chunks, ranges and ranges of blocks."""
+    columns = [np.empty((6, 0), np.int64)]
+    for number, (contents, which) in enumerate(extents.chunks):
+        which = which[extents.stops[which] > extents.starts[which]]
+        which = which[extents.starts[which].argsort(kind="stable")]
+        # Cells may overlap, so each is taken to reach as far as any before it.
+        starts, stops = extents.starts[which], np.maximum.accumulate(extents.stops[which])
+        chunks = np.full_like(which, number)
+        columns.append(np.array([which, chunks, starts, stops, *contents.widen(starts, stops)]))
+    return np.concatenate(columns, axis=1)

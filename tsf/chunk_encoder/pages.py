@@ -1,0 +1,140 @@
+"""The pages of a tree of runs: leaves hold runs, and branches hold summaries of other pages."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tsf.chunk_encoder.open_chunk import OpenChunk
+from tsf.chunk_encoder.pack import Pack
+from tsf.chunk_encoder.reader import Address, Reader, address_from_record
+from tsf.chunk_encoder.records import Ints, offsets_of
+from tsf.chunk_encoder.runs import CHUNK, Runs
+from tsf.chunk_encoder.shapes import Bounds
+
+# These keep a page to about 10 KB at most, so that a small commit writes little.
+LEAF_WEIGHT = 1024  # A run weighs 1,
+CHUNK_WEIGHT = 8  # and each chunk that the leaf names weighs this.
+FANOUT = 64
+
+
+@dataclass(frozen=True)
+class Node:
+    """A summary of a page, and the page's address or, until it is saved, the page itself.
+
+    `nbytes` and `bounds` come from whole chunks, which may hold slots that no run points to.
+    So the first is an estimate, and the second may be wider than the truth but never narrower.
+    """
+
+    count: int
+    least_id: int
+    greatest_id: int
+    nbytes: int
+    bounds: Bounds
+    page: "Page | Address"
+
+    def to_record(self) -> list[Any]:
+        return [self.count, self.least_id, self.greatest_id, self.nbytes, self.bounds, self.page]
+
+    @classmethod
+    def from_record(cls, record: list[Any]) -> "Node":
+        count, least_id, greatest_id, nbytes, bounds, address = record
+        page = address_from_record(address)
+        return cls(count, least_id, greatest_id, nbytes, Bounds.from_record(bounds), page)
+
+
+@dataclass(frozen=True)
+class Branch:
+    children: Sequence[Node]
+
+    @cached_property
+    def offsets(self) -> Ints:
+        return offsets_of(np.array([child.count for child in self.children]))
+
+    @cached_property
+    def ids(self) -> Ints:
+        return np.array([child.least_id for child in self.children])
+
+
+Page = Runs | Branch
+"""Both kinds have `ids` and `offsets`: where each entry starts, by id and by position."""
+
+
+def load(nodes: Sequence[Node], reader: Reader) -> list[Page]:
+    stored = [node.page for node in nodes if not isinstance(node.page, Page)]
+    loaded = iter(reader.pages(stored, _parse))
+    return [node.page if isinstance(node.page, Page) else next(loaded) for node in nodes]
+
+
+def load_one(node: Node, reader: Reader) -> Page:
+    return node.page if isinstance(node.page, Page) else reader.page(node.page, _parse)
+
+
+def _parse(record: dict[str, Any]) -> Page:
+    if "children" in record:
+        return Branch([Node.from_record(child) for child in record["children"]])
+    return Runs.from_record(record)
+
+
+def save(node: Node, pack: Pack, reader: Reader, *, root: bool = False) -> Node:
+    """Adds every unsaved page below `node` to the pack, storing any chunk that they still need."""
+    page = node.page
+    if isinstance(page, Branch):
+        page = Branch([save(child, pack, reader) for child in page.children])
+        record = {"children": [child.to_record() for child in page.children]}
+    elif isinstance(page, Runs):
+        chunks = (c.save(reader.store) if isinstance(c, OpenChunk) else c for c in page.chunks)
+        page = replace(page, chunks=tuple(chunks))
+        record = page.to_record()
+    else:
+        return node
+    address = pack.add(record, may_inline=root)
+    reader.remember(address, page)
+    return replace(node, page=address)
+
+
+def leaves_for(runs: Runs) -> list[Node]:
+    """Nodes for as many leaves as the runs need, which may be none."""
+    runs = runs.tidied()
+    needed = min(len(runs), -(-(len(runs) + CHUNK_WEIGHT * len(runs.chunks)) // LEAF_WEIGHT))
+    if needed > 1:
+        return [leaf for part in _even_parts(len(runs), needed) for leaf in leaves_for(runs[part])]
+    return [_leaf_node(runs)] if needed else []
+
+
+def branches_for(children: Sequence[Node]) -> list[Node]:
+    parts = _even_parts(len(children), -(-len(children) // FANOUT)) if children else []
+    return [_branch_node(children[part]) for part in parts]
+
+
+def _even_parts(length: int, parts: int) -> list[slice]:
+    return [slice(*edges) for edges in pairwise(length * i // parts for i in range(parts + 1))]
+
+
+def _leaf_node(runs: Runs) -> Node:
+    nbytes = 0
+    if runs.chunks:
+        sample_bytes = np.array([chunk.nbytes / chunk.slots for chunk in runs.chunks])
+        nbytes = round((sample_bytes[runs.places[:, CHUNK]] * runs.counts).sum())
+    return Node(
+        count=int(runs.offsets[-1]),
+        least_id=int(runs.ids.min()),
+        greatest_id=int((runs.ids + runs.counts).max()) - 1,
+        nbytes=nbytes,
+        bounds=Bounds.union(chunk.bounds for chunk in runs.chunks),
+        page=runs,
+    )
+
+
+def _branch_node(children: Sequence[Node]) -> Node:
+    return Node(
+        count=sum(child.count for child in children),
+        least_id=min(child.least_id for child in children),
+        greatest_id=max(child.greatest_id for child in children),
+        nbytes=sum(child.nbytes for child in children),
+        bounds=Bounds.union(child.bounds for child in children),
+        page=Branch(children),
+    )

@@ -1,0 +1,109 @@
+"""Verified reads of pages and chunks, with a cache of what they parse to."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from tsf.chunk_encoder import records
+from tsf.chunk_encoder.chunk import Chunk, ChunkIndex
+from tsf.chunk_encoder.open_chunk import AnyChunk, ChunkBuffer, OpenChunk
+from tsf.chunk_encoder.ranges import Range, ReadRange, read_range
+from tsf.chunk_encoder.records import Parsed
+from tsf.storage import Store, keys
+from tsf.storage.lru import LRU
+
+Contents = ChunkIndex | ChunkBuffer
+
+_METADATA_CACHE_BYTES = 64 << 20
+_BLOCK_CACHE_BYTES = 4 << 20
+_PAGE_MEMORY = 64 << 10
+
+
+class Location(NamedTuple):
+    """Where a page lies in a pack, which is an object that holds the pages of one commit."""
+
+    pack: bytes
+    offset: int
+    size: int
+    checksum: int
+
+
+Address = Location | bytes
+"""A page's location, or the page itself where it is small enough to ride in the commit."""
+
+
+def address_from_record(record: bytes | list[Any]) -> Address:
+    return record if isinstance(record, bytes) else Location(*record)
+
+
+class Reader:
+    """Stored objects never change, so nothing that is cached here can go stale."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._metadata = LRU(_METADATA_CACHE_BYTES)
+        self._blocks = LRU(_BLOCK_CACHE_BYTES)
+
+    def page(self, address: Address, parse: Callable[[Any], Parsed]) -> Parsed:
+        page: Parsed | None = self._metadata.get(address)
+        if page is None:
+            if isinstance(address, bytes):
+                page = records.unpack(address, parse, "a commit")
+            else:
+                page = self._record(keys.pack(address.pack), address[1:], parse, read_range)
+            self.remember(address, page)
+        return page
+
+    def remember(self, address: Address, page: object) -> None:
+        self._metadata.put(address, page, _PAGE_MEMORY)
+
+    def pages(self, addresses: Sequence[Address], parse: Callable[[Any], Parsed]) -> list[Parsed]:
+        found = [self._metadata.get(address) for address in addresses]
+        return self._fill_gaps(found, lambda i: self.page(addresses[i], parse))
+
+    def contents(self, chunk: AnyChunk, read: ReadRange = read_range) -> Contents:
+        state = chunk.state if isinstance(chunk, OpenChunk) else chunk
+        if not isinstance(state, Chunk):
+            return state
+        index: ChunkIndex | None = self._metadata.get(state.name)
+        if index is None:
+            key = keys.chunk(state.name)
+            place = state.index_offset, state.index_size, state.index_checksum
+            index = self._record(key, place, partial(ChunkIndex.from_record, self.store, key), read)
+            self._metadata.put(state.name, index, index.memory)
+        return index
+
+    def all_contents(self, chunks: Sequence[AnyChunk], read: ReadRange) -> list[Contents]:
+        found = [self._metadata.get(chunk.name) for chunk in chunks]
+        return self._fill_gaps(found, lambda i: self.contents(chunks[i], read))
+
+    def read(self, contents: Contents, start: int, stop: int) -> memoryview:
+        """One range of a chunk's stream. A block that holds more is kept for the next row."""
+        if start == stop:
+            return memoryview(b"")
+        first, last = map(int, contents.widen(start, stop))
+        shared = (first, last) != (start, stop) and isinstance(contents, ChunkIndex)
+        key = (contents.key, first, last) if isinstance(contents, ChunkIndex) else None
+        blocks: memoryview | None = self._blocks.get(key) if shared else None
+        if blocks is None:
+            blocks = memoryview(bytearray(last - first))
+            contents.read_into(first, blocks, read_range)
+            if shared and len(blocks) < _BLOCK_CACHE_BYTES // 16:
+                self._blocks.put(key, blocks, len(blocks) + 500)
+        return blocks[start - first : stop - first]
+
+    def _fill_gaps(self, found: list[Any], load: Callable[[int], Parsed]) -> list[Parsed]:
+        gaps = [i for i, item in enumerate(found) if item is None]
+        for i, item in zip(gaps, self.store.map(load, gaps), strict=True):
+            found[i] = item
+        return found
+
+    def _record(
+        self, key: str, place: Sequence[int], parse: Callable[[Any], Parsed], read: ReadRange
+    ) -> Parsed:
+        offset, size, checksum = place
+        if not 0 < size <= 2 * records.MAX_RECORD_BYTES:
+            raise records.damaged(key, "is named with an impossible size")
+        data = memoryview(bytearray(size))
+        read(Range(self.store, key, offset, data, lambda: records.checksum(data) == checksum))
+        return records.unpack(data, parse, key)

@@ -1,0 +1,83 @@
+"""Metadata as bytes: msgpack under zstd, with arrays of integers as raw bytes."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgpack
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from tsf.chunk_encoder.compression import compress, decompress
+from tsf.errors import CorruptionError, UnsupportedError
+from tsf.storage import Bytes
+
+Ints = NDArray[np.int64]
+Parsed = TypeVar("Parsed")
+
+MAX_RECORD_BYTES = 64 << 20
+
+checksum = xxhash.xxh3_64_intdigest
+
+
+def pack(record: object) -> bytes:
+    data = msgpack.packb(record)
+    if len(data) > MAX_RECORD_BYTES:
+        raise UnsupportedError(
+            f"{len(data):,} bytes of metadata is over the limit of {MAX_RECORD_BYTES:,}. "
+            "Keep large values in a tensor."
+        )
+    return compress("zstd", data)
+
+
+def unpack(data: Bytes, parse: Callable[[Any], Parsed], key: str) -> Parsed:
+    """`parse(record)` for bytes that came from the object `key` and passed their checksum."""
+    try:
+        return parse(msgpack.unpackb(decompress("zstd", data, MAX_RECORD_BYTES), max_ext_len=0))
+    except (ValueError, TypeError, LookupError, OverflowError) as error:
+        raise CorruptionError(f"The metadata in {key} is malformed: {error!r}") from error
+
+
+def seal(record: object, key: str) -> bytes:
+    """A whole object. Its checksum covers its key too, so that it is valid nowhere else."""
+    data = pack(record)
+    return data + _seal_of(data, key)
+
+
+def unseal(data: bytes, parse: Callable[[Any], Parsed], key: str) -> Parsed:
+    if data[-8:] != _seal_of(data[:-8], key):
+        raise damaged(key)
+    return unpack(data[:-8], parse, key)
+
+
+def _seal_of(data: bytes, key: str) -> bytes:
+    return checksum(key.encode() + data).to_bytes(8, "little")
+
+
+def damaged(key: str, how: str = "fails its checksum") -> CorruptionError:
+    return CorruptionError(f"The object {key} {how}. Restore it from a copy of the dataset.")
+
+
+def pack_ints(values: Ints) -> bytes:
+    """The width in bytes, then every value's lowest byte, then every next byte, and so on.
+
+    Like bytes end up together, where zstd makes short work of them.
+    """
+    unsigned = np.ascontiguousarray(values, "<i8").view("<u8")
+    width = max(1, (int(unsigned.max(initial=0)).bit_length() + 7) // 8)
+    return bytes([width]) + unsigned.view(np.uint8).reshape(-1, 8)[:, :width].T.tobytes()
+
+
+def unpack_ints(data: bytes) -> Ints:
+    planes = np.frombuffer(data, np.uint8, offset=1).reshape(data[0], -1)
+    values = np.zeros((planes.shape[1], 8), np.uint8)
+    for byte, plane in enumerate(planes):
+        values[:, byte] = plane
+    return values.view("<i8").ravel()
+
+
+def offsets_of(sizes: Ints) -> Ints:
+    """Where each of consecutive items starts, and then where the last one ends."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets

@@ -1,0 +1,131 @@
+"""Runs of consecutive row ids, held as columns so that every operation is vectorised."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tsf.chunk_encoder.chunk import Chunk
+from tsf.chunk_encoder.open_chunk import AnyChunk
+from tsf.chunk_encoder.records import Ints, offsets_of, pack_ints, unpack_ints
+
+CHUNK, SHIFT, STAMP = range(3)
+
+
+def ranges_of(values: Ints) -> tuple[Ints, Ints]:
+    """The starts and stops of the ranges that hold just these ascending, distinct values."""
+    breaks = np.flatnonzero(np.diff(values) != 1) + 1
+    return values[np.r_[0, breaks]], values[np.r_[breaks - 1, -1]] + 1
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Run `i` is the ids from `ids[i]` up to `ids[i] + counts[i]`.
+
+    In a tensor, `places[i]` says where their cells lie: the number of a chunk in `chunks`, the
+    shift that turns an id into a slot, and the stamp of the write. All three hold for any part
+    of the run, so splitting one copies them. In a list of rows, `places` has no columns.
+    """
+
+    ids: Ints
+    counts: Ints
+    places: Ints
+    chunks: tuple[AnyChunk, ...] = ()
+
+    @classmethod
+    def of_rows(cls, first_id: int, count: int) -> "Runs":
+        return cls(np.array([first_id]), np.array([count]), np.empty((1, 0), np.int64))
+
+    @classmethod
+    def in_chunk(cls, ids: Ints, counts: Ints, chunk: AnyChunk, slots: Ints, stamp: int) -> "Runs":
+        places = np.zeros((len(ids), 3), np.int64)
+        places[:, SHIFT], places[:, STAMP] = slots - ids, stamp
+        return cls(ids, counts, places, (chunk,))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Runs"]) -> "Runs":
+        chunks = {chunk.name: chunk for part in parts for chunk in part.chunks}
+        numbers = {name: number for number, name in enumerate(chunks)}
+        places = [part.places.copy() for part in parts]
+        for part, renumbered in zip(parts, places, strict=True):
+            if part.chunks:
+                new_numbers = np.array([numbers[chunk.name] for chunk in part.chunks])
+                renumbered[:, CHUNK] = new_numbers[renumbered[:, CHUNK]]
+        return cls(
+            np.concatenate([part.ids for part in parts]),
+            np.concatenate([part.counts for part in parts]),
+            np.concatenate(places),
+            tuple(chunks.values()),
+        )
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, which: slice | Ints) -> "Runs":
+        return Runs(self.ids[which], self.counts[which], self.places[which], self.chunks)
+
+    @cached_property
+    def offsets(self) -> Ints:
+        """How many ids come before each run, and then how many there are in all."""
+        return offsets_of(self.counts)
+
+    def without(self, starts: Ints, hole_starts: Ints, hole_stops: Ints) -> "Runs":
+        """What is left when holes are cut in a line on which run `i` begins at `starts[i]`.
+
+        Both the runs and the holes must ascend and not overlap among themselves.
+        """
+        stops = starts + self.counts
+        edges = np.sort(np.concatenate([starts, stops, hole_starts, hole_stops]))
+        lefts, lengths = edges[:-1], np.diff(edges)
+        run = starts.searchsorted(lefts, "right") - 1
+        in_run = stops.searchsorted(lefts, "right") == run
+        in_hole = hole_starts.searchsorted(lefts, "right") > hole_stops.searchsorted(lefts, "right")
+        kept = in_run & ~in_hole & (lengths > 0)
+        run = run[kept]
+        ids = self.ids[run] + (lefts[kept] - starts[run])
+        return Runs(ids, lengths[kept], self.places[run], self.chunks)
+
+    def tidied(self) -> "Runs":
+        """With each run joined to one that it continues, and only the chunks that are in use."""
+        if not len(self):
+            return self
+        follows = self.ids[1:] == self.ids[:-1] + self.counts[:-1]
+        continues = follows & (self.places[1:] == self.places[:-1]).all(axis=1)
+        firsts = np.flatnonzero(np.concatenate([[True], ~continues]))
+        places, chunks = self.places[firsts], self.chunks
+        if chunks:
+            used, places[:, CHUNK] = np.unique(places[:, CHUNK], return_inverse=True)
+            chunks = tuple(chunks[number] for number in used.tolist())
+        return Runs(self.ids[firsts], np.add.reduceat(self.counts, firsts), places, chunks)
+
+    def to_record(self) -> dict[str, Any]:
+        """Every chunk must be a stored one."""
+        previous_stops = np.concatenate([[0], (self.ids + self.counts)[:-1]])
+        record: dict[str, Any] = {
+            "gaps": pack_ints(self.ids - previous_stops),
+            "counts": pack_ints(self.counts),
+        }
+        if self.chunks:
+            stamps, stamp_numbers = np.unique(self.places[:, STAMP], return_inverse=True)
+            record["chunks"] = self.chunks
+            record["chunk_numbers"] = pack_ints(self.places[:, CHUNK])
+            record["slots"] = pack_ints(self.ids + self.places[:, SHIFT])
+            record["stamps"] = pack_ints(stamps)
+            record["stamp_numbers"] = pack_ints(stamp_numbers)
+        return record
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Runs":
+        counts = unpack_ints(record["counts"])
+        ids = np.cumsum(unpack_ints(record["gaps"]) + counts) - counts
+        if "chunks" not in record:
+            return cls(ids, counts, np.empty((len(ids), 0), np.int64))
+        columns = [
+            unpack_ints(record["chunk_numbers"]),
+            unpack_ints(record["slots"]) - ids,
+            unpack_ints(record["stamps"])[unpack_ints(record["stamp_numbers"])],
+        ]
+        chunks = tuple(Chunk.from_record(chunk) for chunk in record["chunks"])
+        return cls(ids, counts, np.stack(columns, axis=1), chunks)

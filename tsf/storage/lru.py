@@ -1,0 +1,49 @@
+"""A bounded in-memory cache for what was parsed from stored objects."""
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Any
+
+_lock = threading.Lock()
+
+
+def _replace_lock() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):  # Another thread may hold the lock at the moment of a fork.
+    os.register_at_fork(after_in_child=_replace_lock)
+
+
+class LRU:
+    """Safe to share between threads. A pickled copy starts empty."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._size = 0
+        self._items: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LRU, (self._capacity,)
+
+    def get(self, key: Hashable) -> Any:
+        """The value, or None."""
+        with _lock:
+            item = self._items.get(key)
+            if item is None:
+                return None
+            self._items.move_to_end(key)
+            return item[0]
+
+    def put(self, key: Hashable, value: object, size: int) -> None:
+        with _lock:
+            if key in self._items:
+                return
+            self._items[key] = value, size
+            self._size += size
+            while self._size > self._capacity and self._items:
+                _, (_, freed) = self._items.popitem(last=False)
+                self._size -= freed
