@@ -1,0 +1,88 @@
+"""Class numbers, which may be given by name."""
+
+import difflib
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsf.errors import SchemaError
+from tsf.htypes.casting import as_array, cast
+from tsf.htypes.generic import Generic
+
+
+@dataclass(frozen=True)
+class ClassLabel(Generic):
+    """A sample is one label or an array of them."""
+
+    name = "class_label"
+    default_dtype = np.dtype(np.int64)
+    default_chunk_compression = "zstd"
+
+    class_names: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if self.dtype != np.int64:
+            raise SchemaError("Labels are always int64, and stored compactly. Leave dtype out.")
+        names = () if self.class_names is None else _listed(self.class_names)
+        for name, count in Counter(names).items():
+            if count > 1:
+                raise SchemaError(f"The class name {name!r} would stand twice.")
+        object.__setattr__(self, "class_names", names)
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.class_names)}
+
+    def with_added(self, names: Iterable[str]) -> Self:
+        new = dict.fromkeys(name for name in _listed(names) if name not in self._numbers)
+        return replace(self, class_names=(*self.class_names, *new))
+
+    def with_renamed(self, mapping: Mapping[str, str]) -> Self:
+        for old in mapping:
+            self._number_of(old)
+        return replace(self, class_names=[mapping.get(name, name) for name in self.class_names])
+
+    def _fit(self, value: Any) -> NDArray[Any]:
+        if isinstance(value, str):
+            return np.array(self._number_of(value), np.int64)
+        array = as_array(value)
+        if array.dtype.kind in "OU":  # As objects, so that a number beside names stays a number.
+            labels = np.array(value, object).ravel().tolist()
+            numbers = [self._number_of(x) if isinstance(x, str) else x for x in labels]
+            array = as_array(numbers).reshape(array.shape)
+        if array.dtype.kind not in "biuf":
+            raise self.wrong_type(value, "class names or numbers")
+        array = cast(array, self.dtype, may_round=False)
+        if array.size:
+            self._check_range(int(array.min()), int(array.max()))
+        return array
+
+    def _number_of(self, name: str) -> int:
+        if name in self._numbers:
+            return self._numbers[name]
+        near = difflib.get_close_matches(name, self.class_names, 1)
+        guess = f" Did you mean {near[0]!r}?" if near else ""
+        raise SchemaError(f"{str(name)!r} is no class.{guess} New ones need add_class_names().")
+
+    def _check_range(self, least: int, greatest: int) -> None:
+        if least < 0:
+            raise SchemaError(f"{least} is no class number. Give None for no label.")
+        if 0 < len(self.class_names) <= greatest:
+            raise SchemaError(
+                f"{greatest} is no class number: there are {len(self.class_names)} classes."
+            )
+
+
+def _listed(names: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(names, str | set | frozenset) or not isinstance(names, Iterable):
+        raise SchemaError(f"Class names come in a list, not a {type(names).__name__}.")
+    listed = tuple(names)
+    for name in listed:
+        if not isinstance(name, str):
+            raise SchemaError(f"A class name is text; {name!r} is not.")
+    return tuple(map(str, listed))

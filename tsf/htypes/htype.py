@@ -1,0 +1,148 @@
+"""The interface that every kind of sample implements."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tsf.errors import SchemaError, ShapeError
+from tsf.htypes.casting import storable_dtype
+from tsf.storage import Bytes
+
+Shape = tuple[int, ...]
+
+_CODECS = ("lz4", "zstd")
+
+
+class Sample(NamedTuple):
+    """A value as bytes. `dtype` is None where the value says nothing about the tensor's."""
+
+    data: Bytes
+    shape: Shape
+    dtype: np.dtype[Any] | None = None
+
+
+@dataclass(frozen=True)
+class Htype(ABC):
+    """The type of one tensor's samples. A subclass's further fields are its options."""
+
+    name: ClassVar[str]
+    default_dtype: ClassVar[np.dtype[Any]] = np.dtype(object)
+    default_chunk_compression: ClassVar[str | None] = None
+    plain: ClassVar[bool] = False
+    """Whether a sample's bytes are just its elements, in C order."""
+
+    known_dtype: np.dtype[Any] | None = None
+    dtype_declared: bool = False
+    shape: tuple[int | None, ...] | None = None
+    sample_compression: str | None = None
+    chunk_compression: str | None = None
+
+    @abstractmethod
+    def encode(self, value: Any) -> Sample:
+        """Raises an error that names the cause unless `value`, which is not None, fits."""
+
+    @abstractmethod
+    def decode(self, data: memoryview, shape: Shape) -> Any:
+        """The value. It shares no memory with `data`."""
+
+    def encode_many(self, values: Sequence[Any]) -> NDArray[Any] | None:
+        """For a plain htype, the values as one array if that is quick and they all fit."""
+        return None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.default_dtype if self.known_dtype is None else self.known_dtype
+
+    @property
+    def holds_arrays(self) -> bool:
+        return self.default_dtype.kind != "O"
+
+    def admitting(self, dtype: np.dtype[Any]) -> Self:
+        """The tensor's type once it holds a sample that `encode` gave this dtype."""
+        known = self.known_dtype
+        return replace(self, known_dtype=dtype if known is None else np.result_type(known, dtype))
+
+    def check_shape(self, shape: Shape) -> None:
+        declared = self.shape
+        if declared is not None and (
+            len(shape) != len(declared)
+            or any(want not in (None, have) for want, have in zip(declared, shape, strict=True))
+        ):
+            raise ShapeError(f"A sample of shape {shape} does not fit the shape {declared}.")
+
+    def wrong_type(self, value: object, wanted: str) -> SchemaError:
+        return SchemaError(f"The htype {self.name!r} takes {wanted}, not {type(value).__name__}.")
+
+    @classmethod
+    def declare(
+        cls,
+        *,
+        dtype: DTypeLike | None = None,
+        shape: Sequence[int | None] | int | None = None,
+        sample_compression: str | None = None,
+        chunk_compression: str | None = None,
+        **options: Any,
+    ) -> Self:
+        own_fields = {field.name for field in fields(cls)} - {field.name for field in fields(Htype)}
+        for option in sorted(options.keys() - own_fields):
+            raise SchemaError(f"The htype {cls.name!r} has no option {option!r}.")
+        if cls.default_dtype.kind == "O":
+            if shape not in (None, ()) or dtype not in (None, str, bytes, object, "str", "object"):
+                raise SchemaError(f"The htype {cls.name!r} takes no dtype or shape.")
+            dtype = shape = None
+        if sample_compression in _CODECS and chunk_compression in (None, sample_compression):
+            # A sample of any size worth compressing alone is a block of its own already.
+            sample_compression, chunk_compression = None, sample_compression
+        if chunk_compression not in (None, "none", *_CODECS):
+            raise SchemaError(
+                f"chunk_compression is 'lz4', 'zstd' or 'none', not {chunk_compression!r}."
+            )
+        codec = chunk_compression or cls.default_chunk_compression
+        return cls(
+            known_dtype=None if dtype is None else storable_dtype(dtype),
+            dtype_declared=dtype is not None,
+            shape=None if shape is None else _declared_shape(shape),
+            sample_compression=cls.file_format(sample_compression),
+            chunk_compression=None if codec == "none" else codec,
+            **options,
+        )
+
+    @classmethod
+    def file_format(cls, sample_compression: str | None) -> str | None:
+        """The one spelling of a `sample_compression` that this htype offers."""
+        if sample_compression not in (None, "none"):
+            raise SchemaError(
+                f"The htype {cls.name!r} has no sample_compression {sample_compression!r}. "
+                "Use htype='image' for pictures, or chunk_compression='lz4' or 'zstd'."
+            )
+        return None
+
+    def to_record(self) -> dict[str, Any]:
+        record = {field.name: getattr(self, field.name) for field in fields(self)}
+        dtype = record.pop("known_dtype")
+        return {"htype": self.name, "dtype": None if dtype is None else dtype.str, **record}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        dtype, shape = record.pop("dtype"), record.pop("shape")
+        return cls(
+            known_dtype=None if dtype is None else storable_dtype(dtype),
+            shape=None if shape is None else tuple(shape),
+            **record,
+        )
+
+
+def _declared_shape(shape: Sequence[int | None] | int) -> tuple[int | None, ...]:
+    try:
+        axes = [shape] if isinstance(shape, int) else shape
+        lengths = tuple(None if axis is None else operator.index(axis) for axis in axes)
+        if all(length is None or length >= 0 for length in lengths):
+            return lengths
+    except TypeError:
+        pass
+    raise SchemaError(f"A shape holds lengths, and None for free axes; {shape!r} does not.")

@@ -1,0 +1,90 @@
+"""The fast path for JPEG files: a header parser, and decoding on libjpeg-turbo."""
+
+import struct
+from typing import NamedTuple
+
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+
+from tsf.errors import DecodeError
+from tsf.storage import Bytes
+
+_BASELINE, _APP1, _START_OF_SCAN = 0xC0, 0xE1, 0xDA
+_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_BARE_MARKERS = frozenset([0x00, 0x01, *range(0xD0, 0xD9)])
+_ORIENTATION_TAG = 0x0112
+
+
+class Header(NamedTuple):
+    height: int
+    width: int
+    components: int
+    orientation: int
+    height_offset: int | None
+    """Where the height is written, if the picture is one scan from top to bottom."""
+
+
+def read_header(data: Bytes) -> Header:
+    at, orientation = 2, None
+    frame: tuple[int, int] | None = None
+    try:
+        while True:
+            marker = data[at + 1]
+            if data[at] != 0xFF or marker == 0xFF or marker in _BARE_MARKERS:
+                at += 1  # Decoders pass over stray bytes between segments.
+                continue
+            if marker == _START_OF_SCAN:
+                break
+            end = at + 2 + (data[at + 2] << 8 | data[at + 3])
+            if marker in _FRAME_MARKERS:
+                frame = marker, at + 4
+            elif marker == _APP1 and orientation is None and data[at + 4 : at + 10] == b"Exif\0\0":
+                orientation = _exif_orientation(data[at + 10 : end])
+            at = end
+        if frame is None:
+            raise DecodeError("The JPEG file has no frame header.")
+        bits, height, width, components = struct.unpack_from(">BHHB", data, frame[1])
+        one_scan = frame[0] == _BASELINE and data[at + 4] == components
+    except (IndexError, struct.error):
+        raise DecodeError("The JPEG file ends inside its header.") from None
+    if bits != 8:
+        raise DecodeError(f"The JPEG file has {bits} bits a channel; only 8 are supported.")
+    if not height or not width or components not in (1, 3, 4):
+        raise DecodeError(f"The JPEG file claims the shape {(height, width, components)}.")
+    return Header(height, width, components, orientation or 1, frame[1] + 1 if one_scan else None)
+
+
+def _exif_orientation(tiff: Bytes) -> int:
+    """Reads this one tag alone, so that oddities in the others do no harm."""
+    order = "<" if tiff[:2] == b"II" else ">"
+    try:
+        (directory,) = struct.unpack_from(order + "I", tiff, 4)
+        (entries,) = struct.unpack_from(order + "H", tiff, directory)
+        for at in range(directory + 2, directory + 2 + 12 * entries, 12):
+            tag, kind = struct.unpack_from(order + "HH", tiff, at)
+            if tag == _ORIENTATION_TAG:
+                return int(struct.unpack_from(order + ("I" if kind == 4 else "H"), tiff, at + 8)[0])
+    except struct.error:
+        pass
+    return 1
+
+
+def decode(data: Bytes, header: Header, rows: int | None) -> NDArray[np.uint8] | None:
+    """The pixels as stored, or None if this path cannot give just what Pillow would.
+
+    If only the top `rows` are wanted, the picture may come back without those below.
+    """
+    if header.components == 4:
+        return None
+    colorspace, strict = "GRAY" if header.components == 1 else "RGB", True
+    at = header.height_offset
+    # Colour is smoothed between rows, so the last ones decoded differ: go two beyond.
+    if rows is not None and rows + 2 < header.height and at and data[-2:] == b"\xff\xd9":
+        data = b"".join([data[:at], (rows + 2).to_bytes(2, "big"), data[at + 2 :]])
+        strict = False  # The decoder will now meet data that it did not expect.
+    try:
+        pixels: NDArray[np.uint8] = simplejpeg.decode_jpeg(data, colorspace, strict=strict)
+    except ValueError:
+        return None
+    return pixels
