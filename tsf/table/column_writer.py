@@ -1,0 +1,118 @@
+"""Fills one tensor's chunks, and remembers which row each new slot belongs to."""
+
+from array import array
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsf.chunk_encoder.cell_map import CellMap
+from tsf.chunk_encoder.open_chunk import ChunkBuffer, OpenChunk
+from tsf.chunk_encoder.records import Ints
+from tsf.chunk_encoder.runs import Runs
+from tsf.chunk_encoder.shapes import Shape
+from tsf.htypes.generic import bytes_of
+from tsf.storage import Bytes
+from tsf.table.uploads import Uploads
+
+
+class _Written(NamedTuple):
+    """The rows whose cells went into a chunk's slots from `first_slot` on."""
+
+    chunk: OpenChunk
+    first_slot: int
+    row_ids: "array[int]"
+
+
+class ColumnWriter:
+    """Appends and updates are the same here: a new slot for a row id.
+
+    Changing the tree for each would be slow, so they gather until `applied_to` is called.
+    """
+
+    def __init__(self, codec: str | None, uploads: Uploads) -> None:
+        self._codec = codec
+        self._uploads = uploads
+        self._closed: list[_Written] = []
+        self._buffer, self._open = self._new_chunk()
+
+    @property
+    def open_bytes(self) -> int:
+        return len(self._buffer.stream) + 16 * len(self._buffer.shape_numbers)
+
+    @property
+    def has_writes(self) -> bool:
+        return bool(self._closed or self._open.row_ids)
+
+    def write(self, row_id: int, data: Bytes, shape: Shape | None) -> None:
+        if not self._buffer.room(len(data), shape):
+            self._next_chunk()
+        try:
+            self._buffer.add(data, shape)
+            self._open.row_ids.append(row_id)
+        except BaseException:
+            self._drop_unclaimed_slots()
+            raise
+
+    def write_many(self, row_ids: Ints, samples: NDArray[Any]) -> None:
+        """After a failure, `forget` must be called."""
+        shape, size = samples.shape[1:], samples[:1].nbytes
+        while len(row_ids):
+            if count := min(len(row_ids), self._buffer.room(size, shape)):
+                self._buffer.add(bytes_of(samples[:count]), shape, count)
+                self._open.row_ids.frombytes(row_ids[:count].tobytes())
+                row_ids, samples = row_ids[count:], samples[count:]
+            else:
+                self._next_chunk()
+
+    def retract(self, row_id: int) -> None:
+        """Takes back the last write, if it was for this row."""
+        if self._open.row_ids and self._open.row_ids[-1] == row_id:
+            self._open.row_ids.pop()
+            self._drop_unclaimed_slots()
+
+    def forget(self) -> None:
+        """Takes back every write since the last `mark_applied`."""
+        self._closed = []
+        del self._open.row_ids[:]
+        self._drop_unclaimed_slots()
+
+    def applied_to(self, cells: CellMap, stamp: int) -> CellMap:
+        for written in (*self._closed, self._open):
+            if written.row_ids:
+                cells = cells.assigned(_runs_of(written, stamp))
+        return cells
+
+    def mark_applied(self) -> None:
+        chunk, first_slot, row_ids = self._open
+        self._closed, self._open = [], _Written(chunk, first_slot + len(row_ids), array("q"))
+
+    def close_chunk(self) -> None:
+        """Starts the upload of the open chunk, however little it holds."""
+        if self._buffer.shape_numbers:
+            full, closed = self._open.chunk, [*self._closed, self._open]
+            self._closed, (self._buffer, self._open) = closed, self._new_chunk()
+            self._uploads.add(full)
+
+    def _next_chunk(self) -> None:
+        self._uploads.make_room()
+        self.close_chunk()
+
+    def _new_chunk(self) -> tuple[ChunkBuffer, _Written]:
+        buffer = ChunkBuffer()
+        return buffer, _Written(OpenChunk(buffer, self._codec), 0, array("q"))
+
+    def _drop_unclaimed_slots(self) -> None:
+        self._buffer.truncate(self._open.first_slot + len(self._open.row_ids))
+
+
+def _runs_of(written: _Written, stamp: int) -> Runs:
+    """Where a row was written twice, the later slot wins."""
+    ids = np.array(written.row_ids, np.int64)
+    slots = written.first_slot + np.arange(len(ids))
+    if (np.diff(ids) <= 0).any():
+        ids, latest = np.unique(ids[::-1], return_index=True)
+        slots = slots[::-1][latest]
+    firsts = np.flatnonzero(np.concatenate([[True], (np.diff(ids) != 1) | (np.diff(slots) != 1)]))
+    counts = np.diff(firsts, append=len(ids))
+    return Runs.in_chunk(ids[firsts], counts, written.chunk, slots[firsts], stamp)

@@ -1,0 +1,217 @@
+"""A snapshot that is being edited. Each edit happens whole or not at all."""
+
+import secrets
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsf.chunk_encoder.records import Ints
+from tsf.errors import Error
+from tsf.htypes.htype import Sample
+from tsf.table.column_writer import ColumnWriter
+from tsf.table.snapshot import Column, Snapshot
+from tsf.table.uploads import Uploads
+
+_OPEN_BYTES = 128 << 20  # For all tensors' open chunks together.
+_CHECK_EVERY_BYTES = 32 << 20
+_SLOT_BYTES = 24
+
+
+class Draft:
+    """Writes gather in column writers, and are folded into the trees when someone reads.
+
+    Hold `lock` around the methods that write. Any thread may read `snapshot` at any time.
+    """
+
+    def __init__(self, base: Snapshot) -> None:
+        self.lock = threading.RLock()
+        self.base = base
+        self._folded = base
+        self._visible: Snapshot | None = base  # None while there are writes to fold.
+        self._in_transaction = False
+        self._uploads = Uploads(base.reader.store)
+        self._writers: dict[int, ColumnWriter] = {}
+        self._first_id = secrets.randbelow(2**63 - 2**48)  # Of the rows not yet folded.
+        self._appended = 0
+        self._stamp = _new_stamp()
+        self._unchecked_bytes = 0
+
+    def __len__(self) -> int:
+        visible = self._visible
+        return self.next_position if visible is None else len(visible)
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """The state now. During a transaction that is the state from before it."""
+        while (visible := self._visible) is None:
+            # If a transaction gets the lock first, it may wait for this very thread.
+            if self.lock.acquire(timeout=0.01):
+                try:
+                    self._visible = self._fold()
+                finally:
+                    self.lock.release()
+        return visible
+
+    @property
+    def changed(self) -> bool:
+        waiting = self._appended or any(writer.has_writes for writer in self._writers.values())
+        return bool(waiting) or self._folded is not self.base
+
+    @property
+    def schema(self) -> Snapshot:
+        """The state with its tensors up to date, but perhaps not their rows and cells."""
+        return self._folded
+
+    @property
+    def next_position(self) -> int:
+        return len(self._folded) + self._appended
+
+    @property
+    def next_id(self) -> int:
+        return self._first_id + self._appended
+
+    def id_at(self, position: int) -> int:
+        unfolded = position - len(self._folded)
+        return self._folded.rows.id_at(position) if unfolded < 0 else self._first_id + unfolded
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Hides the block's writes until it ends, and undoes them if it raises."""
+        base, start, outer = self.base, self._fold(), self._in_transaction
+        if not outer:
+            self._visible, self._in_transaction = start, True
+        try:
+            yield
+        except BaseException:
+            self.rewind(start if self.base is base else self.base)
+            raise
+        finally:
+            self._in_transaction = outer
+            self._invalidate()
+
+    def edit(self, change: Callable[[Snapshot], Snapshot]) -> None:
+        self._invalidate()
+        self._folded = change(self._fold())
+
+    def append(self, samples: Mapping[str, Sample | None]) -> None:
+        """Adds a row from a sample for each tensor."""
+        self._bound_memory()
+        folded, appended, row_id = self._folded, self._appended, self.next_id
+        self._invalidate()
+        try:
+            for name, column in folded.columns.items():
+                self._write(column, row_id, samples[name])
+            self._appended += 1
+        except BaseException:
+            self._folded, self._appended = folded, appended
+            for writer in self._writers.values():
+                writer.retract(row_id)
+            raise
+
+    def write(self, name: str, row_id: int, sample: Sample | None) -> None:
+        self._bound_memory()
+        folded = self._folded
+        self._invalidate()
+        try:
+            self._write(folded.columns[name], row_id, sample)
+        except Error:  # Raised before the slot is taken.
+            self._folded = folded
+            raise
+
+    def write_many(self, name: str, row_ids: Ints, samples: NDArray[Any]) -> None:
+        """Only in a transaction."""
+        self._bound_memory()
+        self._admit(self._folded.columns[name], samples.dtype)
+        self._writer(self._folded.columns[name]).write_many(row_ids, samples)
+        self._unchecked_bytes += samples.nbytes + _SLOT_BYTES * len(samples)
+
+    def add_rows(self, count: int) -> None:
+        """Adds the rows from `next_id` on, whose cells were written in this transaction."""
+        self._appended += count
+
+    def save(self) -> Snapshot:
+        """Stores the state, and returns it ready for a commit. The draft keeps its changes."""
+        snapshot = self._fold()
+        self._stamp = _new_stamp()
+        for column in snapshot.columns.values():
+            if column.id in self._writers:
+                self._writers[column.id].close_chunk()
+        self._writers = {}
+        self._uploads.finish()
+        return snapshot.save()
+
+    def rewind(self, snapshot: Snapshot) -> None:
+        """Goes back to an earlier state. Row ids that it gives up are never used again."""
+        self._folded, self._first_id, self._appended = snapshot, self.next_id, 0
+        for writer in self._writers.values():
+            writer.forget()
+        self._invalidate()
+
+    def start_from(self, base: Snapshot) -> None:
+        """Drops every change."""
+        self._writers = {}
+        self.rewind(base)
+        self.base = self._visible = base
+        self._stamp = _new_stamp()
+        self._uploads.abandon()
+
+    def _invalidate(self) -> None:
+        if not self._in_transaction:
+            self._visible = None
+
+    def _writer(self, column: Column) -> ColumnWriter:
+        if column.id not in self._writers:
+            self._writers[column.id] = ColumnWriter(column.htype.chunk_compression, self._uploads)
+        return self._writers[column.id]
+
+    def _write(self, column: Column, row_id: int, sample: Sample | None) -> None:
+        data, shape, dtype = sample or (b"", None, None)
+        if dtype is not None and dtype is not column.htype.known_dtype:
+            self._admit(column, dtype)
+        self._writer(column).write(row_id, data, shape)
+        self._unchecked_bytes += len(data) + _SLOT_BYTES
+
+    def _admit(self, column: Column, dtype: np.dtype[Any]) -> None:
+        known = column.htype.known_dtype
+        if known is None or not np.can_cast(dtype, known):
+            self._folded = self._folded.with_column(
+                replace(column, htype=column.htype.admitting(dtype))
+            )
+
+    def _fold(self) -> Snapshot:
+        folded = self._folded
+        if self._appended:
+            folded = replace(folded, rows=folded.rows.appended(self._first_id, self._appended))
+        written = {
+            name: replace(column, cells=writer.applied_to(column.cells, self._stamp))
+            for name, column in folded.columns.items()
+            if (writer := self._writers.get(column.id)) and writer.has_writes
+        }
+        if written:
+            folded = replace(folded, columns={**folded.columns, **written})
+        self._folded, self._first_id, self._appended = folded, self.next_id, 0
+        for column in written.values():
+            self._writers[column.id].mark_applied()
+        return folded
+
+    def _bound_memory(self) -> None:
+        if self._unchecked_bytes < _CHECK_EVERY_BYTES:
+            return
+        writers = sorted(self._writers.values(), key=lambda writer: writer.open_bytes)
+        excess = sum(writer.open_bytes for writer in writers) - _OPEN_BYTES
+        while excess > 0:
+            self._uploads.make_room()
+            excess -= writers[-1].open_bytes
+            writers.pop().close_chunk()
+        self._fold()
+        self._unchecked_bytes = 0
+
+
+def _new_stamp() -> int:
+    """Never 0, which is the stamp of a cell that was never written."""
+    return 1 + secrets.randbelow(2**63 - 1)

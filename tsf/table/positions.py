@@ -1,0 +1,68 @@
+"""What users give to pick rows, checked and put in one form."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsf.chunk_encoder.records import Ints
+
+Positions = range | Ints
+"""A range stays lazy, so that a slice of a billion rows costs nothing."""
+
+Rows = slice | Sequence[int] | Sequence[bool] | NDArray[Any]
+
+
+def is_one_row(rows: object) -> bool:
+    if isinstance(rows, int):
+        return not isinstance(rows, bool)
+    return isinstance(rows, SupportsIndex) and getattr(rows, "ndim", 0) == 0
+
+
+def position_of(row: Any, length: int) -> int:
+    position = operator.index(row)
+    if not -length <= position < length:
+        raise IndexError(f"There is no row {position}: there are {length} rows.")
+    return position % length
+
+
+def positions_of(rows: Any, length: int) -> Positions:
+    """From an int, a slice, a list of positions or a boolean mask."""
+    if isinstance(rows, slice):
+        return range(length)[rows]
+    if is_one_row(rows):
+        position = position_of(rows, length)
+        return range(position, position + 1)
+    picks = np.asarray(rows)
+    if picks.ndim != 1 or (picks.dtype.kind not in "biu" and len(picks)):
+        raise TypeError(
+            "Rows are picked by an int, a slice, a list of ints or a boolean mask, "
+            f"not by this {type(rows).__name__}."
+        )
+    if picks.dtype.kind == "b":
+        if len(picks) != length:
+            raise IndexError(f"The mask has {len(picks)} entries, but there are {length} rows.")
+        return np.flatnonzero(picks)
+    if not len(picks):
+        return range(0)
+    position_of(picks.min(), length)
+    position_of(picks.max(), length)
+    return picks.astype(np.int64) % length
+
+
+def as_array(positions: Positions) -> Ints:
+    if isinstance(positions, range):
+        return positions.start + positions.step * np.arange(len(positions))
+    return positions
+
+
+def pick(positions: Positions, which: Positions) -> Positions:
+    """`positions[which]`, where all of `which` is in range."""
+    if not isinstance(positions, range):
+        return positions[as_array(which)]
+    start, step = positions.start, positions.step
+    if isinstance(which, range):
+        return range(start + step * which.start, start + step * which.stop, step * which.step)
+    return start + step * which

@@ -1,0 +1,157 @@
+"""Some rows of a snapshot, in some order. All reading goes through here."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsf.chunk_encoder.cells import Cells
+from tsf.chunk_encoder.extents import Extents, read_shapes
+from tsf.chunk_encoder.fetch import Fetch
+from tsf.chunk_encoder.ranges import ReadRange, read_range
+from tsf.chunk_encoder.records import Ints
+from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes
+from tsf.errors import CorruptionError, Error, ShapeError, located
+from tsf.table.cell import Cell
+from tsf.table.positions import Positions, as_array, pick, positions_of
+from tsf.table.snapshot import Column, Snapshot
+
+_PART_BYTES = 64 << 20
+_MOST_PART_ROWS = 1 << 18
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    snapshot: Snapshot
+    positions: Positions
+
+    @classmethod
+    def of_all(cls, snapshot: Snapshot) -> "Selection":
+        return cls(snapshot, range(len(snapshot)))
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, rows: Any) -> "Selection":
+        return Selection(self.snapshot, pick(self.positions, positions_of(rows, len(self))))
+
+    def row_ids(self) -> Ints:
+        with located(dataset=self.snapshot.url):
+            return self.snapshot.rows.ids_at(as_array(self.positions))
+
+    def cell(self, column: Column, row: int) -> Cell:
+        return Cell(self.snapshot, column, int(self.positions[row]))
+
+    def extents(self, column: Column, read: ReadRange = read_range) -> Extents:
+        """Where these rows' cells lie. Reads pages and chunks' indexes, but no sample."""
+        with located(dataset=self.snapshot.url, tensor=column.name):
+            return Extents.of(self.snapshot.reader, column.cells.places_of(self.row_ids()), read)
+
+    def cells(self, column: Column) -> Cells:
+        with located(dataset=self.snapshot.url, tensor=column.name):
+            try:
+                fetch = Fetch(self.extents(column))
+                buffer = np.empty(fetch.nbytes, np.uint8)
+                run = partial(fetch.run, buffer=buffer.data, read=read_range)
+                self.snapshot.reader.store.map(run, range(len(fetch)))
+            except CorruptionError as error:
+                if len(self) == 1:
+                    raise error.at(row=int(self.positions[0])) from None
+                for half in (self[: len(self) // 2], self[len(self) // 2 :]):
+                    half.cells(column)  # Raises for the first row that the damage reaches.
+                raise
+        return Cells(buffer, fetch.starts, fetch.stops, fetch.shapes)
+
+    def values(self, column: Column) -> Iterator[Any]:
+        for part in self._parts(column):
+            for row, (data, shape) in enumerate(part.cells(column).samples()):
+                try:
+                    value = None if shape is None else column.htype.decode(data, shape)
+                except Error as error:
+                    part.cell(column, row).locate(error)
+                    raise
+                yield value
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        columns = self.snapshot.columns
+        values = [self.values(column) for column in columns.values()]
+        for _ in self.positions:
+            yield dict(zip(columns, map(next, values), strict=True))
+
+    def stack(self, column: Column) -> NDArray[Any]:
+        htype = column.htype
+        if not htype.holds_arrays:
+            return np.fromiter(self.values(column), object, len(self))
+        bounds = self.bounds(column, enough=lambda seen: seen.varied)
+        if bounds.varied:
+            raise self._cannot_stack(column)
+        shape = bounds.least if len(self) else self._empty_shape(column)
+        stacked = np.empty((len(self), *(shape or ())), htype.dtype)
+        if not htype.plain:
+            for row, value in enumerate(self.values(column)):
+                stacked[row] = value
+            return stacked
+        row = 0
+        for part in self._parts(column):
+            stacked[row : row + len(part)] = part.cells(column).stack(htype.dtype, shape or ())
+            row += len(part)
+        return stacked
+
+    def shapes(self, column: Column) -> Shapes:
+        with located(dataset=self.snapshot.url, tensor=column.name):
+            return read_shapes(self.snapshot.reader, column.cells.places_of(self.row_ids()))
+
+    def bounds(self, column: Column, enough: Callable[[Bounds], bool] | None = None) -> Bounds:
+        """Tells exactly which axes are ragged and whether a row is `None`, reading no sample.
+
+        The tree's summary often settles that. If not, shapes are read until they have shown all
+        the variety that it allows, or until what they have shown is `enough`.
+        """
+        widest = self._widest(column) if len(self) else Bounds()
+        if widest.least is None or not widest.varied:
+            return widest
+        whole = isinstance(self.positions, range) and len(self) == len(self.snapshot)
+        seen, start, step = Bounds(has_none=whole and len(column.cells) < len(self)), 0, 256
+        while start < len(self):
+            found = Bounds.of(self[start : start + step].shapes(column).tolist())
+            seen = Bounds.union([seen, found])
+            if _variety(seen) == _variety(widest) or (enough and enough(seen)):
+                break
+            start, step = start + step, min(4 * step, _MOST_PART_ROWS)
+        return seen
+
+    def has_none(self, column: Column) -> bool:
+        possible = self._widest(column).has_none
+        return possible and self.bounds(column, enough=lambda seen: seen.has_none).has_none
+
+    def _widest(self, column: Column) -> Bounds:
+        root = column.cells.root
+        unwritten = Bounds(has_none=len(column.cells) < len(self.snapshot))
+        return Bounds.union([root.bounds, unwritten]) if root else unwritten
+
+    def _parts(self, column: Column) -> Iterator["Selection"]:
+        """Consecutive parts, each small enough to hold while all the other tensors hold one."""
+        budget = _PART_BYTES / max(1, len(self.snapshot.columns) // 4)
+        step = max(1, min(_MOST_PART_ROWS, int(budget / (column.mean_bytes + 100))))
+        return (self[start : start + step] for start in range(0, len(self), step))
+
+    def _empty_shape(self, column: Column) -> Shape:
+        root = column.cells.root
+        axes = column.htype.shape or (root.bounds.axes if root else ())
+        return tuple(length or 0 for length in axes)
+
+    def _cannot_stack(self, column: Column) -> Error:
+        first, row, shape = self.cell(column, 0).shape(), 0, None
+        if first is not None:
+            shapes = (shape for part in self._parts(column) for shape in part.shapes(column))
+            row, shape = next((row, shape) for row, shape in enumerate(shapes) if shape != first)
+        problem = "A sample is None" if shape is None else f"Shapes differ: {first} and {shape}"
+        error = ShapeError(f"{problem}, so there is no one array. Use numpy(aslist=True).")
+        return self.cell(column, row).locate(error)
+
+
+def _variety(bounds: Bounds) -> tuple[object, ...]:
+    return bounds.least is None, bounds.axes, bounds.has_none

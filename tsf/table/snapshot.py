@@ -1,0 +1,148 @@
+"""One whole state of a dataset. It never changes: an edit makes another that shares its pages."""
+
+import difflib
+import json
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tsf import htypes
+from tsf.chunk_encoder.cell_map import CellMap
+from tsf.chunk_encoder.pack import Pack
+from tsf.chunk_encoder.reader import Address, Reader, address_from_record
+from tsf.chunk_encoder.row_list import RowList
+from tsf.errors import AlreadyExistsError, NotFoundError, SchemaError
+from tsf.htypes.htype import Htype
+
+MAX_NAME_LENGTH = 1000
+
+# Small root pages ride in the commit, which saves each reader a round trip.
+_INLINE_BYTES, _INLINE_PAGE_BYTES = 16 << 10, 4 << 10
+
+
+def check_name(name: object, what: str) -> None:
+    if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH:
+        raise SchemaError(f"A {what}'s name is a str of 1 to {MAX_NAME_LENGTH} characters.")
+    if any("\ud800" <= character <= "\udfff" for character in name):
+        raise SchemaError(f"The name {name!a} is not valid Unicode.")
+
+
+@dataclass(frozen=True)
+class Column:
+    """One tensor. Its id outlasts any rename."""
+
+    id: int
+    name: str
+    htype: Htype
+    info: Mapping[str, Any]
+    cells: CellMap
+
+    @property
+    def mean_bytes(self) -> float:
+        """About how many bytes a cell holds, before any chunk compression."""
+        root = self.cells.root
+        return root.nbytes / root.count if root else 0
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    rows: RowList
+    columns: Mapping[str, Column] = field(default_factory=dict)
+    info: Mapping[str, Any] = field(default_factory=dict)
+    commit_id: str | None = None
+    """The commit that this state is, or was edited from."""
+    stored_schema: tuple[str, Address] | None = None
+    """The text and address of the last schema that was saved, to be shared if it still holds."""
+    id: str = field(init=False, default_factory=lambda: secrets.token_hex(8))
+    """Drawn afresh by every edit, and kept by a commit."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def reader(self) -> Reader:
+        return self.rows.reader
+
+    @property
+    def url(self) -> str:
+        return self.reader.store.url
+
+    def column(self, name: str) -> Column:
+        if name in self.columns:
+            return self.columns[name]
+        near = difflib.get_close_matches(str(name), self.columns, 1)
+        advice = f"Did you mean {near[0]!r}?" if near else f"There are {list(self.columns)[:20]}."
+        raise NotFoundError(f"There is no tensor {name!r}. {advice}").at(dataset=self.url)
+
+    def with_column(self, column: Column) -> "Snapshot":
+        return replace(self, columns={**self.columns, column.name: column})
+
+    def with_new_tensor(self, name: str, htype: Htype) -> "Snapshot":
+        self._check_free(name)
+        column = Column(secrets.randbits(63), str(name), htype, {}, CellMap(self.reader))
+        return self.with_column(column)
+
+    def with_renamed_tensor(self, old: str, new: str) -> "Snapshot":
+        renamed = replace(self.column(old), name=new)
+        self._check_free(new)
+        columns = [renamed if name == old else column for name, column in self.columns.items()]
+        return replace(self, columns={column.name: column for column in columns})
+
+    def without_tensor(self, name: str) -> "Snapshot":
+        gone = self.column(name)
+        return replace(self, columns={c.name: c for c in self.columns.values() if c is not gone})
+
+    def _check_free(self, name: str) -> None:
+        check_name(name, "tensor")
+        if name in self.columns:
+            raise AlreadyExistsError(f"There is a tensor {name!r} already.").at(dataset=self.url)
+
+    def save(self) -> "Snapshot":
+        """Stores all that is not yet stored. Returns the same state, ready for `to_record`."""
+        pack = Pack(min(_INLINE_PAGE_BYTES, _INLINE_BYTES // (len(self.columns) + 2)))
+        tensors = [
+            {"id": column.id, "name": name, "type": column.htype.to_record(), "info": column.info}
+            for name, column in self.columns.items()
+        ]
+        schema, stored = json.dumps({"tensors": tensors, "info": self.info}), self.stored_schema
+        if stored is None or stored[0] != schema:
+            stored = schema, pack.add(schema, may_inline=True)
+        columns = {name: replace(c, cells=c.cells.saved(pack)) for name, c in self.columns.items()}
+        saved = replace(self, rows=self.rows.saved(pack), columns=columns, stored_schema=stored)
+        pack.save(self.reader.store)
+        return saved._known_as(self.id)
+
+    def committed_as(self, commit_id: str) -> "Snapshot":
+        return replace(self, commit_id=commit_id)._known_as(self.id)
+
+    def _known_as(self, snapshot_id: str) -> "Snapshot":
+        object.__setattr__(self, "id", snapshot_id)
+        return self
+
+    def to_record(self) -> dict[str, Any]:
+        assert self.stored_schema is not None
+        return {
+            "id": self.id,
+            "schema": self.stored_schema[1],
+            "rows": self.rows.to_record(),
+            "cells": [column.cells.to_record() for column in self.columns.values()],
+        }
+
+    @classmethod
+    def from_record(cls, reader: Reader, record: Mapping[str, Any]) -> "Snapshot":
+        address = address_from_record(record["schema"])
+        text = reader.page(address, str)
+        schema = json.loads(text)
+        columns = {
+            tensor["name"]: Column(
+                id=tensor["id"],
+                name=tensor["name"],
+                htype=htypes.from_record(tensor["type"]),
+                info=tensor["info"],
+                cells=CellMap.from_record(reader, cells),
+            )
+            for tensor, cells in zip(schema["tensors"], record["cells"], strict=True)
+        }
+        rows = RowList.from_record(reader, record["rows"])
+        return cls(rows, columns, schema["info"], None, (text, address))._known_as(record["id"])

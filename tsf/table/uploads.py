@@ -1,0 +1,58 @@
+"""Stores full chunks in the background, and makes a writer wait when too many are in memory."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from tsf.chunk_encoder.chunk import Chunk
+from tsf.chunk_encoder.open_chunk import OpenChunk
+from tsf.storage import Store
+
+_BACKLOG_BYTES = 64 << 20
+_THREADS = {True: 16, False: 4}  # By whether the store is remote.
+
+
+class Uploads:
+    """A chunk whose upload fails stays in memory and in the backlog, so nothing is lost.
+
+    The failure is raised by the next call that waits, and the call after that tries again.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._pool: ThreadPoolExecutor | None = None
+        self._backlog: dict[OpenChunk, Future[Chunk] | None] = {}
+
+    def add(self, chunk: OpenChunk) -> None:
+        self._backlog[chunk] = self._start(chunk)
+
+    def make_room(self) -> None:
+        self._wait_until(_BACKLOG_BYTES)
+
+    def finish(self) -> None:
+        self._wait_until(-1)
+        self.abandon()
+
+    def abandon(self) -> None:
+        """Forgets the backlog. Whoever still holds one of its chunks can read it, or save it."""
+        if self._pool is not None:
+            self._pool.shutdown(cancel_futures=True)
+        self._pool, self._backlog = None, {}
+
+    def _start(self, chunk: OpenChunk) -> Future[Chunk]:
+        if self._pool is None:
+            self._pool = ThreadPoolExecutor(_THREADS[self._store.remote], "tsf-upload")
+        return self._pool.submit(chunk.save, self._store)
+
+    def _wait_until(self, most_bytes: int) -> None:
+        backlog = {chunk: upload or self._start(chunk) for chunk, upload in self._backlog.items()}
+        self._backlog.update(backlog)
+        waiting = sum(chunk.nbytes for chunk in backlog)
+        for chunk, upload in backlog.items():
+            if waiting <= most_bytes and not upload.done():
+                return
+            if error := upload.exception():
+                for other, attempt in backlog.items():
+                    if attempt.done() and attempt.exception():
+                        self._backlog[other] = None
+                raise error
+            del self._backlog[chunk]
+            waiting -= chunk.nbytes
