@@ -1,0 +1,1 @@
+"""Commits, the names that point to them, and a handle's place among them."""

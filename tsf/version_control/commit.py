@@ -1,0 +1,103 @@
+"""A commit: a small object that names a snapshot and the commits that came before it."""
+
+import getpass
+import json
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from tsf.chunk_encoder import records
+from tsf.errors import NotFoundError, SchemaError
+from tsf.htypes.json import json_data
+from tsf.htypes.text import utf8
+from tsf.storage import Store, keys
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+@dataclass(frozen=True)
+class Commit:
+    """One entry of `Dataset.log()`."""
+
+    id: str
+    parents: tuple[str, ...]
+    message: str
+    author: str
+    time: datetime
+    metadata: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class StoredCommit:
+    commit: Commit
+    generation: int
+    """Greater than that of each parent, whatever the clocks said."""
+    snapshot: Mapping[str, Any]
+
+    @property
+    def id(self) -> str:
+        return self.commit.id
+
+
+def describe(message: str, metadata: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The part of a commit that its author gives, checked before anything is stored."""
+    if not isinstance(message, str):
+        raise SchemaError(f"A commit's message is a str, not a {type(message).__name__}.")
+    if not isinstance(metadata, Mapping | None):
+        raise SchemaError(f"A commit's metadata is a dict, not a {type(metadata).__name__}.")
+    utf8(message)
+    return {
+        "message": message,
+        "author": _author(),
+        "metadata": json.dumps(json_data(metadata or {})),
+    }
+
+
+def write(
+    store: Store,
+    description: Mapping[str, Any],
+    parents: Sequence[StoredCommit],
+    snapshot: Mapping[str, Any],
+) -> StoredCommit:
+    commit_id = keys.random_name().hex()
+    record = {
+        **description,
+        "parents": [parent.id for parent in parents],
+        "generation": 1 + max((parent.generation for parent in parents), default=0),
+        "time": time.time_ns() // 1000,
+        "snapshot": snapshot,
+    }
+    key = keys.commit(commit_id)
+    store.put(key, records.seal(record, key))
+    return _parse(commit_id, record)
+
+
+def read(store: Store, commit_id: str) -> StoredCommit:
+    key = keys.commit(commit_id)
+    try:
+        data = store.get(key)
+    except NotFoundError:
+        raise records.damaged(key, "is missing") from None
+    return records.unseal(data, lambda record: _parse(commit_id, record), key)
+
+
+def _parse(commit_id: str, record: Mapping[str, Any]) -> StoredCommit:
+    commit = Commit(
+        id=commit_id,
+        parents=tuple(record["parents"]),
+        message=record["message"],
+        author=record["author"],
+        time=_EPOCH + timedelta(microseconds=record["time"]),
+        metadata=json.loads(record["metadata"]),
+    )
+    return StoredCommit(commit, record["generation"], record["snapshot"])
+
+
+def _author() -> str:
+    try:
+        return os.environ.get("TSF_AUTHOR") or getpass.getuser()
+    except (KeyError, OSError):  # Containers often run as a user who has no name.
+        return "unknown"

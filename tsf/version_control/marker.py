@@ -1,0 +1,50 @@
+"""The one object that makes a place a dataset. It says which dataset, and in which format."""
+
+import json
+from typing import Any
+
+from tsf.chunk_encoder import records
+from tsf.errors import NotFoundError, UnsupportedError
+from tsf.storage import Store, keys
+
+FORMAT_VERSION = 1
+
+KNOWN_FEATURES: frozenset[str] = frozenset()
+"""A later release marks what an earlier one must not read past, or write over, with a feature."""
+
+
+def encode(dataset_id: str) -> bytes:
+    fields = {"format": "tsf", "version": FORMAT_VERSION, "id": dataset_id}
+    return json.dumps({**fields, "checksum": _checksum(fields)}).encode() + b"\n"
+
+
+def read(store: Store) -> bytes:
+    try:
+        return store.get(keys.MARKER)
+    except NotFoundError as error:
+        raise NotFoundError("There is no dataset here. Make one with tsf.create().") from error
+
+
+def dataset_id_in(data: bytes) -> str:
+    try:
+        fields = dict(json.loads(data))
+        intact = fields.pop("checksum") == _checksum(fields)
+        version, dataset_id = int(fields["version"]), str(fields["id"])
+    except (ValueError, TypeError, KeyError):
+        intact = False
+    if not intact:
+        raise records.damaged(keys.MARKER)
+    if version > FORMAT_VERSION:
+        raise UnsupportedError(f"The dataset is in format {version}. Upgrade tsf to open it.")
+    return dataset_id
+
+
+def check_features(features: list[str], verb: str) -> None:
+    if unknown := sorted(set(features) - KNOWN_FEATURES):
+        raise UnsupportedError(
+            f"The dataset uses the features {unknown}. Upgrade tsf to {verb} it."
+        )
+
+
+def _checksum(fields: dict[str, Any]) -> str:
+    return f"{records.checksum(json.dumps(fields, sort_keys=True).encode()):016x}"

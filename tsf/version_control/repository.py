@@ -1,0 +1,135 @@
+"""A stored dataset as a whole: making it, finding its versions, and removing it."""
+
+import heapq
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tsf.chunk_encoder.reader import Reader
+from tsf.chunk_encoder.row_list import RowList
+from tsf.errors import AlreadyExistsError, NotFoundError, ReadOnlyError, UnsupportedError, located
+from tsf.storage import Store, keys
+from tsf.table.snapshot import Snapshot
+from tsf.version_control import commit as commits
+from tsf.version_control import marker
+from tsf.version_control.commit import Commit, StoredCommit
+from tsf.version_control.ref_log import RefLog, Refs
+
+MAIN = "main"
+
+_ID_PREFIX = re.compile("[0-9a-f]{1,32}")
+
+
+class Version(NamedTuple):
+    """`branch` is None at a tag or a commit id; `commit` is None before a branch's first."""
+
+    branch: str | None
+    commit: StoredCommit | None
+
+    @property
+    def commit_id(self) -> str | None:
+        return self.commit.id if self.commit else None
+
+
+class Repository:
+    def __init__(self, store: Store, marker_data: bytes) -> None:
+        self.store = store
+        self.reader = Reader(store)
+        self.refs = RefLog(store, marker.dataset_id_in(marker_data))
+        self._marker_data = marker_data
+
+    @classmethod
+    def open(cls, store: Store) -> "Repository":
+        return cls(store, marker.read(store))
+
+    @classmethod
+    def create(cls, store: Store, *, overwrite: bool, single_writer: bool) -> "Repository":
+        if exists(store):
+            if not overwrite:
+                raise AlreadyExistsError(
+                    "There is a dataset here. Use tsf.open(), or overwrite=True to replace it."
+                )
+            delete(store)
+        elif (found := next(store.list(limit=1), None)) is not None:
+            raise AlreadyExistsError(
+                f"The place holds other files, such as {found.key!r}. Choose an empty one."
+            )
+        repository = cls(store, marker.encode(keys.random_name().hex()))
+        if not store.create(keys.MARKER, repository._marker_data):
+            raise AlreadyExistsError("Another writer has just created a dataset here.")
+        try:
+            repository.check_writable(single_writer=single_writer)
+        except UnsupportedError:
+            store.delete([keys.MARKER])
+            raise
+        repository.refs.start(MAIN)
+        return repository
+
+    def check_writable(self, *, single_writer: bool) -> None:
+        try:
+            conditional = self.store.check_writable(keys.MARKER, self._marker_data)
+        except ReadOnlyError as error:
+            raise ReadOnlyError(f"{error} To only read, open with read_only=True.") from error
+        if not conditional and not single_writer:
+            raise UnsupportedError(
+                "The server ignores conditional writes, so two writers could lose each other's "
+                "commits. Pass single_writer=True if there is only ever one, or read_only=True."
+            )
+
+    def resolve(self, name: str, refs: Refs) -> Version:
+        """A branch, a tag, or else a commit id or the start of just one."""
+        if not isinstance(name, str):
+            raise TypeError(f"A version is named by a str, not by a {type(name).__name__}.")
+        if name in refs.branches:
+            commit_id = refs.branches[name]
+            return Version(name, commits.read(self.store, commit_id) if commit_id else None)
+        if name in refs.tags:
+            return Version(None, commits.read(self.store, refs.tags[name]))
+        found = list(self.store.list(keys.commit(name), 2)) if _ID_PREFIX.fullmatch(name) else []
+        if len(found) > 1:
+            raise NotFoundError(f"Several commits start with {name!r}. Give more of the id.")
+        if not found:
+            known = f"Its branches are {list(refs.branches)[:20]}; tags, {list(refs.tags)[:20]}."
+            raise NotFoundError(f"The dataset has no version {name!r}. {known}")
+        return Version(None, commits.read(self.store, found[0].key.removeprefix(keys.COMMITS)))
+
+    def snapshot_of(self, version: Version) -> Snapshot:
+        if version.commit is None:
+            return Snapshot(RowList(self.reader))
+        stored = version.commit
+        return Snapshot.from_record(self.reader, stored.snapshot).committed_as(stored.id)
+
+    def history(self, commit_id: str | None) -> Iterator[Commit]:
+        """The commit and its ancestors, each before its parents, read as they are asked for."""
+        waiting: list[tuple[int, str, Commit]] = []
+        unread, seen = [commit_id] if commit_id else [], set()
+        while unread or waiting:
+            with located(dataset=self.store.url):
+                for found in (commits.read(self.store, name) for name in unread):
+                    heapq.heappush(waiting, (-found.generation, found.id, found.commit))
+            commit = heapq.heappop(waiting)[2]
+            unread = [parent for parent in commit.parents if parent not in seen]
+            seen.update(unread)
+            yield commit
+
+
+def exists(store: Store) -> bool:
+    """True also for a damaged dataset, but not for a stranger's file of the marker's name."""
+    try:
+        data = store.get(keys.MARKER)
+    except NotFoundError:
+        return False
+    return b'"format": "tsf"' in data or next(store.list(keys.REFS, 1), None) is not None
+
+
+def delete(store: Store) -> None:
+    """Removes only what tsf wrote. If it is cut short, it can be run again."""
+    if not exists(store):
+        raise NotFoundError("There is no dataset here, so nothing was deleted.")
+    # The newest entry goes last, so that no reader ever takes an older one for the newest.
+    newest_first = [listed.key for listed in store.list(keys.REFS)]
+    store.delete(newest_first[1:])
+    store.delete(newest_first[:1])
+    for prefix in (keys.COMMITS, keys.PAGES, keys.CHUNKS):
+        store.delete([listed.key for listed in store.list(prefix)])
+    store.delete([keys.MARKER])
