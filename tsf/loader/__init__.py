@@ -1,0 +1,1 @@
+"""Streams rows as batches: plan, fetch, decode, collate, device."""

@@ -1,0 +1,126 @@
+"""The decode stage: one step's cells become columns, less any rows that are skipped."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsf.chunk_encoder.records import Ints
+from tsf.errors import DecodeError, Error
+from tsf.loader.decoders import Columns, EachSample
+from tsf.loader.meter import Meter
+from tsf.loader.planner import Step
+from tsf.loader.pool import Pool
+from tsf.loader.recipe import Recipe
+from tsf.loader.window import Window
+
+SAMPLES_A_TASK = 16
+
+_FILLER_TRIES = 1000
+
+
+class Decoded(NamedTuple):
+    columns: Columns
+    positions: Ints
+    seeds: NDArray[np.uint64]
+    is_filler: bool
+    skipped: list[Error]
+
+
+class PendingBatch:
+    def __init__(self, recipe: Recipe, step: Step, meter: Meter, pool: Pool | None) -> None:
+        """Starts what is decoded sample by sample: on the pool or, with none, here and now."""
+        self.step = step
+        self.tasks: list[Future[None]] = []
+        self._recipe, self._meter = recipe, meter
+        self._errors: dict[int, Error] = {}  # By row of the window.
+        self._outputs: dict[str, Any] = {}
+        for name, decoder in recipe.decoders.items():
+            if isinstance(decoder, EachSample):
+                for task in self._tasks_for(name, decoder):
+                    if pool is None:
+                        task()
+                    else:
+                        self.tasks.append(pool.submit(task))
+
+    def finish(self) -> Decoded:
+        """Waits for the tasks, and decodes the rest."""
+        decoded = self._finish()
+        return decoded if len(decoded.positions) else self._filler(decoded.skipped)
+
+    def _tasks_for(self, name: str, decoder: EachSample) -> list[Callable[[], None]]:
+        start, stop = self.step.rows.start, self.step.rows.stop
+        slot, count = decoder.slot, stop - start
+        self._outputs[name] = np.empty((count, *slot[0]), slot[1]) if slot else [None] * count
+        size = max(1, min(SAMPLES_A_TASK, count // 4))
+        parts = [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
+        return [partial(self._decode_samples, name, decoder, part) for part in parts]
+
+    def _decode_samples(self, name: str, decoder: EachSample, rows: slice) -> None:
+        window, output, started = self.step.window, self._outputs[name], perf_counter()
+        cells = window.cells(name, rows, self._errors)
+        started = self._meter.time("decode", "waiting", started)
+        seeds, first = window.seeds[rows].tolist(), rows.start - self.step.rows.start
+        for i, (data, shape) in enumerate(cells.samples()):
+            try:
+                if shape is not None and decoder.slot:
+                    decoder.decode(data, shape, seeds[i], output[first + i])
+                elif shape is not None:
+                    output[first + i] = decoder.decode(data, shape, seeds[i], None)
+            except DecodeError as error:
+                dataset, row = window.feed.origin(int(window.positions[rows.start + i]))
+                error.at(dataset=dataset, tensor=name, row=row)
+                self._errors.setdefault(rows.start + i, error)
+        self._meter.time("decode", "working", started)
+
+    def _finish(self) -> Decoded:
+        window, rows, decoders = self.step.window, self.step.rows, self._recipe.decoders
+        for task in self.tasks:
+            task.result()
+        names = [name for name in decoders if name not in self._outputs]
+        inputs = {name: window.cells(name, rows, self._errors) for name in names}
+        started = perf_counter()
+        positions, seeds, outputs = window.positions[rows], window.seeds[rows], self._outputs
+        errors = [error for _, error in sorted(self._errors.items())]
+        if errors:
+            if self._recipe.options.on_error == "raise":
+                raise errors[0]
+            kept = np.array([row not in self._errors for row in range(rows.start, rows.stop)])
+            if not kept.any():
+                return Decoded({}, positions[:0], seeds[:0], True, errors)
+            positions, seeds, which = positions[kept], seeds[kept], np.flatnonzero(kept)
+            inputs = {name: cells.take(which) for name, cells in inputs.items()}
+            outputs = {name: _take(output, which) for name, output in outputs.items()}
+        columns: Columns = {}
+        for name, decoder in decoders.items():
+            try:
+                if isinstance(decoder, EachSample):
+                    values = decoder.finish(outputs[name])
+                else:
+                    values = decoder.decode(inputs[name])
+            except Error as error:
+                error.at(tensor=name)
+                raise
+            columns.update(zip(decoder.keys, values, strict=True))
+        self._meter.time("collate", "working", started)
+        return Decoded(columns, positions, seeds, self.step.is_filler, errors)
+
+    def _filler(self, skipped: list[Error]) -> Decoded:
+        """Some good row, to stand in for a batch whose rows were all skipped."""
+        window, rows = self.step.window, len(self._recipe.feed)
+        seeds = window.seeds[self.step.rows][:1]
+        for position in range(0, rows, max(1, rows // _FILLER_TRIES)):
+            single = Window(window.feed, window.fetcher, np.array([position]), seeds, {})
+            step = self.step._replace(window=single, rows=slice(0, 1), is_filler=True)
+            decoded = PendingBatch(self._recipe, step, self._meter, None)._finish()
+            if not decoded.skipped:
+                return decoded._replace(skipped=skipped)
+        raise skipped[0]
+
+
+def _take(values: NDArray[Any] | list[Any], which: Ints) -> NDArray[Any] | list[Any]:
+    return [values[i] for i in which] if isinstance(values, list) else values[which]

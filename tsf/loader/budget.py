@@ -1,0 +1,91 @@
+"""Shares a loader's memory out among its buffers.
+
+What shapes the order (window and span) depends only on the data and the options, and never on
+the machine or the store.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tsf.chunk_encoder.chunk import block_bytes
+from tsf.chunk_encoder.fetch import READ_BYTES
+from tsf.loader.feed import TensorFacts
+
+# Shares of `memory`. Two windows are held, one in use and one on its way, unless all rows fit.
+_WINDOW, _ALL_ROWS, _LIGHT_TENSORS, _BATCHES, _REQUESTS = 0.33, 0.7, 0.08, 0.14, 0.05
+_LEEWAY = 1.1  # Windows are sized by the mean row, and cut short if they turn out this much larger.
+
+_CELL_OVERHEAD, _ROW_OVERHEAD = 40, 160  # Bytes of bookkeeping.
+_MOST_WINDOW_ROWS = 1 << 20
+_MOST_KEPT_ROWS = 1 << 21
+_LIGHT_CELL_BYTES = 256
+_READ_AHEAD_BYTES = 128 << 20
+
+_SPANS_IN_A_WINDOW, _FEWEST_SPANS_IN_A_WINDOW = 1024, 64
+_BLOCKS_IN_A_SPAN, _MOST_ROWS_FOR_BLOCKS = 20, 512
+
+
+@dataclass(frozen=True)
+class Budget:
+    memory: int
+    rows: int
+    tensors: Mapping[str, TensorFacts]
+
+    @property
+    def row_bytes(self) -> float:
+        cells = sum(facts.mean_bytes + _CELL_OVERHEAD for facts in self.tensors.values())
+        return cells + _ROW_OVERHEAD
+
+    @property
+    def all_rows_fit(self) -> bool:
+        fits = self.rows * self.row_bytes <= _ALL_ROWS * self.memory
+        return fits and self.rows <= _MOST_KEPT_ROWS
+
+    @property
+    def window_rows(self) -> int:
+        return max(1, min(_MOST_WINDOW_ROWS, int(_WINDOW * self.memory / self.row_bytes)))
+
+    @property
+    def most_window_bytes(self) -> float:
+        return _LEEWAY * _WINDOW * self.memory
+
+    @property
+    def most_kept_bytes(self) -> float:
+        return _LEEWAY * _ALL_ROWS * self.memory
+
+    @property
+    def read_ahead_rows(self) -> int:
+        """How far to fetch at a time where the order has no windows to go by."""
+        return max(1, min(self.window_rows, int(_READ_AHEAD_BYTES / self.row_bytes), 1 << 17))
+
+    def light_tensors(self) -> list[str]:
+        """Those worth keeping whole: every window would touch their blocks, and they fit."""
+        light, room = [], _LIGHT_TENSORS * self.memory
+        by_size = sorted(self.tensors.items(), key=lambda item: item[1].mean_bytes)
+        for name, facts in by_size[:-1] if self.rows <= _MOST_KEPT_ROWS else []:
+            room -= self.rows * (facts.mean_bytes + _CELL_OVERHEAD)
+            if room >= 0 and facts.mean_bytes <= _LIGHT_CELL_BYTES:
+                light.append(name)
+        return light
+
+    def span(self, window: int) -> int:
+        """Short enough that a window mixes many spans; long enough that reads waste little.
+
+        A span's first and last blocks also hold other rows, and so are read twice in an epoch.
+        """
+        heaviest = max(self.tensors.values(), key=lambda facts: facts.mean_bytes)
+        cell_bytes = max(1, heaviest.mean_bytes)
+        rows_in_block = block_bytes(heaviest.htype.chunk_compression) / cell_bytes
+        for_mixing = min(window / _SPANS_IN_A_WINDOW, READ_BYTES / cell_bytes)
+        for_reading = min(
+            _BLOCKS_IN_A_SPAN * (rows_in_block - 1),
+            _MOST_ROWS_FOR_BLOCKS,
+            window / _FEWEST_SPANS_IN_A_WINDOW,
+        )
+        return max(1, int(for_mixing), int(for_reading))
+
+    def batches_ahead(self, batch_bytes: float, wanted: int) -> int:
+        return max(1, min(wanted, int(_BATCHES * self.memory / max(1, batch_bytes)) - 1))
+
+    def requests(self, wanted: int) -> int:
+        return max(4, min(wanted, int(_REQUESTS * self.memory / (READ_BYTES / 2))))

@@ -1,0 +1,141 @@
+"""The files of a disk cache, and the count of their bytes that holds it to its size.
+
+An entry is one file, named for all that is known of it. Nothing is synced and nothing is trusted:
+readers verify what they get. The only lock is the system's, which dies with its holder.
+"""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock
+
+_ENTRY_NAME = re.compile(r"(\d+)_(\d+)_(-?\d+)_([0-9a-f]{8})")
+_COUNT_DIGITS = 20
+
+
+class Entry(NamedTuple):
+    """The bytes from `start` to `stop` of the object `key`, in a group that is one dataset."""
+
+    group: str
+    key: str
+    start: int
+    stop: int
+    heat: int
+    tag: str
+
+
+class CacheFolder:
+    def __init__(self, path: Path, size: int) -> None:
+        self.size = size - _COUNT_DIGITS
+        self._root = path / "tsf-cache-1"  # Nothing outside this is ever touched.
+        self._root.mkdir(parents=True, exist_ok=True)
+        self._count_file = self._root / "bytes"
+        with self._locked():
+            if self._count() > self.size:  # It was last used with a larger size.
+                self._shrink()
+
+    def overlapping(self, group: str, key: str, start: int, stop: int) -> list[Entry]:
+        entries = self._entries(group, key)
+        return sorted(entry for entry in entries if entry.start < stop and start < entry.stop)
+
+    def read_into(self, entry: Entry, start: int, out: memoryview) -> bool:
+        try:
+            with open(self._path(entry), "rb", buffering=0) as file:
+                file.seek(start - entry.start)
+                if file.readinto(out) == len(out):
+                    return True
+        except OSError:
+            return False
+        self.remove(entry)
+        return False
+
+    def add(self, entry: Entry, data: memoryview) -> bool:
+        """Returns False if there is no room."""
+        path = self._path(entry)
+        with self._locked():
+            if self.overlapping(entry.group, entry.key, entry.start, entry.stop):
+                return True  # Another reader was quicker.
+            count = self._count() + len(data)
+            if count > self.size:
+                return False
+            self._set_count(count)  # First, so that a kill leaves the count too high, not too low.
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
+        return True
+
+    def remove(self, entry: Entry) -> None:
+        with contextlib.suppress(OSError), self._locked():
+            count = self._count()
+            self._path(entry).unlink()
+            self._set_count(max(0, count - (entry.stop - entry.start)))
+
+    def rename(self, old: Entry, new: Entry) -> None:
+        with contextlib.suppress(OSError), self._locked():
+            self._path(old).rename(self._path(new))
+
+    def touch(self, group: str) -> None:
+        with contextlib.suppress(OSError):
+            (self._root / group).mkdir(parents=True, exist_ok=True)
+            os.utime(self._root / group)
+
+    def groups_unused_for(self, seconds: float) -> set[str]:
+        long_ago = time.time() - seconds
+        return {path.name for path in self._root.iterdir() if path.stat().st_mtime < long_ago}
+
+    def survey(self) -> list[Entry]:
+        """Every entry. It also puts the count right."""
+        with self._locked():
+            entries = list(self._all_entries())
+            self._set_count(sum(entry.stop - entry.start for entry in entries))
+        return entries
+
+    def _locked(self) -> FileLock:
+        """A lock of its own for each use, so that threads exclude each other as processes do."""
+        return FileLock(self._root / "lock", poll_interval=0.002)
+
+    def _path(self, entry: Entry) -> Path:
+        name = f"{entry.start}_{entry.stop}_{entry.heat}_{entry.tag}"
+        return self._root / entry.group / entry.key.replace("/", "-") / name
+
+    def _entries(self, group: str, key: str) -> Iterator[Entry]:
+        for name in _names_in(self._root / group / key.replace("/", "-")):
+            if match := _ENTRY_NAME.fullmatch(name):
+                yield Entry(group, key, int(match[1]), int(match[2]), int(match[3]), match[4])
+
+    def _all_entries(self) -> Iterator[Entry]:
+        for group in _names_in(self._root):
+            for key in _names_in(self._root / group):
+                yield from self._entries(group, key)
+
+    def _count(self) -> int:
+        with contextlib.suppress(OSError, ValueError):
+            text = self._count_file.read_bytes()
+            if len(text) == _COUNT_DIGITS and text.isdigit():
+                return int(text)
+        return sum(entry.stop - entry.start for entry in self._all_entries())
+
+    def _set_count(self, count: int) -> None:
+        with open(os.open(self._count_file, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+            file.write(b"%0*d" % (_COUNT_DIGITS, count))
+            file.truncate()
+
+    def _shrink(self) -> None:
+        count = 0
+        for entry in sorted(self._all_entries(), key=lambda entry: -entry.heat):
+            if count + entry.stop - entry.start <= self.size:
+                count += entry.stop - entry.start
+            else:
+                self._path(entry).unlink(missing_ok=True)
+        self._set_count(count)
+
+
+def _names_in(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []

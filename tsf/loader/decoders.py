@@ -1,0 +1,122 @@
+"""Turns one tensor's stored cells into its part of a batch."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsf.chunk_encoder.cells import Cells
+from tsf.chunk_encoder.shapes import Shape
+from tsf.errors import DecodeError, SchemaError, located
+from tsf.htypes import image_decoding
+from tsf.htypes.casting import as_array, cast
+from tsf.htypes.htype import Htype
+from tsf.loader.feed import Feed
+from tsf.loader.ops import ImageOp, Op, Pad
+from tsf.loader.padding import Padded, pad_arrays, pad_cells
+
+Columns = dict[str, Any]
+"""For each key of a batch, an array or a list with an item for each row."""
+
+
+@dataclass(frozen=True)
+class WholeBatch:
+    """For cells that are cheap to decode, or that could not be decoded without the GIL."""
+
+    keys: tuple[str, ...]
+    row_bytes: float
+    decode: Callable[[Cells], tuple[Any, ...]]
+
+
+@dataclass(frozen=True)
+class EachSample:
+    """For cells that are worth spreading over threads.
+
+    `decode(data, shape, seed, out)` returns the value. If there is a `slot`, which is the shape
+    and dtype of every value, it fills `out` instead: the sample's place in the batch.
+    """
+
+    keys: tuple[str, ...]
+    row_bytes: float
+    decode: Callable[[memoryview, Shape, int, Any], Any]
+    slot: tuple[Shape, np.dtype[Any]] | None = None
+    finish: Callable[[Any], tuple[Any, ...]] = lambda values: (values,)
+
+
+Decoder = WholeBatch | EachSample
+
+
+def decoder_for(feed: Feed, name: str, op: Op | None) -> Decoder:
+    with located(tensor=name):
+        htype, mean_bytes, largest = feed.facts(name)
+        largest_bytes = math.prod(largest) * htype.dtype.itemsize
+        if op == "bytes":
+            return WholeBatch((name,), mean_bytes, partial(_each, lambda data, _: bytes(data)))
+        if op is None and not htype.holds_arrays:
+            return WholeBatch((name,), mean_bytes, partial(_each, htype.decode))
+        if not (op is None or op == "pil" or isinstance(op, ImageOp | Pad)):
+            raise ValueError(f"{op!r} is no decode op, such as tsf.Resize, tsf.Pad or 'bytes'.")
+        if not htype.holds_arrays:
+            raise SchemaError(f"{op!r} needs arrays or images, not {htype.name}.")
+        if isinstance(op, ImageOp):
+            return _framed(feed, name, op)
+        if isinstance(op, Pad):
+            return _padded(name, htype, op, largest, largest_bytes)
+        decode = partial(_decode, htype)
+        if op == "pil":
+            from tsf.loader.pixels import as_pil
+
+            return EachSample((name,), largest_bytes, lambda *sample: as_pil(decode(*sample)))
+        variety = feed.variety(name)
+        shape = None if variety.varied else variety.least
+        if not htype.plain:
+            slot = None if shape is None else (shape, htype.dtype)
+            return EachSample((name,), largest_bytes, decode, slot)
+        if shape is None:
+            return WholeBatch((name,), mean_bytes, partial(_each, htype.decode))
+        return WholeBatch((name,), mean_bytes, lambda cells: (cells.stack(htype.dtype, shape),))
+
+
+def _each(decode: Callable[[memoryview, Shape], Any], cells: Cells) -> tuple[list[Any]]:
+    return ([None if shape is None else decode(data, shape) for data, shape in cells.samples()],)
+
+
+def _decode(htype: Htype, data: memoryview, shape: Shape, seed: int, out: Any) -> Any:
+    value = htype.decode(data, shape)
+    if out is not None:
+        out[...] = value
+    return value
+
+
+def _padded(name: str, htype: Htype, op: Pad, largest: Shape, row_bytes: int) -> Decoder:
+    keys, axes = (name, name + ".shape"), len(largest)
+    fill = cast(as_array(op.value), htype.dtype, may_round=True)
+    pad: Callable[..., Padded] = pad_cells if htype.plain else pad_arrays
+    if htype.plain:
+        return WholeBatch(keys, row_bytes, lambda cells: pad(cells, fill, axes))
+    return EachSample(keys, row_bytes, partial(_decode, htype), None, lambda v: pad(v, fill, axes))
+
+
+def _framed(feed: Feed, name: str, op: ImageOp) -> EachSample:
+    from tsf.loader.pixels import frame_into
+
+    htype, shape = feed.facts(name).htype, (3, *op.output_size)
+
+    def decode(data: memoryview, stored: Shape, seed: int, out: Any) -> NDArray[np.uint8]:
+        if len(stored) not in (2, 3) or 0 in stored or math.prod(stored[2:]) > 4:
+            raise DecodeError(f"A sample of shape {stored} is no picture.")
+        framing = op.framing(stored[0], stored[1], seed)
+        if htype.plain:
+            picture = np.atleast_3d(htype.decode(data, stored))
+        else:
+            picture = image_decoding.decode(data, rows=framing.box.top + framing.box.height)
+        framed: NDArray[np.uint8] = np.empty(shape, np.uint8) if out is None else out
+        frame_into(framed, picture, framing, op.antialias)
+        return framed
+
+    slot = None if feed.has_none(name) else (shape, np.dtype(np.uint8))
+    return EachSample((name,), math.prod(shape), decode, slot)

@@ -1,0 +1,139 @@
+"""What a loader streams: rows by position, whether stored, packed or mixed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from tsf.chunk_encoder.fetch import Fetch
+from tsf.chunk_encoder.ranges import ReadRange
+from tsf.chunk_encoder.records import Ints, checksum
+from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes
+from tsf.errors import UnsupportedError
+from tsf.htypes.htype import Htype
+from tsf.table.selection import Selection
+
+
+class Reads(Protocol):
+    """See `Fetch`."""
+
+    nbytes: int
+    starts: Ints
+    stops: Ints
+    shapes: Shapes
+    needs: Ints
+
+    def __len__(self) -> int: ...
+
+    def run(self, number: int, buffer: memoryview, read: ReadRange, direct: bool) -> None: ...
+
+
+class TensorFacts(NamedTuple):
+    htype: Htype
+    mean_bytes: float
+    largest: Shape
+    """No sample is longer than this on any axis."""
+
+
+class Origin(NamedTuple):
+    """Where a row comes from, as errors name it."""
+
+    dataset: str
+    row: int
+
+
+class Feed(ABC):
+    names: Sequence[str]
+    remote: bool
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @property
+    def sizes(self) -> Sequence[int]:
+        """The rows of each source. Positions run through one source after another."""
+        return [len(self)]
+
+    @property
+    def quotas(self) -> Sequence[int]:
+        """How many rows an epoch takes from each source."""
+        return self.sizes
+
+    @abstractmethod
+    def identity(self) -> str:
+        """The same for the same rows of the same data, wherever that is stored."""
+
+    @abstractmethod
+    def commit(self) -> object:
+        """The commit id, or a list of them for a mix."""
+
+    @abstractmethod
+    def facts(self, name: str) -> TensorFacts: ...
+
+    @abstractmethod
+    def variety(self, name: str) -> Bounds:
+        """Right about whether all rows have one shape and none is `None`; perhaps no more."""
+
+    @abstractmethod
+    def has_none(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def plan(self, name: str, positions: Ints, read: ReadRange, kinds: Ints | None) -> Reads: ...
+
+    @abstractmethod
+    def sample(self, name: str, position: int) -> tuple[bytes, Shape | None]:
+        """One cell, the slow way, which tells exactly what is damaged."""
+
+    @abstractmethod
+    def origin(self, position: int) -> Origin: ...
+
+    def selection(self) -> Selection:
+        raise UnsupportedError("This sampler needs a dataset or a view.")
+
+
+class StoredRows(Feed):
+    def __init__(self, selection: Selection) -> None:
+        self._selection, self._snapshot = selection, selection.snapshot
+        self.names = list(self._snapshot.columns)
+        self.remote = self._snapshot.reader.store.remote
+
+    def __len__(self) -> int:
+        return len(self._selection)
+
+    def identity(self) -> str:
+        positions = self._selection.positions
+        steps = np.diff(positions[:3] if isinstance(positions, range) else positions)
+        if (steps == steps[:1]).all():  # A range, however it was given.
+            which = ":".join(str(int(number)) for number in (*positions[:1], *steps[:1]))
+        else:
+            which = f"{checksum(np.ascontiguousarray(positions).data):016x}"
+        return f"{len(self)} rows ({which}) of snapshot {self._snapshot.id}"
+
+    def commit(self) -> str | None:
+        return self._snapshot.commit_id
+
+    def facts(self, name: str) -> TensorFacts:
+        column = self._snapshot.column(name)
+        root = column.cells.root
+        largest = root.bounds.greatest if root else None
+        return TensorFacts(column.htype, column.mean_bytes, largest or ())
+
+    def variety(self, name: str) -> Bounds:
+        return self._selection.bounds(self._snapshot.column(name), enough=lambda seen: seen.varied)
+
+    def has_none(self, name: str) -> bool:
+        return self._selection.has_none(self._snapshot.column(name))
+
+    def plan(self, name: str, positions: Ints, read: ReadRange, kinds: Ints | None) -> Reads:
+        return Fetch(self._selection[positions].extents(self._snapshot.column(name), read), kinds)
+
+    def sample(self, name: str, position: int) -> tuple[bytes, Shape | None]:
+        cell = self._selection.cell(self._snapshot.column(name), position)
+        return cell.stored_bytes() or b"", cell.shape()
+
+    def origin(self, position: int) -> Origin:
+        return Origin(self._snapshot.url, int(self._selection.positions[position]))
+
+    def selection(self) -> Selection:
+        return self._selection

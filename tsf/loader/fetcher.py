@@ -1,0 +1,137 @@
+"""The fetch stage: runs reads on threads, in the order in which their rows will be wanted."""
+
+import statistics
+import threading
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, field
+from functools import partial
+from time import perf_counter
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsf.chunk_encoder.cells import Cells
+from tsf.chunk_encoder.fetch import READ_BYTES
+from tsf.chunk_encoder.ranges import Range, read_range
+from tsf.chunk_encoder.records import Ints
+from tsf.loader.cache import CacheClient, Heat
+from tsf.loader.feed import Reads
+from tsf.loader.meter import Meter
+from tsf.loader.pool import Pool
+
+_IDLE, _QUEUED, _DONE, _FAILED = range(4)
+
+_STRAGGLER_FACTOR, _LEAST_STRAGGLER_SECONDS = 3, 0.05
+_MOST_LOCAL_READS_A_TASK = 64
+
+
+@dataclass(eq=False)
+class Load:
+    """Some reads, their buffer, and how far they have got."""
+
+    reads: Reads
+    heats: Ints | None
+    """For each cell, how much it is worth to a cache."""
+    failures: dict[int, BaseException] = field(default_factory=dict)
+    running_since: dict[int, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        reads = self.reads
+        self.cells = Cells(
+            np.empty(reads.nbytes, np.uint8), reads.starts, reads.stops, reads.shapes
+        )
+        self.unfinished = len(reads)
+        self.states = np.full(len(reads) + 1, _IDLE, np.int8)
+        self.states[-1] = _DONE  # For the cells that need no read.
+        self.read_heats = np.zeros(len(reads) + 1, np.int64)
+        if self.heats is not None:
+            self.read_heats[reads.needs] = self.heats
+
+
+class Fetcher:
+    def __init__(self, threads: int, remote: bool, cache: CacheClient | None, meter: Meter) -> None:
+        self.pools = [Pool("fetch", threads), Pool("fetch-again", max(2, threads // 8))]
+        self._remote, self._cache, self._meter = remote, cache, meter
+        self._progress = threading.Condition()
+        self._recent_seconds: deque[float] = deque(maxlen=32)
+        self._stopped = False
+
+    def read(self, wanted: Range, heat: Heat = None) -> None:
+        if self._cache is None:
+            self._request(wanted)
+        else:
+            self._cache.read(wanted, heat, self._request)
+
+    def start(self, wanted: Sequence[tuple[Load, Ints]]) -> None:
+        """Queues the reads of some rows. Each item is a load and those rows' `needs` in it."""
+        tasks = []
+        for load, needs in wanted:
+            numbers, first_rows = np.unique(needs, return_index=True)
+            idle = load.states[numbers] == _IDLE
+            order = first_rows[idle].argsort()
+            numbers, first_rows = numbers[idle][order].tolist(), first_rows[idle][order].tolist()
+            load.states[numbers] = _QUEUED
+            # A short read from a disk costs less than handing it to a thread.
+            fitting = READ_BYTES * len(load.reads) // max(1, load.reads.nbytes)
+            step = 1 if self._remote else max(1, min(_MOST_LOCAL_READS_A_TASK, fitting))
+            for i in range(0, len(numbers), step):
+                tasks.append((first_rows[i], partial(self._run, load, numbers[i : i + step])))
+        for _, task in sorted(tasks, key=lambda item: item[0]):
+            self.pools[0].submit(task)
+
+    def wait(self, load: Load, needs: Ints) -> NDArray[np.bool_] | None:
+        """Returns which of the reads failed, if any did. Asks again for one that straggles."""
+        if not load.unfinished:
+            return None
+        with self._progress:
+            while ((states := load.states[needs]) < _DONE).any():
+                if self._stopped:
+                    raise CancelledError
+                if self._remote:
+                    self._repeat_stragglers(load, needs[states < _DONE])
+                self._progress.wait(_LEAST_STRAGGLER_SECONDS if self._remote else None)
+        failed: NDArray[np.bool_] = states == _FAILED
+        return failed if failed.any() else None
+
+    def stop(self) -> None:
+        with self._progress:
+            self._stopped = True
+            self._progress.notify_all()
+
+    def _repeat_stragglers(self, load: Load, numbers: Ints) -> None:
+        if len(self._recent_seconds) < 4:
+            return
+        usual = statistics.median(self._recent_seconds)
+        overdue = perf_counter() - max(_LEAST_STRAGGLER_SECONDS, _STRAGGLER_FACTOR * usual)
+        for number in set(numbers.tolist()):
+            if load.running_since.get(number, np.inf) < overdue:
+                load.running_since[number] = np.inf  # Once is enough.
+                self._meter.count(repeated_requests=1)
+                self.pools[1].submit(partial(self._run, load, [number]))
+
+    def _run(self, load: Load, numbers: list[int]) -> None:
+        for number in numbers:
+            started, failure = perf_counter(), None
+            load.running_since.setdefault(number, started)
+            heat = None if load.heats is None else int(load.read_heats[number])
+            try:
+                buffer = load.cells.buffer.data
+                load.reads.run(number, buffer, partial(self.read, heat=heat), not self._remote)
+            except Exception as error:  # noqa: BLE001 - raised when a batch needs this read
+                failure = load.failures[number] = error
+            self._meter.time("fetch", "working", started)
+            with self._progress:
+                if load.states[number] != _DONE:
+                    load.states[number] = _DONE if failure is None else _FAILED
+                    load.unfinished -= failure is None
+                load.running_since.pop(number, None)
+                self._progress.notify_all()
+
+    def _request(self, wanted: Range) -> None:
+        started = perf_counter()
+        read_range(wanted)
+        self._meter.count(requests=1, bytes=len(wanted.out))
+        with self._progress:
+            self._recent_seconds.append(perf_counter() - started)

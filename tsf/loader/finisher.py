@@ -1,0 +1,104 @@
+"""The stages after decoding: transform, collate and device."""
+
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tsf.errors import Error
+from tsf.htypes.casting import as_array
+from tsf.loader.batch import Decoded, PendingBatch
+from tsf.loader.decoders import Columns
+from tsf.loader.meter import Meter, Stage
+from tsf.loader.recipe import Recipe
+from tsf.loader.seeding import own_random_states
+from tsf.loader.transform import Job, UserCode, with_index
+from tsf.loader.workers import Workers
+
+_HEAVY_BATCH_BYTES = 1 << 20
+
+
+class Finished(NamedTuple):
+    batch: Any
+    rows: int
+    skipped: list[Error]
+    copied: Any
+    slowest: Stage
+    """Which of these stages took the longest."""
+
+
+class Finisher:
+    def __init__(self, recipe: Recipe, meter: Meter) -> None:
+        options = recipe.options
+        self._recipe, self._meter = recipe, meter
+        self._code = UserCode(options.transform, options.collate_fn)
+        self._convert, self._mover = _to_numpy, None
+        if recipe.as_torch:
+            from tsf.loader import device
+
+            self._convert = device.to_torch
+            if options.device is not None or options.pin_memory:
+                self._mover = device.Mover(options.device, options.pin_memory)
+        uses_workers = options.runs_user_code and options.num_workers > 0
+        self._workers = Workers(self._code, options.num_workers) if uses_workers else None
+
+    @property
+    def in_background(self) -> bool:
+        """A light batch is quicker to build on the caller's thread than to hand over."""
+        if self._recipe.options.runs_user_code:
+            return self._workers is not None
+        return self._mover is not None or self._recipe.batch_bytes > _HEAVY_BATCH_BYTES
+
+    def finish(self, pending: PendingBatch) -> Finished:
+        options, started = self._recipe.options, perf_counter()
+        decoded = pending.finish()
+        index = None
+        if options.return_index:
+            index = np.full(1, -1) if decoded.is_filler else decoded.positions.copy()
+        slowest: Stage = "collate"
+        if options.runs_user_code:
+            slowest, started = "transform", self._meter.time("transform", "waiting", started)
+            batch = self._run_user_code(decoded, index)
+            self._meter.time("transform", "working", started)
+        else:
+            batch = with_index(decoded.columns, index)
+        if options.collate_fn is None:
+            batch = self._convert(batch)
+        copied = None
+        if self._mover is not None:
+            ready = perf_counter()
+            batch, copied = self._mover.send(batch)
+            if self._meter.time("device", "working", ready) - ready > ready - started:
+                slowest = "device"
+        rows = 0 if decoded.is_filler else len(decoded.positions)
+        skipped = [] if pending.step.is_filler else decoded.skipped
+        return Finished(batch, rows, skipped, copied, slowest)
+
+    def hand_over(self, finished: Finished) -> None:
+        """On the caller's thread."""
+        if self._mover is not None:
+            self._mover.receive(finished.batch, finished.copied)
+
+    def stop(self) -> None:
+        if self._workers is not None:
+            self._workers.stop()
+
+    def _run_user_code(self, decoded: Decoded, index: Any) -> Any:
+        origins = [self._recipe.feed.origin(position) for position in decoded.positions.tolist()]
+        job = Job(decoded.columns, decoded.seeds.tolist(), origins, index)
+        if self._workers is not None:
+            return self._workers.run(job)
+        with own_random_states():
+            return self._code.run(job)
+
+
+def _to_numpy(columns: Columns) -> Columns:
+    """Only a transform can have brought torch tensors in."""
+
+    def plain(value: Any) -> Any:
+        return as_array(value) if hasattr(value, "numpy") else value
+
+    return {
+        key: [plain(item) for item in values] if isinstance(values, list) else plain(values)
+        for key, values in columns.items()
+    }

@@ -1,0 +1,200 @@
+"""The loader that users hold: its place in the run, and the pipeline that serves it."""
+
+import operator
+import weakref
+from collections.abc import Iterator, Mapping
+from time import perf_counter
+from typing import Any, Self
+
+from tsf.loader import samplers
+from tsf.loader.meter import Meter
+from tsf.loader.order import Layout, Order, Traversal
+from tsf.loader.pipeline import Pipeline
+from tsf.loader.planner import Progress
+from tsf.loader.recipe import Recipe
+from tsf.loader.state import State, StateError
+
+
+class Loader:
+    """Batches of the rows as they were when it was made. Each iteration is an epoch.
+
+    Yielding an epoch's last batch moves on to the next epoch, whose first batches are by then
+    on their way.
+    """
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._meter = Meter()
+        self._layout = recipe.layout()
+        self._order_of = self._bind(self._layout)
+        self._order = self._order_of(0)
+        self._progress = Progress(0, 0)
+        self._resuming = False
+        self._turn = 0  # Counts what takes the state away from a running iterator.
+        self._spare: Pipeline | None = None
+        self._pipelines: set[Pipeline] = set()
+        weakref.finalize(self, _close_all, self._pipelines)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        recipe = self._recipe
+        return _copy, (recipe.feed, recipe.options, recipe.as_torch, self.state_dict())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __len__(self) -> int:
+        """The steps in a whole epoch, which are the same on every rank."""
+        return self._recipe.steps(self._order_of(self.epoch)).remaining(0)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Starts the current epoch over, unless a state was just loaded."""
+        order = self._order_of(self.epoch)
+        if self._resuming:
+            _check_same_draws(self._progress, self._order.identity, order)
+        else:
+            self._progress = Progress(self.epoch, 0)
+        self._order, self._turn = order, self._turn + 1
+        if self._recipe.steps(order).remaining(self._progress.consumed):
+            return _Epoch(self, self._take_pipeline())
+        if self._progress.consumed:  # All that was left is a step that `drop_last` drops.
+            self.set_epoch(self.epoch + 1)
+        return iter(())
+
+    @property
+    def epoch(self) -> int:
+        return self._progress.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes `epoch` the one that the next iteration gives. A state loaded for it is kept."""
+        if operator.index(epoch) < 0:
+            raise ValueError(f"There is no epoch {epoch}.")
+        if epoch != self.epoch:
+            self._progress, self._resuming = Progress(int(epoch), 0), False
+            self._turn += 1
+
+    def state_dict(self) -> dict[str, Any]:
+        """What has been yielded so far, as plain JSON data that is the same on all ranks."""
+        sampler = self._order.identity if self._progress.consumed else ""
+        return State(self._layout, self._progress, sampler).to_dict(self._recipe.feed)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next iteration go on from there, with any number of ranks or workers."""
+        layout, progress, sampler = State.from_dict(state, self._recipe.feed)
+        if layout.shuffle != self._layout.shuffle:
+            raise StateError(
+                f"The state is for shuffle={layout.shuffle!r}, not {self._layout.shuffle!r}."
+            )
+        order_of = self._order_of if layout == self._layout else self._bind(layout)
+        order = order_of(progress.epoch)
+        _check_same_draws(progress, sampler, order)
+        if progress.consumed and progress.consumed >= order.length:
+            raise StateError(f"The state is at row {progress.consumed} of {order.length}.")
+        self._drop_spare()
+        self._layout, self._order_of, self._order = layout, order_of, order
+        self._progress, self._resuming = progress, True
+        self._turn += 1
+
+    def stats(self) -> dict[str, Any]:
+        """Counts and times so far, the rows that were skipped, and what limits the rate."""
+        return self._meter.report()
+
+    def close(self) -> None:
+        """Stops all threads and workers, and frees the buffers. Iterating starts them again."""
+        self._spare = None
+        _close_all(self._pipelines)
+
+    def _bind(self, layout: Layout) -> samplers.OrderOfEpoch:
+        feed, sampler = self._recipe.feed, self._recipe.options.sampler
+        if sampler is not None:
+            return samplers.bind(sampler, feed, layout)
+        order = Traversal(layout, feed.sizes, feed.quotas)
+        return lambda epoch: order
+
+    def _take_pipeline(self) -> Pipeline:
+        spare, order = self._spare, self._order
+        if spare and (spare.progress, spare.order.identity) == (self._progress, order.identity):
+            self._spare = None
+            return spare
+        self._drop_spare()
+        pipeline = Pipeline(self._recipe, order, self._layout.seed, self._progress, self._meter)
+        self._pipelines.add(pipeline)
+        return pipeline
+
+    def _drop_spare(self) -> None:
+        spare, self._spare = self._spare, None
+        if spare is not None:
+            self._discard(spare)
+
+    def _discard(self, pipeline: Pipeline) -> None:
+        self._pipelines.discard(pipeline)
+        pipeline.close()
+
+
+class _Epoch:
+    """An iterator over what is left of one epoch. If it is abandoned, its pipeline stops."""
+
+    def __init__(self, loader: Loader, pipeline: Pipeline) -> None:
+        self._loader, self._turn = loader, loader._turn
+        self._pipeline: Pipeline | None = pipeline
+        self._last_batch_at = perf_counter()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        loader, pipeline = self._loader, self._pipeline
+        if pipeline is None:
+            raise StopIteration
+        if pipeline not in loader._pipelines:
+            raise RuntimeError("The loader was closed, or failed, in the middle of this epoch.")
+        epoch = pipeline.progress.epoch
+        try:
+            finished = pipeline.next()
+        except StopIteration as error:  # From a user's code; it must not pass for the epoch's end.
+            loader._discard(pipeline)
+            raise RuntimeError("A transform or collate_fn raised StopIteration.") from error
+        except BaseException:
+            loader._discard(pipeline)
+            raise
+        now = perf_counter()
+        loader._meter.delivered(finished.rows, finished.skipped, now - self._last_batch_at)
+        self._last_batch_at = now
+        current = self._turn == loader._turn
+        if current:
+            loader._progress, loader._resuming = pipeline.progress, False
+        if pipeline.progress.epoch != epoch:
+            self._pipeline = None
+            if current and pipeline.order.knows_next_epoch:
+                loader._spare = pipeline
+            else:
+                loader._discard(pipeline)
+        return finished.batch
+
+    def close(self) -> None:
+        pipeline, self._pipeline = self._pipeline, None
+        if pipeline is not None:
+            self._loader._discard(pipeline)
+
+    __del__ = close
+
+
+def _check_same_draws(progress: Progress, identity: str, order: Order) -> None:
+    if progress.consumed and identity != order.identity:
+        raise StateError(
+            f"The state is in the middle of an epoch drawn by {identity or 'no sampler'}, but this "
+            f"loader draws by {order.identity or 'no sampler'}. Restore the sampler first."
+        )
+
+
+def _close_all(pipelines: set[Pipeline]) -> None:
+    while pipelines:
+        pipelines.pop().close()
+
+
+def _copy(feed: Any, options: Any, as_torch: bool, state: Mapping[str, Any]) -> Loader:
+    loader = Loader(Recipe(feed, options, as_torch=as_torch))
+    loader.load_state_dict(state)
+    return loader

@@ -1,0 +1,151 @@
+"""Streams several sources as one, in proportion."""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from numbers import Real
+
+import numpy as np
+
+from tsf.chunk_encoder.ranges import ReadRange
+from tsf.chunk_encoder.records import Ints, offsets_of
+from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes
+from tsf.errors import SchemaError, UnsupportedError
+from tsf.htypes.htype import Htype
+from tsf.loader.feed import Feed, Origin, Reads, TensorFacts
+from tsf.loader.streamable import Streamable
+
+_MOST_SAMPLES = 3_000_000_000  # Interleaving squares the count, in 64 bits.
+
+
+class Mix(Streamable):
+    """What `tsf.mix` returns."""
+
+    def __init__(self, feed: Feed) -> None:
+        self._mixed = feed
+
+    def __len__(self) -> int:
+        return sum(self._mixed.quotas)
+
+    def _feed(self) -> Feed:
+        return self._mixed
+
+
+def mix(weights: Mapping[Streamable, float], *, num_samples: int | None = None) -> Mix:
+    """Datasets, views or packed sequences, streamed together in proportion to their weights.
+
+    An epoch has `num_samples` rows, by default as many as the sources have together. Each source
+    goes through all its rows before it repeats one, across epochs too.
+    """
+    if not isinstance(weights, Mapping) or not all(isinstance(s, Streamable) for s in weights):
+        raise TypeError("mix takes a dict from datasets or views to their weights.")
+    if not all(isinstance(w, Real) and 0 <= w < math.inf for w in weights.values()):
+        raise ValueError("A source's weight is a finite number, 0 or more.")
+    if not any(weights.values()):
+        raise ValueError("At least one source needs a weight above 0.")
+    feeds = [source._feed() for source in weights]
+    for feed, weight in zip(feeds, weights.values(), strict=True):
+        if isinstance(feed, _MixedRows) or (weight and not len(feed)):
+            raise ValueError("A source with a weight must have rows, and cannot be a mix itself.")
+    total = sum(map(len, feeds)) if num_samples is None else operator.index(num_samples)
+    if not 0 <= total <= _MOST_SAMPLES:
+        raise UnsupportedError(f"A mix's epoch has 0 to {_MOST_SAMPLES:,} rows. Set num_samples.")
+    shares = np.cumsum([0, *weights.values()])
+    return Mix(
+        _MixedRows(feeds, np.diff(np.rint(total * (shares / shares[-1]))).astype(int).tolist())
+    )
+
+
+class _MixedRows(Feed):
+    def __init__(self, feeds: Sequence[Feed], quotas: Sequence[int]) -> None:
+        self._feeds, self._quotas = feeds, quotas
+        self._starts = offsets_of(np.array(self.sizes))
+        self.names = list(dict.fromkeys(name for feed in feeds for name in feed.names))
+        self.remote = any(feed.remote for feed in feeds)
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    @property
+    def sizes(self) -> Sequence[int]:
+        return [len(feed) for feed in self._feeds]
+
+    @property
+    def quotas(self) -> Sequence[int]:
+        return self._quotas
+
+    def identity(self) -> str:
+        parts = zip(self._quotas, self._feeds, strict=True)
+        return " and ".join(f"{quota} from {feed.identity()}" for quota, feed in parts)
+
+    def commit(self) -> list[object]:
+        return [feed.commit() for feed in self._feeds]
+
+    def facts(self, name: str) -> TensorFacts:
+        parts = [feed.facts(name) for feed in self._feeds]
+        meanings = [_meaning(part.htype) for part in parts]
+        for meaning in meanings:
+            if meaning != meanings[0]:
+                error = SchemaError(f"The sources disagree: {meanings[0]} against {meaning}.")
+                raise error.at(tensor=name)
+        sizes = zip(self._quotas, parts, strict=True)
+        mean_bytes = sum(q * part.mean_bytes for q, part in sizes) / max(1, sum(self._quotas))
+        largest = Bounds.of(part.largest for part in parts).greatest
+        return TensorFacts(parts[0].htype, mean_bytes, largest or ())
+
+    def variety(self, name: str) -> Bounds:
+        return Bounds.union(feed.variety(name) for feed in self._feeds)
+
+    def has_none(self, name: str) -> bool:
+        return any(feed.has_none(name) for feed in self._feeds)
+
+    def plan(self, name: str, positions: Ints, read: ReadRange, kinds: Ints | None) -> Reads:
+        sources = self._starts.searchsorted(positions, "right") - 1
+        parts = []
+        for source in np.unique(sources).tolist():
+            which = np.flatnonzero(sources == source)
+            own = positions[which] - self._starts[source]
+            parts.append((which, self._feeds[source].plan(name, own, read, None)))
+        return _JoinedReads(len(positions), parts)
+
+    def sample(self, name: str, position: int) -> tuple[bytes, Shape | None]:
+        feed, own = self._source_of(position)
+        return feed.sample(name, own)
+
+    def origin(self, position: int) -> Origin:
+        feed, own = self._source_of(position)
+        return feed.origin(own)
+
+    def _source_of(self, position: int) -> tuple[Feed, int]:
+        source = int(self._starts.searchsorted(position, "right")) - 1
+        return self._feeds[source], position - int(self._starts[source])
+
+
+def _meaning(htype: Htype) -> tuple[object, ...]:
+    """What sources must agree on, or the same bytes would mean different things in a batch."""
+    return htype.name, htype.dtype.name, *getattr(htype, "class_names", ())
+
+
+class _JoinedReads:
+    """Each source's reads, into its own part of one buffer."""
+
+    def __init__(self, count: int, parts: Sequence[tuple[Ints, Reads]]) -> None:
+        self._parts = [reads for _, reads in parts]
+        self._offsets = offsets_of(np.array([reads.nbytes for reads in self._parts]))
+        self._firsts = offsets_of(np.array([len(reads) for reads in self._parts]))
+        self.nbytes = int(self._offsets[-1])
+        self.starts, self.stops, self.needs = np.empty((3, count), np.int64)
+        self.shapes: Shapes = np.empty(count, object)
+        for part, (which, reads) in enumerate(parts):
+            self.starts[which] = reads.starts + self._offsets[part]
+            self.stops[which] = reads.stops + self._offsets[part]
+            self.needs[which] = np.where(reads.needs < 0, -1, reads.needs + self._firsts[part])
+            self.shapes[which] = reads.shapes
+
+    def __len__(self) -> int:
+        return int(self._firsts[-1])
+
+    def run(self, number: int, buffer: memoryview, read: ReadRange, direct: bool) -> None:
+        part = int(self._firsts.searchsorted(number, "right")) - 1
+        own = buffer[self._offsets[part] : self._offsets[part + 1]]
+        self._parts[part].run(number - int(self._firsts[part]), own, read, direct)

@@ -1,0 +1,162 @@
+"""Which row each ticket of an epoch stands for: a pure function, with no array of all rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsf.chunk_encoder.records import Ints, offsets_of
+from tsf.loader.randomness import key_of, permuted
+from tsf.loader.steps import even_start
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The numbers that an order depends on. They stay as they are for a whole run."""
+
+    shuffle: bool | Literal["exact"]
+    seed: int
+    lanes: int
+    lane_batch: int
+    span: int
+    window: int
+
+
+class Order(ABC):
+    length: int
+
+    identity: str
+    """Tells apart orders that have the same layout, such as those of different weights."""
+
+    knows_next_epoch = True
+
+    @abstractmethod
+    def positions(self, epoch: int, tickets: Ints) -> Ints: ...
+
+    def fetch_until(self, first: int, wanted: int) -> int:
+        """The ticket near `wanted`, and after `first`, at which a stretch of reads best ends."""
+        return wanted
+
+    def draws(self, positions: Ints) -> NDArray[np.float64] | None:
+        """How often an epoch is expected to draw these rows, unless all are drawn alike."""
+        return None
+
+
+class Traversal(Order):
+    """Walks the rows of one or more sources, taking `quotas[i]` from source `i` each epoch.
+
+    A shuffle cuts the rows into short *spans* and permutes those, so that reads stay sequential.
+    The result is cut into equal *lanes*, one for each rank, so that one rank reads each block.
+    Each lane is then mixed within *windows*, which are what a rank holds in memory.
+    """
+
+    def __init__(self, layout: Layout, sizes: Sequence[int], quotas: Sequence[int]) -> None:
+        self.length, self.identity = sum(quotas), ""
+        self._layout, self._sizes, self._quotas = layout, sizes, quotas
+        self._source_starts = offsets_of(np.array(sizes))
+        self._global_batch = layout.lanes * layout.lane_batch
+        self._full_steps, self._rest = divmod(self.length, self._global_batch)
+        self._steps = self._full_steps + (self._rest > 0)
+        self._windows = -(-self._steps // max(1, layout.window // layout.lane_batch))
+
+    def positions(self, epoch: int, tickets: Ints) -> Ints:
+        lanes, offsets = self._lanes_of(tickets)
+        if self._layout.shuffle is True:
+            offsets = self._mixed(epoch, lanes, offsets)
+        turns = self._lane_start(lanes) + offsets
+        positions = np.empty(len(tickets), np.int64)
+        for source, which, source_turns in self._interleaved(turns):
+            # A source goes on where the last epoch left it, so no row is seen twice too soon.
+            first_pass, first_turn = divmod(epoch * self._quotas[source], self._sizes[source])
+            passes, within = np.divmod(first_turn + source_turns, self._sizes[source])
+            for later, same in _groups(passes):
+                within[same] = self._walked(source, first_pass + later, within[same])
+            positions[which] = self._source_starts[source] + within
+        return positions
+
+    def fetch_until(self, first: int, wanted: int) -> int:
+        if self._layout.shuffle is not True or wanted >= self.length:
+            return wanted
+        window = max(
+            self._window_of(first // self._global_batch) + 1,
+            self._window_of(wanted // self._global_batch),
+        )
+        return self._window_start(window) * self._global_batch
+
+    def draws(self, positions: Ints) -> NDArray[np.float64] | None:
+        if len(self._sizes) == 1:
+            return None
+        sources = self._source_starts.searchsorted(positions, "right") - 1
+        return np.divide(self._quotas, np.maximum(self._sizes, 1))[sources]
+
+    def _lanes_of(self, tickets: Ints) -> tuple[Ints, Ints]:
+        """Each ticket's lane, and how far along it is. The last step is split evenly."""
+        steps, within = np.divmod(tickets, self._global_batch)
+        lanes, rows = np.divmod(within, self._layout.lane_batch)
+        last = steps == self._full_steps
+        starts = even_start(self._rest, self._layout.lanes, np.arange(self._layout.lanes))
+        lanes[last] = starts.searchsorted(within[last], "right") - 1
+        rows[last] = within[last] - starts[lanes[last]]
+        return lanes, steps * self._layout.lane_batch + rows
+
+    def _lane_start(self, lane: Any) -> Any:
+        in_full_steps = lane * self._full_steps * self._layout.lane_batch
+        return in_full_steps + even_start(self._rest, self._layout.lanes, lane)
+
+    def _window_start(self, window: int) -> int:
+        """As a step. Windows are of equal length, so that the last mixes as well as the others."""
+        return window * self._steps // self._windows
+
+    def _window_of(self, step: Any) -> Any:
+        return ((step + 1) * self._windows - 1) // self._steps
+
+    def _mixed(self, epoch: int, lanes: Ints, offsets: Ints) -> Ints:
+        layout, mixed = self._layout, np.empty_like(offsets)
+        windows = self._window_of(offsets // layout.lane_batch)
+        for group, which in _groups(windows * layout.lanes + lanes):
+            window, lane = divmod(group, layout.lanes)
+            lane_length = int(self._lane_start(lane + 1) - self._lane_start(lane))
+            start = self._window_start(window) * layout.lane_batch
+            size = min(self._window_start(window + 1) * layout.lane_batch, lane_length) - start
+            key = key_of(layout.seed, "window", epoch, lane, window)
+            mixed[which] = start + permuted(key, size, offsets[which] - start, tabled_up_to=1 << 21)
+        return mixed
+
+    def _interleaved(self, turns: Ints) -> Iterator[tuple[int, Ints, Ints]]:
+        """Spreads each source's quota evenly: the source, which turns it takes, and its own."""
+        which, total = np.arange(len(turns)), self.length
+        for source, quota in enumerate(self._quotas):
+            if quota == total:
+                yield source, which, turns
+                return
+            before = turns * quota // total
+            taken = (turns + 1) * quota // total > before
+            if quota:
+                yield source, which[taken], before[taken]
+            which, turns, total = which[~taken], (turns - before)[~taken], total - quota
+
+    def _walked(self, source: int, pass_number: int, turns: Ints) -> Ints:
+        if self._layout.shuffle is False:
+            return turns
+        size, span = self._sizes[source], self._layout.span
+        key = key_of(self._layout.seed, "spans", source, pass_number)
+        spans, within = np.divmod(turns, span)
+        whole = spans < size // span  # A short span stays last.
+        distinct, numbers = np.unique(spans[whole], return_inverse=True)
+        spans[whole] = permuted(key, size // span, distinct)[numbers]
+        # Rotating gives each pass other spans, and other rows in the short one.
+        rotated: Ints = spans * span + within + key_of(key, "rotation") % size
+        return rotated % size
+
+
+def _groups(values: Ints) -> Iterator[tuple[int, Ints | slice]]:
+    """Each distinct value, and where it stands."""
+    if len(values) and values.min() == values.max():
+        yield int(values[0]), slice(None)
+    elif len(values):
+        order = values.argsort()
+        for which in np.split(order, np.flatnonzero(np.diff(values[order])) + 1):
+            yield int(values[which[0]]), which

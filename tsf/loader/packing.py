@@ -1,0 +1,174 @@
+"""Joins rows of tokens into sequences of one length, for language models."""
+
+import operator
+
+import numpy as np
+
+from tsf.chunk_encoder.fetch import READ_BYTES, Fetch
+from tsf.chunk_encoder.ranges import ReadRange, read_range
+from tsf.chunk_encoder.records import Ints, offsets_of
+from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes, shape_array
+from tsf.errors import NotFoundError, SchemaError, located
+from tsf.htypes.casting import as_array, cast
+from tsf.htypes.generic import Generic
+from tsf.loader.feed import Feed, Origin, Reads, StoredRows, TensorFacts
+from tsf.loader.streamable import Streamable
+from tsf.table.selection import Selection
+
+_SHAPES_AT_A_TIME = 1 << 18
+
+
+class Packed(Streamable):
+    """What `pack` returns. Its rows are sequences, which are shuffled and dealt like any rows."""
+
+    def __init__(self, selection: Selection, name: str, length: int, pad: float) -> None:
+        with located(dataset=selection.snapshot.url, tensor=name):
+            self._sequences = _Sequences(selection, name, length, pad)
+
+    def __len__(self) -> int:
+        return len(self._sequences)
+
+    def _feed(self) -> Feed:
+        return self._sequences
+
+
+class _Sequences(Feed):
+    """The rows' tokens, end to end, cut every `length`. Only the last sequence is padded."""
+
+    def __init__(self, selection: Selection, name: str, length: int, pad: float) -> None:
+        self.length = operator.index(length)
+        if self.length < 1:
+            raise ValueError(f"A sequence's length is at least 1, not {length}.")
+        self._rows, self._column = StoredRows(selection), selection.snapshot.column(name)
+        if not self._column.htype.plain:
+            raise SchemaError(f"Packing needs arrays of tokens, not {self._column.htype.name}.")
+        self._pad = cast(as_array(pad), self._column.htype.dtype, may_round=True)
+        self._offsets = offsets_of(self._row_lengths(selection))
+        self._distinct_offsets = self._offsets
+        if (np.diff(self._offsets) == 0).any():  # An empty row is no document.
+            self._distinct_offsets = np.unique(self._offsets)
+        self.sequence_bytes = self.length * self._pad.itemsize
+        self.names, self.remote = [name, name + ".bounds"], self._rows.remote
+
+    def __len__(self) -> int:
+        return -(-int(self._offsets[-1]) // self.length)
+
+    def identity(self) -> str:
+        return f"sequences of {self.length} from {self.names[0]!r} in {self._rows.identity()}"
+
+    def commit(self) -> object:
+        return self._rows.commit()
+
+    def facts(self, name: str) -> TensorFacts:
+        if name not in self.names:
+            raise NotFoundError(f"Packed sequences have only the tensors {self.names}.")
+        if name == self.names[0]:
+            return TensorFacts(self._column.htype, self.sequence_bytes, (self.length,))
+        bounds = 2 + len(self._rows) / max(1, len(self))
+        return TensorFacts(Generic(np.dtype(np.int32)), 4 * bounds, (int(bounds),))
+
+    def variety(self, name: str) -> Bounds:
+        return Bounds.of([(self.length,)] if name == self.names[0] else [(2,), (self.length + 1,)])
+
+    def has_none(self, name: str) -> bool:
+        return False
+
+    def plan(self, name: str, positions: Ints, read: ReadRange, kinds: Ints | None) -> Reads:
+        if name == self.names[0]:
+            return _SequenceReads(self, positions)
+        return _Known(*self._document_bounds(positions))
+
+    def sample(self, name: str, position: int) -> tuple[bytes, Shape | None]:
+        reads = self.plan(name, np.array([position]), read_range, None)
+        buffer = bytearray(reads.nbytes)
+        with located(**self.origin(position)._asdict(), tensor=name):
+            reads.run(0, memoryview(buffer), read_range, True)
+        return bytes(buffer), reads.shapes[0]
+
+    def origin(self, position: int) -> Origin:
+        """The row in which the sequence starts."""
+        first_row = self._offsets.searchsorted(position * self.length, "right") - 1
+        return self._rows.origin(int(first_row))
+
+    def read_into(self, first: int, out: memoryview, read: ReadRange) -> None:
+        """Fills `out` with consecutive sequences."""
+        size, start = self._pad.itemsize, first * self.length
+        stop = min(start + len(out) // size, int(self._offsets[-1]))
+        rows = slice(
+            self._offsets.searchsorted(start, "right") - 1, self._offsets.searchsorted(stop)
+        )
+        extents = self._rows.selection()[rows].extents(self._column, read)
+        extents.starts[0] += (start - self._offsets[rows.start]) * size
+        extents.stops[-1] -= (self._offsets[rows.stop] - stop) * size
+        fetch = Fetch(extents)
+        buffer = np.empty(fetch.nbytes, np.uint8).data
+        for number in range(len(fetch)):
+            fetch.run(number, buffer, read)
+        parts = [
+            buffer[a:b] for a, b in zip(fetch.starts.tolist(), fetch.stops.tolist(), strict=True)
+        ]
+        out[:] = b"".join([*parts, self._pad.tobytes() * (start + len(out) // size - stop)])
+
+    def _document_bounds(self, positions: Ints) -> tuple[Ints, Ints]:
+        """The bounds of all these sequences, end to end, and how many each has."""
+        edges = self._distinct_offsets
+        starts = positions * self.length
+        firsts = edges.searchsorted(starts, "right") - 1
+        counts = edges.searchsorted(np.minimum(starts + self.length, edges[-1])) + 1 - firsts
+        which = np.repeat(firsts - offsets_of(counts)[:-1], counts) + np.arange(counts.sum())
+        return (edges[which] - np.repeat(starts, counts)).clip(0, self.length), counts
+
+    def _row_lengths(self, selection: Selection) -> Ints:
+        lengths = np.zeros(len(selection), np.int64)
+        for start in range(0, len(selection), _SHAPES_AT_A_TIME):
+            part = slice(start, start + _SHAPES_AT_A_TIME)
+            shapes = selection[part].shapes(self._column).tolist()
+            for shape in set(shapes):
+                if shape is not None and len(shape) != 1:
+                    error = SchemaError(f"Packing needs rows of one axis, not of shape {shape}.")
+                    raise error.at(row=int(selection.positions[start + shapes.index(shape)]))
+            lengths[part] = [shape[0] if shape else 0 for shape in shapes]
+        return lengths
+
+
+class _SequenceReads:
+    """One read for each stretch of neighbouring sequences."""
+
+    def __init__(self, sequences: _Sequences, positions: Ints) -> None:
+        self._sequences, size = sequences, sequences.sequence_bytes
+        self._distinct, numbers = np.unique(positions, return_inverse=True)
+        opens_read = np.ones(len(self._distinct), bool)
+        opens_read[1:] = (np.diff(self._distinct) > 1) | (
+            np.diff(self._distinct * size // READ_BYTES) > 0
+        )
+        self._edges = np.r_[np.flatnonzero(opens_read), len(self._distinct)]
+        self.nbytes = len(self._distinct) * size
+        self.starts, self.stops = numbers * size, (numbers + 1) * size
+        self.needs = (np.cumsum(opens_read) - 1)[numbers]
+        self.shapes = shape_array([(sequences.length,)] * len(positions))
+
+    def __len__(self) -> int:
+        return len(self._edges) - 1
+
+    def run(self, number: int, buffer: memoryview, read: ReadRange, direct: bool) -> None:
+        (first, stop), size = self._edges[number : number + 2], self._sequences.sequence_bytes
+        self._sequences.read_into(
+            int(self._distinct[first]), buffer[first * size : stop * size], read
+        )
+
+
+class _Known:
+    """Cells that were worked out and not fetched: `counts[i]` of the values for each."""
+
+    def __init__(self, values: Ints, counts: Ints) -> None:
+        self._data = values.astype(np.int32).tobytes()
+        offsets = 4 * offsets_of(counts)
+        self.nbytes, self.starts, self.stops = len(self._data), offsets[:-1], offsets[1:]
+        self.needs = np.zeros(len(counts), np.int64)
+        self.shapes: Shapes = shape_array([(count,) for count in counts.tolist()])
+
+    def __len__(self) -> int:
+        return 1
+
+    def run(self, number: int, buffer: memoryview, read: ReadRange, direct: bool) -> None:
+        buffer[:] = self._data

@@ -1,0 +1,123 @@
+"""The plan stage: works out the next window's rows, and sets their reads going."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from tsf.chunk_encoder.records import Ints
+from tsf.errors import CorruptionError
+from tsf.loader.cache import heats_of
+from tsf.loader.feed import Reads
+from tsf.loader.fetcher import Fetcher, Load
+from tsf.loader.order import Order
+from tsf.loader.randomness import hashed, key_of
+from tsf.loader.recipe import Recipe
+from tsf.loader.steps import Dealt
+from tsf.loader.window import Fetched, Window
+
+# From a remote store, the first batch is fetched by itself if its window is at least this large.
+_LONG_WINDOW_STEPS, _LONG_WINDOW_BYTES = 32, 64 << 20
+
+
+class Progress(NamedTuple):
+    """How many of an epoch's tickets have been consumed, by all ranks together."""
+
+    epoch: int
+    consumed: int
+
+
+class Step(NamedTuple):
+    window: Window
+    rows: slice
+    is_filler: bool
+    after: Progress
+    ends_window: bool
+
+
+class Planner:
+    def __init__(self, recipe: Recipe, order: Order, seed: int, fetcher: Fetcher) -> None:
+        self._recipe, self._order, self._seed, self._fetcher = recipe, order, seed, fetcher
+        self._steps = recipe.steps(order)
+        self._kept: dict[str, Load] = {}
+        self._too_large: set[str] = set()
+
+    def windows(self, progress: Progress) -> Iterator[Iterator[Step]]:
+        """The steps of each window from here on, through later epochs if the order knows them."""
+        recipe, first = self._recipe, progress
+        count = self._step_count(progress.consumed)
+        nbytes = count * self._steps.batch_size * recipe.budget.row_bytes
+        if recipe.feed.remote and count >= _LONG_WINDOW_STEPS and nbytes >= _LONG_WINDOW_BYTES:
+            steps, progress = self._window(progress, 1)
+            yield steps
+        while progress.epoch == first.epoch or self._order.knows_next_epoch:
+            # A resumed epoch must not fetch the rows that came before.
+            if recipe.can_keep_all_rows and (first.consumed == 0 or progress.epoch > first.epoch):
+                self._keep(list(recipe.decoders))
+            else:
+                self._keep(recipe.budget.light_tensors())
+            steps, progress = self._window(progress, self._step_count(progress.consumed))
+            yield steps
+
+    def _step_count(self, consumed: int) -> int:
+        budget, steps = self._recipe.budget, self._steps
+        wanted = consumed + max(1, budget.read_ahead_rows // steps.batch_size) * steps.global_batch
+        count = -(-(self._order.fetch_until(consumed, wanted) - consumed) // steps.global_batch)
+        if not self._recipe.can_keep_all_rows:
+            count = min(count, -(-budget.window_rows // steps.batch_size))
+        return min(count, steps.remaining(consumed))
+
+    def _keep(self, names: list[str]) -> None:
+        """Gives these tensors one buffer for all their rows, to be filled as rows are wanted."""
+        for name in names:
+            if name in self._kept or name in self._too_large:
+                continue
+            room = self._recipe.budget.most_kept_bytes
+            room -= sum(load.reads.nbytes for load in self._kept.values())
+            reads = self._plan(name, np.arange(len(self._recipe.feed)), None)
+            if reads is not None and reads.nbytes <= room:
+                self._kept[name] = Load(reads, None)
+            else:
+                self._too_large.add(name)
+
+    def _plan(self, name: str, positions: Ints, heats: Ints | None) -> Reads | None:
+        with suppress(CorruptionError):  # Each batch will find out which of its rows are hit.
+            return self._recipe.feed.plan(name, positions, self._fetcher.read, heats)
+        return None
+
+    def _window(self, progress: Progress, count: int) -> tuple[Iterator[Step], Progress]:
+        dealt = self._steps.deal(progress.consumed, count)
+        positions = self._order.positions(progress.epoch, dealt.tickets)
+        heats = heats_of(self._order.draws(positions)) if self._recipe.options.cache else None
+        names = [name for name in self._recipe.decoders if name not in self._kept]
+        planned = {name: self._plan(name, positions, heats) for name in names}
+        nbytes = sum(reads.nbytes for reads in planned.values() if reads is not None)
+        room = self._recipe.budget.most_window_bytes
+        if nbytes > room and count > 1:
+            del planned
+            return self._window(progress, max(1, int(0.95 * count * room / nbytes)))
+
+        tensors = {}
+        for name, load in self._kept.items():
+            tensors[name] = Fetched(load, load.cells.take(positions), load.reads.needs[positions])
+        for name, reads in planned.items():
+            if reads is not None:
+                load = Load(reads, heats)
+                tensors[name] = Fetched(load, load.cells, reads.needs)
+        self._fetcher.start(
+            [(load, needs) for load, _, needs in tensors.values() if load.unfinished]
+        )
+        seeds = hashed(key_of(self._seed, "rows", progress.epoch), dealt.tickets)
+        window = Window(self._recipe.feed, self._fetcher, positions, seeds, tensors)
+        last = Progress(progress.epoch, dealt.consumed[-1])
+        if not self._steps.remaining(last.consumed):
+            last = Progress(progress.epoch + 1, 0)
+        return _steps_of(window, dealt, progress.epoch, last), last
+
+
+def _steps_of(window: Window, dealt: Dealt, epoch: int, last: Progress) -> Iterator[Step]:
+    edges = dealt.edges
+    for i, consumed in enumerate(dealt.consumed[:-1]):
+        yield Step(window, slice(edges[i], edges[i + 1]), False, Progress(epoch, consumed), False)
+    yield Step(window, slice(edges[-2], edges[-1]), dealt.ends_in_filler, last, True)

@@ -1,0 +1,69 @@
+"""All that follows from a feed and a loader's options. It never changes."""
+
+from tsf.errors import SchemaError
+from tsf.loader.budget import Budget
+from tsf.loader.decoders import EachSample, decoder_for
+from tsf.loader.feed import Feed
+from tsf.loader.host import rank_and_world_size
+from tsf.loader.options import Options
+from tsf.loader.order import Layout, Order
+from tsf.loader.sizes import parse_size
+from tsf.loader.steps import Steps
+
+
+class Recipe:
+    def __init__(self, feed: Feed, options: Options, *, as_torch: bool) -> None:
+        self.feed, self.options, self.as_torch = feed, options, as_torch
+        self.rank, self.world_size = rank_and_world_size(options.rank, options.world_size)
+        names = list(dict.fromkeys(feed.names if options.tensors is None else options.tensors))
+        if not names:
+            raise SchemaError("There are no tensors to load.")
+        if not as_torch and (options.device is not None or options.pin_memory):
+            raise ValueError("device and pin_memory are for pytorch(), not for batches().")
+        if options.sampler is not None and len(feed.sizes) > 1:
+            raise ValueError("A mix draws by its own weights, and takes no sampler.")
+        ops = dict(options.decode or {})
+        facts = {name: feed.facts(name) for name in names}
+        for name in ops.keys() - facts.keys():
+            feed.facts(name)  # Raises if there is no such tensor at all.
+            raise SchemaError(f"decode names {name!r}, which is not among `tensors`.")
+        self.budget = Budget(parse_size(options.memory, "memory"), len(feed), facts)
+        self.decoders = {name: decoder_for(feed, name, ops.get(name)) for name in names}
+        added = [key for decoder in self.decoders.values() for key in decoder.keys[1:]]
+        for key in {*added, *["index"] * options.return_index} & set(names):
+            raise SchemaError(f"The loader adds the key {key!r}, which is also a tensor's name.")
+
+    @property
+    def decodes_in_threads(self) -> bool:
+        return any(isinstance(decoder, EachSample) for decoder in self.decoders.values())
+
+    @property
+    def batch_bytes(self) -> float:
+        return self.options.batch_size * sum(d.row_bytes for d in self.decoders.values())
+
+    @property
+    def can_keep_all_rows(self) -> bool:
+        """Whether this rank reads every row in every epoch, and has room for them all."""
+        walks_all = self.options.sampler is None and self.feed.sizes == self.feed.quotas
+        return walks_all and self.world_size == 1 and self.budget.all_rows_fit
+
+    def layout(self) -> Layout:
+        """For a run that starts here. A resumed one has its layout in its state."""
+        options, lane = self.options, max(1, -(-sum(self.feed.quotas) // self.world_size))
+        roomy = lane if self.can_keep_all_rows else self.budget.window_rows
+        window = min(lane, options.shuffle_window or roomy)
+        return Layout(
+            shuffle=options.shuffle,
+            seed=options.seed,
+            lanes=self.world_size,
+            lane_batch=options.batch_size,
+            span=self.budget.span(window) if options.shuffle is True else 1,
+            # A window is whole batches; one that takes in the lane must not be rounded down.
+            window=window if window < lane else lane + options.batch_size,
+        )
+
+    def steps(self, order: Order) -> Steps:
+        options = self.options
+        return Steps(
+            order.length, options.batch_size, self.rank, self.world_size, options.drop_last
+        )

@@ -1,0 +1,111 @@
+"""Runs users' `transform` and `collate_fn` on a decoded batch."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tsf.errors import Error, SchemaError
+from tsf.loader.decoders import Columns
+from tsf.loader.feed import Origin
+from tsf.loader.randomness import key_of
+from tsf.loader.seeding import seed_all
+
+
+class Job(NamedTuple):
+    columns: Columns
+    seeds: list[int]
+    origins: list[Origin]
+    index: Any
+    """The array for `batch["index"]`, or None."""
+
+
+@dataclass(frozen=True)
+class UserCode:
+    transform: Callable[[dict[str, Any]], Any] | None
+    collate_fn: Callable[[list[Any]], Any] | None
+
+    def run(self, job: Job, starting_row: Callable[[int], None] = lambda row: None) -> Any:
+        """Changes the global random states: each row's draws are keyed by its own seed."""
+        values = zip(*job.columns.values(), strict=True)
+        given = rows = [dict(zip(job.columns, row, strict=True)) for row in values]
+        if self.transform is not None:
+            rows = []
+            for number, row in enumerate(given):
+                starting_row(number)
+                seed_all(key_of(job.seeds[number], "transform"))
+                try:
+                    rows.append(self.transform(dict(row)))
+                except Exception as error:
+                    _name_row(error, job.origins[number])
+                    raise
+        starting_row(-1)
+        if self.collate_fn is None:
+            return with_index(_collate(rows, given, job.columns), job.index)
+        if job.index is not None:
+            rows = [with_index(row, index) for row, index in zip(rows, job.index, strict=True)]
+        seed_all(key_of(job.seeds[0], "collate"))
+        return self.collate_fn(rows)
+
+
+def with_index(batch: Any, index: Any) -> Any:
+    if index is None:
+        return batch
+    if not isinstance(batch, Mapping) or "index" in batch:
+        raise SchemaError("With return_index, a transform must return a dict with no key 'index'.")
+    return {**batch, "index": index}
+
+
+def _name_row(error: Exception, origin: Origin) -> None:
+    """The error keeps its type, so that the caller can catch what the transform raised."""
+    place = f"in the transform of row {origin.row} of {origin.dataset!r}"
+    if isinstance(error, Error) or len(error.args) != 1 or not isinstance(error.args[0], str):
+        error.add_note(f"Raised {place}.")
+    else:
+        error.args = (f"{error.args[0]} ({place})",)
+
+
+def _collate(rows: list[Any], given: list[dict[str, Any]], columns: Columns) -> Columns:
+    for row in rows:
+        if not isinstance(row, Mapping):
+            raise SchemaError(
+                f"A transform returns a dict, not a {type(row).__name__}, unless there is a "
+                "collate_fn that takes something else."
+            )
+        if row.keys() != rows[0].keys():
+            raise SchemaError(f"The transform gave the keys {list(rows[0])}, then {list(row)}.")
+    batch = {}
+    for key in rows[0]:
+        values = [row[key] for row in rows]
+        # Python shares small ints, so a renamed one cannot be told from one that was computed.
+        names = [key] if isinstance(values[0], int) else [key, *columns]
+        for name in filter(columns.__contains__, names):
+            if all(value is row[name] for value, row in zip(values, given, strict=True)):
+                batch[key] = columns[name]  # Passed on untouched, so it keeps its tensor's rule.
+                break
+        else:
+            batch[key] = _stacked(values)
+    return batch
+
+
+def _stacked(values: Sequence[Any]) -> Any:
+    """One array if the values are arrays or numbers of one shape; otherwise a list."""
+    torch = sys.modules.get("torch")
+    if torch and all(isinstance(value, torch.Tensor) for value in values):
+        return torch.stack(values) if len({value.shape for value in values}) == 1 else values
+    arrays = [_numbers(value) for value in values]
+    if any(array is None for array in arrays):
+        return values
+    return np.stack(arrays) if len({array.shape for array in arrays}) == 1 else arrays
+
+
+def _numbers(value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic | int | float | complex | list | tuple):
+        return None
+    try:
+        array = np.asarray(value)
+    except ValueError:  # Nested lists of unequal lengths.
+        return None
+    return None if array.dtype.kind in "OSU" else array

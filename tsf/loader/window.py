@@ -1,0 +1,76 @@
+"""The rows of some consecutive steps, and their bytes as those arrive."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsf.chunk_encoder.cells import Cells
+from tsf.chunk_encoder.records import Ints, offsets_of
+from tsf.chunk_encoder.shapes import Shape, shape_array
+from tsf.errors import CorruptionError, Error
+from tsf.loader.feed import Feed
+from tsf.loader.fetcher import Fetcher, Load
+
+
+class Fetched(NamedTuple):
+    """One tensor's cells for a window's rows, and the read that each needs."""
+
+    load: Load
+    cells: Cells
+    needs: Ints
+
+
+@dataclass(frozen=True)
+class Window:
+    feed: Feed
+    fetcher: Fetcher
+    positions: Ints
+    seeds: NDArray[np.uint64]
+    tensors: Mapping[str, Fetched]
+    """A tensor is absent if damage kept its reads from being planned."""
+
+    def wait(self, rows: slice) -> None:
+        for load, _, needs in self.tensors.values():
+            if load.unfinished:
+                self.fetcher.wait(load, needs[rows])
+
+    def cells(self, name: str, rows: slice, errors: dict[int, Error]) -> Cells:
+        """Waits for the rows' cells. A damaged one is `None`, and is entered in `errors`."""
+        if name not in self.tensors:
+            return self._read_singly(name, rows, {}, errors)
+        load, cells, needs = self.tensors[name]
+        failed = self.fetcher.wait(load, needs[rows]) if load.unfinished else None
+        if failed is None:
+            return cells.take(rows)
+        for number in needs[rows][failed].tolist():
+            if not isinstance(failure := load.failures[number], CorruptionError):
+                raise failure
+        arrived = np.flatnonzero(~failed) + rows.start
+        samples = dict(zip(arrived.tolist(), cells.take(arrived).samples(), strict=True))
+        return self._read_singly(name, rows, samples, errors)
+
+    def _read_singly(
+        self,
+        name: str,
+        rows: slice,
+        arrived: Mapping[int, tuple[memoryview, Shape | None]],
+        errors: dict[int, Error],
+    ) -> Cells:
+        """One bad block fails a whole read, but the other rows in that read are still good."""
+
+        def sample(row: int) -> tuple[bytes | memoryview, Shape | None]:
+            try:
+                return arrived.get(row) or self.feed.sample(name, int(self.positions[row]))
+            except CorruptionError as error:
+                errors.setdefault(row, error)
+                return b"", None
+
+        samples = [sample(row) for row in range(rows.start, rows.stop)]
+        buffer = np.frombuffer(b"".join(data for data, _ in samples), np.uint8)
+        offsets = offsets_of(np.array([len(data) for data, _ in samples]))
+        return Cells(
+            buffer, offsets[:-1], offsets[1:], shape_array([shape for _, shape in samples])
+        )
