@@ -1,1 +1,65 @@
-"""Tensor storage format."""
+"""tsf: a versioned tensor storage format that streams into PyTorch."""
+
+from tsf import dataset
+from tsf.dataset import create, delete, exists, open
+from tsf.dataset.dataset import Dataset
+from tsf.dataset.tensor import Tensor
+from tsf.dataset.view import View
+from tsf.errors import (
+    AlreadyExistsError,
+    ConflictError,
+    CorruptionError,
+    DecodeError,
+    Error,
+    NotFoundError,
+    QueryError,
+    ReadOnlyError,
+    SchemaError,
+    ShapeError,
+    StorageError,
+    UnsupportedError,
+)
+from tsf.htypes.file import read
+from tsf.loader.cache import Cache
+from tsf.loader.loader import Loader
+from tsf.loader.mixing import mix
+from tsf.loader.ops import CenterCrop, Pad, RandomResizedCrop, Resize
+from tsf.loader.samplers import Balanced, Buckets, Weighted
+from tsf.version_control.commit import Commit
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AlreadyExistsError",
+    "Balanced",
+    "Buckets",
+    "Cache",
+    "CenterCrop",
+    "Commit",
+    "ConflictError",
+    "CorruptionError",
+    "Dataset",
+    "DecodeError",
+    "Error",
+    "Loader",
+    "NotFoundError",
+    "Pad",
+    "QueryError",
+    "RandomResizedCrop",
+    "ReadOnlyError",
+    "Resize",
+    "SchemaError",
+    "ShapeError",
+    "StorageError",
+    "Tensor",
+    "UnsupportedError",
+    "View",
+    "Weighted",
+    "create",
+    "dataset",
+    "delete",
+    "exists",
+    "mix",
+    "open",
+    "read",
+]

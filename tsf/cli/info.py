@@ -1,0 +1,37 @@
+"""Show a dataset's tensors, branches and tags."""
+
+import argparse
+import json
+
+from tsf import Dataset
+from tsf.dataset.summary import describe_tensors, printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It has only those of every command."""
+
+
+def run(ds: Dataset, arguments: argparse.Namespace) -> None:
+    if arguments.json:
+        description = {
+            "url": ds.url,
+            "branch": ds.branch,
+            "commit": ds.commit_id,
+            "rows": len(ds),
+            "tensors": describe_tensors(ds._source.selection()),
+            "info": dict(ds.info),
+            "branches": ds.branches,
+            "tags": ds.tags,
+        }
+        print(json.dumps(description, indent=2))
+        return
+    print(ds.summary(), end="\n\n")
+    lines = {
+        "commit": ds.commit_id or "none yet",
+        "branches": ", ".join(ds.branches),
+        "tags": ", ".join(ds.tags),
+        "info": json.dumps(dict(ds.info), ensure_ascii=False) if ds.info else "",
+    }
+    for label, text in lines.items():
+        if text:
+            print(f"{label:<9} {printable(text)}")

@@ -1,0 +1,73 @@
+"""A description of a dataset or view, as data and as a table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tsf.dataset.source import Pinned
+from tsf.dataset.tensor import Tensor
+from tsf.table.selection import Selection
+
+
+class Summary(str):
+    """Text that shows as itself at a prompt, too."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def describe_tensors(selection: Selection) -> list[dict[str, Any]]:
+    described = []
+    for name, column in selection.snapshot.columns.items():
+        tensor = Tensor(Pinned(selection), column)
+        written = len(column.cells) / max(1, len(selection.snapshot))
+        described.append(
+            {
+                "name": name,
+                "htype": tensor.htype,
+                "dtype": str(tensor.dtype),
+                "shape": list(tensor.shape),
+                "sample_compression": column.htype.sample_compression,
+                "chunk_compression": column.htype.chunk_compression,
+                "bytes": round(column.mean_bytes * written * len(selection)),
+                "class_names": tensor.class_names,
+                "info": dict(tensor.info),
+            }
+        )
+    return described
+
+
+def summarise(title: str, selection: Selection) -> Summary:
+    lines = [["tensor", "htype", "dtype", "shape", "compression", "size", ""]]
+    for tensor in describe_tensors(selection):
+        codecs = tensor["sample_compression"], tensor["chunk_compression"]
+        classes = len(tensor["class_names"])
+        lines.append(
+            [
+                printable(tensor["name"]),
+                tensor["htype"],
+                tensor["dtype"],
+                str(tuple(tensor["shape"])),
+                ", ".join(filter(None, codecs)) or "-",
+                size_text(tensor["bytes"]),
+                f"{classes} classes" if classes else "",
+            ]
+        )
+    return Summary(f"{title}\n\n{table_text(lines)}" if len(lines) > 1 else title)
+
+
+def printable(text: str) -> str:
+    """With control characters escaped, so that a user's text cannot drive a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def table_text(lines: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def size_text(nbytes: float) -> str:
+    for unit in ("B", "KB", "MB", "GB"):
+        if nbytes < 999.5:
+            return f"{nbytes:.3g} {unit}"
+        nbytes /= 1000
+    return f"{nbytes:,.1f} TB"

@@ -1,0 +1,165 @@
+"""One column of a dataset or view."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, Literal, overload
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tsf.chunk_encoder.shapes import Bounds
+from tsf.dataset.info import Info
+from tsf.dataset.source import Pinned, Source, edit
+from tsf.errors import NotFoundError, SchemaError, ShapeError, located
+from tsf.htypes.class_label import ClassLabel
+from tsf.table import writing
+from tsf.table.cell import Crop, cropped_shape
+from tsf.table.positions import Rows, is_one_row, position_of
+from tsf.table.selection import Selection
+from tsf.table.snapshot import Column, Snapshot
+
+
+class Tensor:
+    """`tensor[i]` is a value; `tensor[rows]` is a lazy tensor, pinned to the data as it is now.
+
+    Further indexes crop each sample, as in `tensor[i, 10:20, :5]`.
+    """
+
+    def __init__(self, source: Source, column: Column, crop: Crop = ()) -> None:
+        self._source = source
+        self._id, self._name = column.id, column.name
+        self._crop = crop
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.name!r}, htype={self.htype!r}, dtype={self.dtype}, rows={len(self)})"
+
+    def __getitem__(self, index: Any) -> Any:
+        rows, crop = (index[0], index[1:]) if isinstance(index, tuple) and index else (index, ())
+        if crop and self._crop:
+            raise IndexError("This tensor is cropped already. Crop the array that it gives.")
+        selection, column = self._now()
+        if is_one_row(rows):
+            cell = selection.cell(column, position_of(rows, len(selection)))
+            return cell.value(crop or self._crop)
+        return Tensor(Pinned(selection[rows]), column, crop or self._crop)
+
+    def __setitem__(self, rows: int | Rows, values: Any) -> None:
+        if isinstance(rows, tuple):
+            raise IndexError("A sample is replaced whole: read it, change it, and assign it.")
+        with self._source.editing() as draft:
+            writing.update(draft, self._column(draft.schema).name, rows, values)
+
+    def __iter__(self) -> Iterator[Any]:
+        selection, column = self._now()
+        if self._crop:
+            return (selection.cell(column, row).value(self._crop) for row in range(len(selection)))
+        return selection.values(column)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.numpy(), dtype)
+
+    @overload
+    def numpy(self, *, aslist: Literal[False] = False) -> NDArray[Any]: ...
+    @overload
+    def numpy(self, *, aslist: Literal[True]) -> list[Any]: ...
+    def numpy(self, *, aslist: bool = False) -> NDArray[Any] | list[Any]:
+        """The samples in one array, or a `ShapeError` if they differ. Or else in a list."""
+        if aslist:
+            return list(self)
+        selection, column = self._now()
+        if not self._crop or not len(selection):
+            return selection.stack(column)
+        shapes = set(self.shapes())
+        if len(shapes) > 1 or None in shapes:
+            error = ShapeError("The crops differ in shape. Use numpy(aslist=True).")
+            raise error.at(dataset=selection.snapshot.url, tensor=column.name)
+        return np.array(list(self), self.dtype)
+
+    def tobytes(self, row: int) -> bytes | None:
+        """The sample as it is stored: for an image, its file."""
+        selection, column = self._now()
+        return selection.cell(column, position_of(row, len(selection))).stored_bytes()
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        """The number of rows, then the samples' axes, with None for each that is ragged."""
+        selection, column = self._now()
+        bounds = Bounds.of(self.shapes()) if self._crop else selection.bounds(column)
+        axes = (column.htype.shape or ()) if bounds.least is None else bounds.axes
+        return (len(selection), *axes)
+
+    def shapes(self) -> list[tuple[int, ...] | None]:
+        """Each sample's shape, or None where the sample is None. Reads no sample."""
+        selection, column = self._now()
+        shapes: list[tuple[int, ...] | None] = selection.shapes(column).tolist()
+        if self._crop:
+            return [None if s is None else cropped_shape(s, self._crop) for s in shapes]
+        return shapes
+
+    @property
+    def name(self) -> str:
+        return self._column(self._source.schema()).name
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """`object` for text, JSON and bytes."""
+        return self._column(self._source.schema()).htype.dtype
+
+    @property
+    def htype(self) -> str:
+        return self._column(self._source.schema()).htype.name
+
+    @property
+    def info(self) -> Info:
+        """A versioned dict of JSON data."""
+        return Info(
+            lambda: self._column(self._source.schema()).info,
+            lambda info: self._edit(lambda column: replace(column, info=info)),
+        )
+
+    @info.setter
+    def info(self, entries: Mapping[str, Any]) -> None:
+        self.info.replace(entries)
+
+    @property
+    def class_names(self) -> list[str]:
+        """Empty unless the htype is `class_label`."""
+        htype = self._column(self._source.schema()).htype
+        return list(htype.class_names) if isinstance(htype, ClassLabel) else []
+
+    def add_class_names(self, names: Iterable[str]) -> None:
+        """Gives the next numbers to those names that are not yet classes."""
+        self._edit_classes(lambda labels: labels.with_added(names))
+
+    def rename_classes(self, mapping: Mapping[str, str]) -> None:
+        """Maps old names to new ones. Labels keep their numbers."""
+        self._edit_classes(lambda labels: labels.with_renamed(mapping))
+
+    def _edit_classes(self, change: Callable[[ClassLabel], ClassLabel]) -> None:
+        def changed(column: Column) -> Column:
+            with located(tensor=column.name):
+                if not isinstance(column.htype, ClassLabel):
+                    raise SchemaError("Only a tensor of the htype 'class_label' has classes.")
+                return replace(column, htype=change(column.htype))
+
+        self._edit(changed)
+
+    def _edit(self, change: Callable[[Column], Column]) -> None:
+        edit(self._source, lambda snapshot: snapshot.with_column(change(self._column(snapshot))))
+
+    def _now(self) -> tuple[Selection, Column]:
+        selection = self._source.selection()
+        return selection, self._column(selection.snapshot)
+
+    def _column(self, snapshot: Snapshot) -> Column:
+        column = snapshot.columns.get(self._name)
+        if column is not None and column.id == self._id:
+            return column
+        for column in snapshot.columns.values():
+            if column.id == self._id:
+                return column
+        error = NotFoundError("The tensor is not in the version that is now checked out.")
+        raise error.at(dataset=snapshot.url, tensor=self._name)

@@ -1,0 +1,103 @@
+"""The reading methods that datasets and views share, and views themselves."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsf.dataset.info import Info
+from tsf.dataset.source import Pinned, Source, edit
+from tsf.dataset.summary import Summary, summarise
+from tsf.dataset.tensor import Tensor
+from tsf.loader.feed import Feed, StoredRows
+from tsf.loader.packing import Packed
+from tsf.loader.streamable import Streamable
+from tsf.table.positions import Rows, as_array, is_one_row, position_of
+
+
+class Readable(Streamable):
+    """A table whose columns are tensors. It is also a map-style torch dataset."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    @overload
+    def __getitem__(self, index: str) -> Tensor: ...
+    @overload
+    def __getitem__(self, index: int | np.integer[Any]) -> dict[str, Any]: ...
+    @overload
+    def __getitem__(self, index: Rows) -> "View": ...
+    def __getitem__(self, index: Any) -> "Tensor | dict[str, Any] | View":
+        """A tensor by its name, a row by its position, or a view of several rows."""
+        if isinstance(index, str):
+            return Tensor(self._source, self._source.schema().column(index))
+        selection = self._source.selection()
+        if not is_one_row(index):
+            return View(Pinned(selection[index]))
+        row, columns = position_of(index, len(selection)), selection.snapshot.columns
+        return {name: selection.cell(column, row).value() for name, column in columns.items()}
+
+    def __getitems__(self, positions: Sequence[int]) -> list[dict[str, Any]]:
+        """Several rows, fetched together. Torch's `DataLoader` calls this for each batch."""
+        return list(self._source.selection()[positions].rows())
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return self._source.selection().rows()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._source.schema().columns
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        columns = self._source.schema().columns
+        return {name: Tensor(self._source, column) for name, column in columns.items()}
+
+    @property
+    def info(self) -> Info:
+        """A versioned dict of JSON data."""
+        source = self._source
+        return Info(
+            lambda: source.schema().info,
+            lambda info: edit(source, lambda snapshot: replace(snapshot, info=info)),
+        )
+
+    @info.setter
+    def info(self, entries: Mapping[str, Any]) -> None:
+        self.info.replace(entries)
+
+    @property
+    def row_ids(self) -> NDArray[np.int64]:
+        """The rows' lasting ids, which hold through edits, deletions and branches."""
+        return self._source.selection().row_ids()
+
+    def summary(self) -> Summary:
+        """A table of the tensors, as text. Sizes are before chunk compression, and estimates."""
+        return summarise(repr(self), self._source.selection())
+
+    def pack(self, name: str, length: int, *, pad: float = 0) -> Packed:
+        """The token rows of `name`, joined in order and cut into sequences of `length`, to stream.
+
+        Batches hold `name`, and in `name + ".bounds"` where each sequence's documents start and
+        where the last ends. Only the final sequence is filled up with `pad`.
+        """
+        return Packed(self._source.selection(), name, length, pad)
+
+    def _feed(self) -> Feed:
+        return StoredRows(self._source.selection())
+
+
+class View(Readable):
+    """Some rows of a dataset: lazy, read-only, and pinned to the data as it was when taken."""
+
+    def __repr__(self) -> str:
+        return f"View({self._source.schema().url!r}, rows={len(self)})"
+
+    @property
+    def indices(self) -> NDArray[np.int64]:
+        """The rows' positions in the dataset."""
+        return as_array(self._source.selection().positions).copy()
