@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
+import tsf
 from tests.support.proxy import Proxy
 from tests.support.s3_server import ACCESS_KEY, BUCKET, SECRET_KEY, running_s3_server
 from tests.support.spy import Spy
+from tsf.chunk_encoder import open_chunk, pages
 from tsf.storage import open_store, retry
 
 
@@ -88,3 +90,19 @@ def samples():
     if not folder.is_dir():
         pytest.skip(f"no sample files at {folder}")
     return folder
+
+
+@pytest.fixture
+def ds(memory_url):
+    """An empty dataset, for tests to which the kind of store makes no difference."""
+    dataset = tsf.create(memory_url)
+    yield dataset
+    dataset.reset()
+
+
+@pytest.fixture
+def small_pages(monkeypatch):
+    """Trees get deep, and chunks fill up, with only a few rows."""
+    monkeypatch.setattr(pages, "LEAF_WEIGHT", 20)
+    monkeypatch.setattr(pages, "FANOUT", 3)
+    monkeypatch.setattr(open_chunk, "CHUNK_BYTES", 200)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tsf.errors import ReadOnlyError, StorageError
+from tsf.errors import AlreadyExistsError, NotFoundError, ReadOnlyError, StorageError
 from tsf.storage import open_store
 
 
@@ -108,8 +108,10 @@ def test_check_writable_writes_nothing(store, root):
 
 def test_a_root_that_is_a_file(store, root):
     root.write_text("mine")
-    for action in (lambda: store.get("a"), lambda: store.put("a/b", b""), lambda: [*store.list()]):
-        with pytest.raises(StorageError, match="is a file"):
+    with pytest.raises(NotFoundError):
+        store.get("a")
+    for action in (lambda: store.put("a/b", b""), lambda: [*store.list()]):
+        with pytest.raises(AlreadyExistsError, match="is a file"):
             action()
     assert root.read_text() == "mine"
 

@@ -39,10 +39,19 @@ class Runs:
         return cls(np.array([first_id]), np.array([count]), np.empty((1, 0), np.int64))
 
     @classmethod
-    def in_chunk(cls, ids: Ints, counts: Ints, chunk: AnyChunk, slots: Ints, stamp: int) -> "Runs":
-        places = np.zeros((len(ids), 3), np.int64)
-        places[:, SHIFT], places[:, STAMP] = slots - ids, stamp
-        return cls(ids, counts, places, (chunk,))
+    def of_cells(
+        cls,
+        ids: Ints,
+        counts: Ints,
+        chunks: tuple[AnyChunk, ...],
+        numbers: Ints | int,
+        slots: Ints | int,
+        stamps: Ints | int,
+    ) -> "Runs":
+        """Run `i` starts at slot `slots[i]` of the chunk `chunks[numbers[i]]`."""
+        places = np.empty((len(ids), 3), np.int64)
+        places[:, CHUNK], places[:, SHIFT], places[:, STAMP] = numbers, slots - ids, stamps
+        return cls(ids, counts, places, chunks)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Runs"]) -> "Runs":
@@ -122,10 +131,11 @@ class Runs:
         ids = np.cumsum(unpack_ints(record["gaps"]) + counts) - counts
         if "chunks" not in record:
             return cls(ids, counts, np.empty((len(ids), 0), np.int64))
-        columns = [
-            unpack_ints(record["chunk_numbers"]),
-            unpack_ints(record["slots"]) - ids,
-            unpack_ints(record["stamps"])[unpack_ints(record["stamp_numbers"])],
-        ]
-        chunks = tuple(Chunk.from_record(chunk) for chunk in record["chunks"])
-        return cls(ids, counts, np.stack(columns, axis=1), chunks)
+        return cls.of_cells(
+            ids=ids,
+            counts=counts,
+            chunks=tuple(Chunk.from_record(chunk) for chunk in record["chunks"]),
+            numbers=unpack_ints(record["chunk_numbers"]),
+            slots=unpack_ints(record["slots"]),
+            stamps=unpack_ints(record["stamps"])[unpack_ints(record["stamp_numbers"])],
+        )

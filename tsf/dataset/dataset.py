@@ -132,12 +132,12 @@ class Dataset(Readable):
     @property
     def branches(self) -> dict[str, str | None]:
         """Each branch's newest commit id, as stored now."""
-        return dict(self._workspace.refs().branches)
+        return dict(self._workspace.repository.refs().branches)
 
     @property
     def tags(self) -> dict[str, str]:
         """Each tag's commit id, as stored now."""
-        return dict(self._workspace.refs().tags)
+        return dict(self._workspace.repository.refs().tags)
 
     def commit(self, message: str, metadata: Mapping[str, Any] | None = None) -> str:
         """Makes the changes durable and visible, all at once, and returns the commit's id.

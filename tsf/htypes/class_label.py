@@ -33,6 +33,7 @@ class ClassLabel(Generic):
             if count > 1:
                 raise SchemaError(f"The class name {name!r} would stand twice.")
         object.__setattr__(self, "class_names", names)
+        object.__setattr__(self, "known_dtype", self.dtype)
 
     @cached_property
     def _numbers(self) -> dict[str, int]:

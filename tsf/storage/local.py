@@ -10,7 +10,7 @@ from io import BufferedWriter
 from itertools import islice
 from urllib.parse import unquote
 
-from tsf.errors import Error, ReadOnlyError, StorageError
+from tsf.errors import AlreadyExistsError, Error, ReadOnlyError, StorageError
 from tsf.storage.failures import absent, too_short
 from tsf.storage.store import Bytes, Listed, Store
 
@@ -69,6 +69,7 @@ class LocalStore(Store):
         try:
             yield from islice(self._walk(folder + slash, prefix), limit)
         except OSError as error:
+            self._check_not_a_file()
             raise self._read_failure(prefix, error) from error
 
     def delete(self, keys: Iterable[str]) -> None:
@@ -137,16 +138,17 @@ class LocalStore(Store):
             if not os.path.samefile(self.url, os.curdir):
                 os.rmdir(self.url)
 
-    def _read_failure(self, key: str, error: OSError) -> Error:
+    def _check_not_a_file(self) -> None:
         if os.path.isfile(self.url):
-            return StorageError(f"{self.url} is a file, and a dataset is a folder")
+            raise AlreadyExistsError(f"{self.url} is a file, and a dataset is a folder.")
+
+    def _read_failure(self, key: str, error: OSError) -> Error:
         if isinstance(error, (*_NO_SUCH_PATH, IsADirectoryError)):
             return absent(self.url, key)
         return StorageError(f"cannot read {self._path(key)}: {error.strerror or error}")
 
     def _write_failure(self, key: str, error: OSError) -> Error:
-        if os.path.isfile(self.url):
-            return self._read_failure(key, error)
+        self._check_not_a_file()
         kind = ReadOnlyError if error.errno in _REFUSED else StorageError
         return kind(f"cannot write {self._path(key)}: {error.strerror or error}")
 

@@ -78,10 +78,7 @@ class ColumnWriter:
         self._drop_unclaimed_slots()
 
     def applied_to(self, cells: CellMap, stamp: int) -> CellMap:
-        for written in (*self._closed, self._open):
-            if written.row_ids:
-                cells = cells.assigned(_runs_of(written, stamp))
-        return cells
+        return cells.assigned(_runs_of([*self._closed, self._open], stamp))
 
     def mark_applied(self) -> None:
         chunk, first_slot, row_ids = self._open
@@ -106,13 +103,21 @@ class ColumnWriter:
         self._buffer.truncate(self._open.first_slot + len(self._open.row_ids))
 
 
-def _runs_of(written: _Written, stamp: int) -> Runs:
+def _runs_of(writes: list[_Written], stamp: int) -> Runs:
     """Where a row was written twice, the later slot wins."""
-    ids = np.array(written.row_ids, np.int64)
-    slots = written.first_slot + np.arange(len(ids))
+    ids = np.concatenate([np.array(written.row_ids, np.int64) for written in writes])
+    slots = np.concatenate([w.first_slot + np.arange(len(w.row_ids)) for w in writes])
+    chunks = np.repeat(np.arange(len(writes)), [len(written.row_ids) for written in writes])
     if (np.diff(ids) <= 0).any():
         ids, latest = np.unique(ids[::-1], return_index=True)
-        slots = slots[::-1][latest]
-    firsts = np.flatnonzero(np.concatenate([[True], (np.diff(ids) != 1) | (np.diff(slots) != 1)]))
-    counts = np.diff(firsts, append=len(ids))
-    return Runs.in_chunk(ids[firsts], counts, written.chunk, slots[firsts], stamp)
+        slots, chunks = slots[::-1][latest], chunks[::-1][latest]
+    breaks = (np.diff(ids) != 1) | (np.diff(slots) != 1) | (np.diff(chunks) != 0)
+    firsts = np.flatnonzero(np.concatenate([[True], breaks]))
+    return Runs.of_cells(
+        ids=ids[firsts],
+        counts=np.diff(firsts, append=len(ids)),
+        chunks=tuple(written.chunk for written in writes),
+        numbers=chunks[firsts],
+        slots=slots[firsts],
+        stamps=stamp,
+    )

@@ -25,15 +25,14 @@ _SLOT_BYTES = 24
 class Draft:
     """Writes gather in column writers, and are folded into the trees when someone reads.
 
-    Hold `lock` around the methods that write. Any thread may read `snapshot` at any time.
+    The methods that write must be called within `editing()`. Any thread may read `snapshot` at any time.
     """
 
     def __init__(self, base: Snapshot) -> None:
-        self.lock = threading.RLock()
+        self._lock = threading.RLock()
         self.base = base
         self._folded = base
-        self._visible: Snapshot | None = base  # None while there are writes to fold.
-        self._in_transaction = False
+        self._visible: Snapshot | None = base  # None if there may be writes to fold.
         self._uploads = Uploads(base.reader.store)
         self._writers: dict[int, ColumnWriter] = {}
         self._first_id = secrets.randbelow(2**63 - 2**48)  # Of the rows not yet folded.
@@ -50,11 +49,11 @@ class Draft:
         """The state now. During a transaction that is the state from before it."""
         while (visible := self._visible) is None:
             # If a transaction gets the lock first, it may wait for this very thread.
-            if self.lock.acquire(timeout=0.01):
+            if self._lock.acquire(timeout=0.01):
                 try:
                     self._visible = self._fold()
                 finally:
-                    self.lock.release()
+                    self._lock.release()
         return visible
 
     @property
@@ -80,29 +79,33 @@ class Draft:
         return self._folded.rows.id_at(position) if unfolded < 0 else self._first_id + unfolded
 
     @contextmanager
+    def editing(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                self._visible = None
+                yield
+            finally:
+                self._visible = None
+
+    @contextmanager
     def transaction(self) -> Iterator[None]:
         """Hides the block's writes until it ends, and undoes them if it raises."""
-        base, start, outer = self.base, self._fold(), self._in_transaction
-        if not outer:
-            self._visible, self._in_transaction = start, True
+        base, start = self.base, self._fold()
+        if self._visible is None:
+            self._visible = start
         try:
             yield
         except BaseException:
             self.rewind(start if self.base is base else self.base)
             raise
-        finally:
-            self._in_transaction = outer
-            self._invalidate()
 
     def edit(self, change: Callable[[Snapshot], Snapshot]) -> None:
-        self._invalidate()
         self._folded = change(self._fold())
 
     def append(self, samples: Mapping[str, Sample | None]) -> None:
         """Adds a row from a sample for each tensor."""
         self._bound_memory()
         folded, appended, row_id = self._folded, self._appended, self.next_id
-        self._invalidate()
         try:
             for name, column in folded.columns.items():
                 self._write(column, row_id, samples[name])
@@ -116,7 +119,6 @@ class Draft:
     def write(self, name: str, row_id: int, sample: Sample | None) -> None:
         self._bound_memory()
         folded = self._folded
-        self._invalidate()
         try:
             self._write(folded.columns[name], row_id, sample)
         except Error:  # Raised before the slot is taken.
@@ -150,19 +152,14 @@ class Draft:
         self._folded, self._first_id, self._appended = snapshot, self.next_id, 0
         for writer in self._writers.values():
             writer.forget()
-        self._invalidate()
 
     def start_from(self, base: Snapshot) -> None:
         """Drops every change."""
         self._writers = {}
         self.rewind(base)
-        self.base = self._visible = base
+        self.base = base
         self._stamp = _new_stamp()
         self._uploads.abandon()
-
-    def _invalidate(self) -> None:
-        if not self._in_transaction:
-            self._visible = None
 
     def _writer(self, column: Column) -> ColumnWriter:
         if column.id not in self._writers:

@@ -13,13 +13,13 @@ _THREADS = {True: 16, False: 4}  # By whether the store is remote.
 class Uploads:
     """A chunk whose upload fails stays in memory and in the backlog, so nothing is lost.
 
-    The failure is raised by the next call that waits, and the call after that tries again.
+    Each call that waits tries it again, and raises if it fails while being waited for.
     """
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._pool: ThreadPoolExecutor | None = None
-        self._backlog: dict[OpenChunk, Future[Chunk] | None] = {}
+        self._backlog: dict[OpenChunk, Future[Chunk]] = {}
 
     def add(self, chunk: OpenChunk) -> None:
         self._backlog[chunk] = self._start(chunk)
@@ -43,16 +43,13 @@ class Uploads:
         return self._pool.submit(chunk.save, self._store)
 
     def _wait_until(self, most_bytes: int) -> None:
-        backlog = {chunk: upload or self._start(chunk) for chunk, upload in self._backlog.items()}
-        self._backlog.update(backlog)
-        waiting = sum(chunk.nbytes for chunk in backlog)
-        for chunk, upload in backlog.items():
+        for chunk, upload in self._backlog.items():
+            if upload.done() and upload.exception():
+                self._backlog[chunk] = self._start(chunk)
+        waiting = sum(chunk.nbytes for chunk in self._backlog)
+        for chunk, upload in list(self._backlog.items()):
             if waiting <= most_bytes and not upload.done():
                 return
-            if error := upload.exception():
-                for other, attempt in backlog.items():
-                    if attempt.done() and attempt.exception():
-                        self._backlog[other] = None
-                raise error
+            upload.result()
             del self._backlog[chunk]
             waiting -= chunk.nbytes

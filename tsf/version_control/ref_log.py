@@ -61,7 +61,7 @@ class RefLog:
             refs = self.newest()
             marker.check_features(refs.writer_features, "write to")
             changed = replace(change(refs), sequence=refs.sequence + 1)
-            self._check_not_replaced()
+            self.check_not_replaced()
             if self._create(changed):
                 return changed
             time.sleep(random.SystemRandom().uniform(0, min(0.5, 0.005 * 2**attempt)))
@@ -73,13 +73,13 @@ class RefLog:
             for listed in self._store.list(prefix, limit):
                 if (sequence := keys.ref_sequence(listed.key)) is not None:
                     return sequence
-        self._check_not_replaced()
+        self.check_not_replaced()
         raise CorruptionError(
             f"The dataset has nothing under {prefix}: it was only partly created, copied or "
             "deleted. To start again, use tsf.create(url, overwrite=True)."
         )
 
-    def _check_not_replaced(self) -> None:
+    def check_not_replaced(self) -> None:
         try:
             same = marker.dataset_id_in(marker.read(self._store)) == self._dataset_id
         except NotFoundError:

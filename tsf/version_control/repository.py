@@ -2,7 +2,7 @@
 
 import heapq
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from tsf.chunk_encoder.reader import Reader
@@ -32,15 +32,13 @@ class Version(NamedTuple):
 
 
 class Repository:
-    def __init__(self, store: Store, marker_data: bytes) -> None:
+    def __init__(self, store: Store, marker_data: bytes, *, single_writer: bool) -> None:
         self.store = store
         self.reader = Reader(store)
-        self.refs = RefLog(store, marker.dataset_id_in(marker_data))
+        self._refs = RefLog(store, marker.dataset_id_in(marker_data))
         self._marker_data = marker_data
-
-    @classmethod
-    def open(cls, store: Store) -> "Repository":
-        return cls(store, marker.read(store))
+        self._single_writer = single_writer
+        self._known_writable = False
 
     @classmethod
     def create(cls, store: Store, *, overwrite: bool, single_writer: bool) -> "Repository":
@@ -49,37 +47,46 @@ class Repository:
                 raise AlreadyExistsError(
                     "There is a dataset here. Use tsf.open(), or overwrite=True to replace it."
                 )
+            _check_writable(store, marker.read(store), single_writer)
             delete(store)
         elif (found := next(store.list(limit=1), None)) is not None:
             raise AlreadyExistsError(
                 f"The place holds other files, such as {found.key!r}. Choose an empty one."
             )
-        repository = cls(store, marker.encode(keys.random_name().hex()))
+        repository = cls(
+            store, marker.encode(keys.random_name().hex()), single_writer=single_writer
+        )
         if not store.create(keys.MARKER, repository._marker_data):
             raise AlreadyExistsError("Another writer has just created a dataset here.")
         try:
-            repository.check_writable(single_writer=single_writer)
+            repository.check_writable()
         except UnsupportedError:
             store.delete([keys.MARKER])
             raise
-        repository.refs.start(MAIN)
+        repository._refs.start(MAIN)
         return repository
 
-    def check_writable(self, *, single_writer: bool) -> None:
-        try:
-            conditional = self.store.check_writable(keys.MARKER, self._marker_data)
-        except ReadOnlyError as error:
-            raise ReadOnlyError(f"{error} To only read, open with read_only=True.") from error
-        if not conditional and not single_writer:
-            raise UnsupportedError(
-                "The server ignores conditional writes, so two writers could lose each other's "
-                "commits. Pass single_writer=True if there is only ever one, or read_only=True."
-            )
+    def check_writable(self) -> None:
+        if not self._known_writable:
+            _check_writable(self.store, self._marker_data, self._single_writer)
+            self._known_writable = True
 
-    def resolve(self, name: str, refs: Refs) -> Version:
+    def refs(self) -> Refs:
+        with located(dataset=self.store.url):
+            return self._refs.newest()
+
+    def update_refs(self, change: Callable[[Refs], Refs]) -> None:
+        """See `RefLog.update`."""
+        if not self._known_writable:
+            self._refs.check_not_replaced()  # Or the probe could bring the old marker back.
+            self.check_writable()
+        self._refs.update(change)
+
+    def resolve(self, name: str) -> Version:
         """A branch, a tag, or else a commit id or the start of just one."""
         if not isinstance(name, str):
             raise TypeError(f"A version is named by a str, not by a {type(name).__name__}.")
+        refs = self.refs()
         if name in refs.branches:
             commit_id = refs.branches[name]
             return Version(name, commits.read(self.store, commit_id) if commit_id else None)
@@ -111,6 +118,18 @@ class Repository:
             unread = [parent for parent in commit.parents if parent not in seen]
             seen.update(unread)
             yield commit
+
+
+def _check_writable(store: Store, marker_data: bytes, single_writer: bool) -> None:
+    try:
+        conditional = store.check_writable(keys.MARKER, marker_data)
+    except ReadOnlyError as error:
+        raise ReadOnlyError(f"{error} To only read, open with read_only=True.") from error
+    if not conditional and not single_writer:
+        raise UnsupportedError(
+            "The server ignores conditional writes, so two writers could lose each other's "
+            "commits. Pass single_writer=True if there is only ever one, or read_only=True."
+        )
 
 
 def exists(store: Store) -> bool:

@@ -72,7 +72,7 @@ class Workspace:
     @contextmanager
     def editing(self) -> Iterator[Draft]:
         self._check_may_write()
-        with self.draft.lock:
+        with self.draft.editing():
             try:
                 if self.version.branch is None:
                     raise ReadOnlyError(
@@ -83,10 +83,6 @@ class Workspace:
             except Error as error:
                 error.at(dataset=self.url)
                 raise
-
-    def refs(self) -> Refs:
-        with located(dataset=self.url):
-            return self.repository.refs.newest()
 
     def commit(self, message: str, metadata: Mapping[str, Any] | None) -> str:
         with self.editing() as draft:
@@ -111,14 +107,14 @@ class Workspace:
                 return replace(refs, branches={**refs.branches, branch: new.id})
 
             self._attempts.append(_Attempt(new, state))
-            self.repository.refs.update(advance)
+            self.repository.update_refs(advance)
             self._move_to(Version(branch, new), saved.committed_as(new.id))
             return new.id
 
     def checkout(self, name: str) -> None:
-        with self.draft.lock, located(dataset=self.url):
+        with self.draft.editing(), located(dataset=self.url):
             self._check_no_changes("check out another version")
-            version = self.repository.resolve(name, self.refs())
+            version = self.repository.resolve(name)
             self._move_to(version, self.repository.snapshot_of(version))
 
     def refresh(self) -> None:
@@ -128,17 +124,17 @@ class Workspace:
             self.checkout(self.version.branch)
 
     def reset(self) -> None:
-        with self.draft.lock:
+        with self.draft.editing():
             self._move_to(self.version, self.draft.base)
 
     def create_branch(self, name: str) -> None:
         """Starts it at this commit and moves to it, with any uncommitted changes."""
         self._check_may_write()
-        with self.draft.lock, located(dataset=self.url):
+        with self.draft.editing(), located(dataset=self.url):
             if self._attempts:
                 self._adopt_landed_attempt()
             commit_id = self.version.commit_id
-            self.repository.refs.update(
+            self.repository.update_refs(
                 lambda refs: replace(refs, branches={**refs.branches, _free(name, refs): commit_id})
             )
             self.version = self.version._replace(branch=name)
@@ -150,7 +146,7 @@ class Workspace:
             commit_id = self.version.commit_id
             if commit_id is None:
                 raise NotFoundError("There is no commit to tag yet.")
-            self.repository.refs.update(
+            self.repository.update_refs(
                 lambda refs: replace(refs, tags={**refs.tags, _free(name, refs): commit_id})
             )
 
@@ -159,14 +155,14 @@ class Workspace:
         with located(dataset=self.url):
             if name in (MAIN, self.version.branch):
                 raise ConflictError("Neither 'main' nor the branch in use can be deleted.")
-            self.repository.refs.update(
+            self.repository.update_refs(
                 lambda refs: replace(refs, branches=_without(refs.branches, name, "branch"))
             )
 
     def delete_tag(self, name: str) -> None:
         self._check_may_write()
         with located(dataset=self.url):
-            self.repository.refs.update(
+            self.repository.update_refs(
                 lambda refs: replace(refs, tags=_without(refs.tags, name, "tag"))
             )
 
@@ -175,7 +171,7 @@ class Workspace:
 
     def undo_since(self, savepoint: Savepoint) -> None:
         """Drops the changes made since, as far as they are still uncommitted."""
-        with self.draft.lock:
+        with self.draft.editing():
             base = self.draft.base
             self.draft.rewind(savepoint.state if savepoint.base is base else base)
 
@@ -185,7 +181,7 @@ class Workspace:
 
     def _adopt_landed_attempt(self) -> str | None:
         """Builds on an earlier try if that landed after all, so that no row is added twice."""
-        head = self.refs().branches.get(self.version.branch or "")
+        head = self.repository.refs().branches.get(self.version.branch or "")
         attempts = {attempt.commit.id: attempt for attempt in self._attempts}
         for commit in self.repository.history(head):
             if commit.id == self.version.commit_id:

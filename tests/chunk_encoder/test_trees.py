@@ -1,0 +1,128 @@
+"""The two trees of runs, against a list and a dict."""
+
+import numpy as np
+import pytest
+
+from tsf.chunk_encoder import pages
+from tsf.chunk_encoder.cell_map import CellMap
+from tsf.chunk_encoder.chunk import Chunk
+from tsf.chunk_encoder.pack import Pack
+from tsf.chunk_encoder.reader import Reader
+from tsf.chunk_encoder.row_list import RowList
+from tsf.chunk_encoder.runs import Runs, ranges_of
+from tsf.chunk_encoder.shapes import Bounds
+from tsf.storage import open_store
+
+
+def reopened(tree):
+    """Saved, and read back with nothing cached."""
+    pack, store = Pack(inline_bytes=60), tree.reader.store
+    record = tree.saved(pack).to_record()
+    pack.save(store)
+    return type(tree).from_record(Reader(store), record)
+
+
+def height(tree):
+    page, levels = pages.load_one(tree.root, tree.reader), 1
+    while isinstance(page, pages.Branch):
+        page, levels = pages.load_one(page.children[0], tree.reader), levels + 1
+    return levels
+
+
+def made_up_chunk(rng):
+    return Chunk(rng.bytes(16), 0, 1, 0, 1000, 8000, Bounds.of([()]))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_row_list_acts_as_a_list(memory_url, small_pages, seed):
+    rng = np.random.default_rng(seed)
+    tree, model, history, tallest = RowList(Reader(open_store(memory_url))), [], [], 0
+    for _ in range(120):
+        if not model or rng.random() < 0.6:
+            first = model[-1] + 1000 if model and rng.random() < 0.3 else int(rng.integers(2**62))
+            count = int(rng.integers(1, 60))
+            tree, model = tree.appended(first, count), [*model, *range(first, first + count)]
+        else:
+            gone = np.flatnonzero(rng.random(len(model)) < rng.choice([0.01, 0.1, 0.1, 0.1, 0.9]))
+            tree, model = tree.without(gone), np.delete(model, gone).tolist()
+        if rng.random() < 0.3:
+            tree = reopened(tree)
+        history.append((tree, model))
+        tallest = max(tallest, height(tree) if model else 0)
+
+    assert tallest >= 3
+    for tree, model in history:  # Later edits have left every earlier tree as it was.
+        order = rng.permutation(len(model))
+        assert len(tree) == len(model)
+        assert tree.ids_at(order).tolist() == [model[i] for i in order]
+        assert [tree.id_at(i) for i in order[:10].tolist()] == [model[i] for i in order[:10]]
+        some = np.sort(order[:20])
+        asked = np.array([*(model[i] for i in some), 5, 2**62 + 5])
+        assert tree.positions_of(asked).tolist() == some.tolist()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_cell_map_acts_as_a_dict(memory_url, small_pages, seed):
+    rng = np.random.default_rng(seed)
+    universe = np.concatenate([base + np.arange(150) for base in (0, 2**40, 2**63 - 2**40)])
+    tree, model, history, tallest = CellMap(Reader(open_store(memory_url))), {}, [], 0
+    for stamp in range(1, 80):
+        start = int(rng.integers(len(universe)))
+        nearby = universe[start : start + int(rng.choice([1, 10, 200, 450]))]
+        ids = nearby[(rng.random(len(nearby)) < rng.choice([0.2, 1.0])) | (nearby == nearby[0])]
+        if rng.random() < 0.75:
+            chunk, (starts, stops) = made_up_chunk(rng), ranges_of(ids)
+            slots = ids.searchsorted(starts)
+            tree = tree.assigned(Runs.of_cells(starts, stops - starts, (chunk,), 0, slots, stamp))
+            model = model | {id: (chunk, slot, stamp) for slot, id in enumerate(ids.tolist())}
+        else:
+            tree, gone = tree.without(ids), set(ids.tolist())
+            model = {id: place for id, place in model.items() if id not in gone}
+        if rng.random() < 0.3:
+            tree = reopened(tree)
+        history.append((tree, model))
+        tallest = max(tallest, height(tree) if model else 0)
+
+    assert tallest >= 3
+    for tree, model in history:
+        ids = rng.permutation(universe)
+        places = tree.places_of(ids)
+        found = {
+            id: (places.chunks[number], slot, stamp)
+            for id, number, slot, stamp in zip(
+                ids.tolist(), places.numbers, places.slots, places.stamps, strict=True
+            )
+            if number >= 0
+        }
+        assert found == model
+        assert len(tree) == len(model)
+        for id in ids[:20].tolist():
+            assert tree.place_of(id) == (model[id][:2] if id in model else None)
+
+
+def test_scattered_edits_cost_a_few_bytes_a_run(memory_url):
+    rng, store = np.random.default_rng(0), open_store(memory_url)
+    first, rows = 2**62, 1_000_000
+    whole = Runs.of_cells(np.array([first]), np.array([rows]), (made_up_chunk(rng),), 0, 0, 1)
+    ids = first + np.flatnonzero(rng.random(rows) < 0.1)
+    starts, stops = ranges_of(ids)
+    edits = Runs.of_cells(
+        starts, stops - starts, (made_up_chunk(rng),), 0, ids.searchsorted(starts), 2
+    )
+
+    tree = reopened(CellMap(Reader(store)).assigned(whole).assigned(edits))
+
+    assert (tree.places_of(ids).stamps == 2).all()
+    assert sum(listed.size for listed in store.list()) < 4 * 2 * len(starts)
+
+
+def test_an_edit_rewrites_only_the_pages_on_its_path(local_url, spy):
+    tree = RowList(Reader(open_store(local_url))).appended(7, 2_000_000)
+    tree = reopened(tree.without(np.arange(0, 2_000_000, 10)))
+    spy.reset()
+
+    edited = reopened(tree.without(np.array([123_456])))
+
+    assert len(spy.of("read_into")) == height(tree) == 3
+    assert sum(operation.bytes for operation in spy.of("put")) < 4000
+    assert edited.id_at(123_456) == tree.id_at(123_457)

@@ -1,0 +1,133 @@
+"""The image ops' pixels, against Pillow's."""
+
+import io
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageOps
+
+import tsf
+from tests.support.pictures import file_of, smooth_picture
+
+
+def decoded(ds, op):
+    """As `(N, H, W, 3)`."""
+    (batch,) = ds.pytorch(batch_size=len(ds), decode={"images": op})
+    assert batch["images"].dtype == torch.uint8
+    assert batch["images"].is_contiguous()
+    return batch["images"].permute(0, 2, 3, 1).numpy().astype(int)
+
+
+def noise(height, width):
+    return np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+
+
+def coordinates(height, width):
+    """Each pixel says where it is: red is its row and green its column."""
+    rows, columns = np.indices((height, width), np.uint8)
+    return np.stack([rows, columns, rows * 0], axis=2)
+
+
+@pytest.mark.parametrize("size", [32, (20, 50), (90, 40), 150])
+def test_resize_is_within_rounding_of_pillow(ds, size):
+    ds.append({"images": tsf.read(file_of(noise(70, 100), "PNG"))})
+    height, width = (size, size) if isinstance(size, int) else size
+    expected = Image.fromarray(noise(70, 100)).resize((width, height), Image.BILINEAR)
+    assert np.abs(decoded(ds, tsf.Resize(size))[0] - expected).max() <= 1
+
+
+def test_without_antialiasing_it_is_plain_bilinear(ds):
+    ds.append({"images": noise(70, 100)})
+    planes = torch.from_numpy(noise(70, 100)).permute(2, 0, 1)[None].float()
+    expected = torch.nn.functional.interpolate(planes, 24, mode="bilinear")[0].permute(1, 2, 0)
+    assert np.abs(decoded(ds, tsf.Resize(24, antialias=False))[0] - expected.numpy()).max() <= 1
+
+
+def test_center_crop_scales_the_shorter_side_and_takes_the_middle(ds):
+    ds.append({"images": noise(60, 100)})
+    np.testing.assert_array_equal(
+        decoded(ds, tsf.CenterCrop((20, 30)))[0], noise(60, 100)[20:40, 35:65]
+    )
+    scaled = np.asarray(Image.fromarray(noise(60, 100)).resize((50, 30), Image.BILINEAR))
+    assert np.abs(decoded(ds, tsf.CenterCrop(24, resize=30))[0] - scaled[3:27, 13:37]).max() <= 1
+
+
+def test_center_crop_fills_what_is_missing_with_black(ds):
+    ds.append({"images": np.full((2, 10, 3), 9, np.uint8)})
+    assert decoded(ds, tsf.CenterCrop(4))[0, :, :, 0].tolist() == [
+        [0] * 4,
+        [9] * 4,
+        [9] * 4,
+        [0] * 4,
+    ]
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 60_000), (5000, 2)])
+def test_extreme_shapes_give_a_picture(ds, shape):
+    ds.append({"images": np.full((*shape, 3), 9, np.uint8)})
+    for op in (tsf.Resize(64), tsf.CenterCrop(224, resize=256), tsf.RandomResizedCrop(64)):
+        assert (decoded(ds, op) == 9).all()
+
+
+def test_random_crops_range_over_places_and_sizes(ds):
+    ds.extend({"images": [tsf.read(file_of(coordinates(200, 250), "PNG"))] * 300})
+    crops = decoded(ds, tsf.RandomResizedCrop(250, flip=True))
+    tops, bottoms = crops[:, 0, 0, 0], crops[:, -1, 0, 0]
+    firsts, lasts = crops[:, 0, 0, 1], crops[:, 0, -1, 1]
+    heights, widths = bottoms - tops + 1, np.abs(lasts - firsts) + 1
+    areas = heights * widths / (200 * 250)
+
+    assert 0.075 < areas.min() < 0.12
+    assert areas.max() > 0.85
+    assert 0.73 < (widths / heights).min() < (widths / heights).max() < 1.36
+    assert (tops.min(), bottoms.max()) == (0, 199)
+    assert 0.4 < (firsts > lasts).mean() < 0.6
+    unflipped = decoded(ds, tsf.RandomResizedCrop(8))
+    assert (unflipped[:, 0, 0, 1] < unflipped[:, 0, -1, 1]).all()
+
+
+@pytest.mark.parametrize("antialias", [True, False])
+def test_a_jpeg_crops_as_its_fully_decoded_pixels_do(tmp_path, samples, antialias):
+    paths = [path for path in sorted(samples.glob("jpeg/*")) if path.name != "testorig12.jpg"]
+    with tsf.create(tmp_path / "files") as files, tsf.create(tmp_path / "pixels") as pixels:
+        files.extend({"images": [tsf.read(path) for path in [*paths, *samples.glob("exif/*_6*")]]})
+        pixels.extend({"images": list(files["images"])})
+    op = tsf.RandomResizedCrop(96, antialias=antialias)
+    np.testing.assert_array_equal(decoded(files, op), decoded(pixels, op))
+
+
+def test_every_kind_of_picture_becomes_upright_rgb(ds):
+    rgba = Image.fromarray(smooth_picture(24, 24, channels=4))
+    files = [
+        file_of(rgba.convert(mode), file_format, orientation)
+        for (mode, file_format), orientation in product(
+            [("RGBA", "PNG"), ("L", "JPEG"), ("LA", "PNG"), ("CMYK", "JPEG"), ("1", "PNG")], [1, 6]
+        )
+    ]
+    ds.extend({"images": [tsf.read(data) for data in files]})
+    for found, data in zip(decoded(ds, tsf.Resize(24)), files, strict=True):
+        expected = ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert("RGB")
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_deeper_pictures_are_scaled(ds):
+    ds.create_tensor("images", htype="image")
+    ds.append({"images": np.array([[0, 257], [32_896, 65_535]], np.uint16)})
+    assert decoded(ds, tsf.Resize(2))[0, :, :, 2].tolist() == [[0, 1], [128, 255]]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: tsf.Resize(0),
+        lambda: tsf.Resize((1, 2, 3)),
+        lambda: tsf.Resize(2.5),
+        lambda: tsf.CenterCrop(8, resize=-1),
+        lambda: tsf.RandomResizedCrop(8, scale=(1, 0.5)),
+    ],
+)
+def test_a_bad_size_is_refused_at_once(make):
+    with pytest.raises(ValueError):
+        make()

@@ -1,0 +1,299 @@
+import contextlib
+import itertools
+import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import tsf
+from tsf.chunk_encoder import pages
+from tsf.table import draft, uploads
+
+
+@pytest.fixture
+def three(ds):
+    ds.extend({"x": np.arange(3, dtype=np.uint8), "name": ["a", "b", "c"]})
+    return ds
+
+
+def table(ds):
+    return [tuple(row.values()) for row in ds]
+
+
+def test_the_first_row_declares_the_tensors(ds):
+    ds.append(
+        {
+            "picture": Image.new("RGB", (2, 2)),
+            "caption": "a cat",
+            "meta": {"a": 1},
+            "words": ["a", "cat"],
+            "blob": b"\0",
+            "box": [1.5, 2],
+            "count": 3,
+            "later": None,
+        }
+    )
+    assert {name: (tensor.htype, tensor.dtype) for name, tensor in ds.tensors.items()} == {
+        "picture": ("image", np.uint8),
+        "caption": ("text", object),
+        "meta": ("json", object),
+        "words": ("json", object),
+        "blob": ("bytes", object),
+        "box": ("generic", np.float64),
+        "count": ("generic", np.int64),
+        "later": ("generic", np.float64),
+    }
+
+
+def test_a_refused_first_row_declares_nothing(ds):
+    with pytest.raises(tsf.SchemaError):
+        ds.append({"x": 1, "y": object()})
+    assert (ds.tensors, ds.has_changes) == ({}, False)
+
+
+def test_a_refused_row_does_not_set_a_dtype(ds):
+    ds.create_tensor("x")
+    ds.create_tensor("y", dtype="uint8")
+    with pytest.raises(tsf.SchemaError):
+        ds.append({"x": 1, "y": 300})
+    with pytest.raises(tsf.SchemaError):
+        ds.extend({"x": [1], "y": [300]})
+    ds.append({"x": 0.5, "y": 1})
+    assert ds[0] == {"x": 0.5, "y": 1}
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"x": 1}, "No value was given for 'name'"),
+        ({"x": 1, "nmae": "d"}, "Did you mean 'name'"),
+        ({"x": 1, "name": "d", "more": 0}, "no tensor 'more'"),
+        ({"x": 1, "name": 4}, "tensor 'name'"),
+        ([1, "d"], "A row is a dict"),
+    ],
+)
+def test_a_refused_row_changes_nothing(three, row, message):
+    three.commit("Add")
+    with pytest.raises(tsf.SchemaError, match=message):
+        three.append(row)
+    with pytest.raises(tsf.SchemaError, match=message):
+        three.extend([{"x": 9, "name": "fine"}, row])
+    assert not three.has_changes
+
+    three.append({"x": 3, "name": "d"})
+    assert table(three) == [(0, "a"), (1, "b"), (2, "c"), (3, "d")]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [{"x": [1, 2], "name": ["d"]}, {"x": [1]}, {"x": 1, "name": "d"}, {"x": [1], "name": "d"}],
+)
+def test_bad_columns_change_nothing(three, columns):
+    with pytest.raises(tsf.SchemaError):
+        three.extend(columns)
+    assert table(three) == [(0, "a"), (1, "b"), (2, "c")]
+
+
+def test_a_generator_that_fails_after_many_chunks_adds_nothing(three, small_pages):
+    def rows():
+        yield from ({"x": 7, "name": "x" * 50} for _ in range(100))
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        three.extend(rows())
+    three.append({"x": 3, "name": "d"})
+    three.commit("Add")
+    assert table(tsf.open(three.url)) == [(0, "a"), (1, "b"), (2, "c"), (3, "d")]
+
+
+def test_extend_may_read_the_dataset_even_from_other_threads(three):
+    with ThreadPoolExecutor(2) as pool:
+        three.extend(pool.submit(three.__getitem__, i).result() for i in (2, 1))
+    three.extend(three)
+    assert three["name"].numpy().tolist() == list("abccb" * 2)
+
+
+def test_updates_keep_the_rows_places_and_ids(three):
+    ids = three.row_ids
+    three["x"][-1] = 9
+    three["x"][[0, 1, 0]] = np.array([5, 6, 7])
+    three["name"][np.array([True, False, True])] = ["A", None]
+    assert table(three) == [(7, "A"), (6, "b"), (9, None)]
+    three["name"][1:] = "same"
+    assert table(three) == [(7, "A"), (6, "same"), (9, "same")]
+    np.testing.assert_array_equal(three.row_ids, ids)
+
+
+@pytest.mark.parametrize("values", [[1, 2], [1, 2, 300], 300])
+def test_a_refused_update_changes_nothing(three, values):
+    with pytest.raises(tsf.SchemaError):
+        three["x"][:] = values
+    assert three["x"].numpy().tolist() == [0, 1, 2]
+
+
+def test_deleting_uses_positions_from_before_the_call(ds):
+    ds.extend({"x": range(50), "y": range(50)})
+    ds.delete_rows([3, 1, 3, -1])
+    assert ds["x"][:4].numpy().tolist() == [0, 2, 4, 5]
+    for _ in range(47):
+        ds.delete_rows(0)
+    ds.commit("Empty it")
+
+    with tsf.open(ds.url) as reopened:
+        assert [len(tensor) for tensor in reopened.tensors.values()] == [0, 0]
+        reopened.append({"x": 1, "y": 2})
+    assert table(reopened) == [(1, 2)]
+
+
+def test_deleting_a_view_goes_by_row_id(ds, tmp_path):
+    ds.extend({"x": range(6)})
+    view = ds[[4, 1, 2]]
+    ds.delete_rows([0, 2])
+    ds.delete_rows(view)
+    assert ds["x"].numpy().tolist() == [3, 5]
+    with tsf.create(tmp_path / "other") as other, pytest.raises(tsf.SchemaError):
+        other.delete_rows(view)
+
+
+def test_the_ids_of_dropped_rows_are_not_used_again(three):
+    view = three[:]
+    three.reset()
+    three.extend({"x": range(3)})
+    three.delete_rows(view)
+    assert len(three) == 3
+
+
+def test_threads_may_append_at_once(ds):
+    ds.append({"a": -1, "b": -1})
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda i: (ds.append({"a": i, "b": i}), ds[-1]), range(1000)))
+    assert sorted(table(ds)) == [(i, i) for i in range(-1, 1000)]
+
+
+@pytest.mark.parametrize("write", ["append", "extend", "update", "read"])
+def test_ctrl_c_at_any_line_leaves_whole_rows(ds, small_pages, write):
+    def interrupt_after(lines):
+        def trace(frame, event, argument):
+            nonlocal lines
+            if frame.f_code.co_filename.endswith(("draft.py", "writer.py", "open_chunk.py")):
+                lines -= event == "line"
+                if lines < 0:
+                    raise KeyboardInterrupt
+                return trace
+            return None
+
+        return trace
+
+    def row(number):
+        return {"a": np.full(10, number), "b": str(number)}
+
+    writes = {
+        "append": lambda: ds.append(row(7)),
+        "extend": lambda: ds.extend({"a": np.full((3, 10), 7), "b": ["7"] * 3}),
+        "update": lambda: ds["a"].__setitem__(0, np.full(10, 0)),
+        "read": lambda: ds[-1],
+    }
+    ds.append(row(0))
+    ds.commit("Start")
+    for lines in itertools.count():
+        ds.reset()
+        ds.append(row(1))
+        ds.append(row(2))
+        sys.settrace(interrupt_after(lines))
+        try:
+            writes[write]()
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(None)
+        ds.append(row(3))
+        found = [(*set(row["a"].tolist()), row["b"]) for row in ds]
+        added = [(7, "7")] * {"append": 1, "extend": 3}.get(write, 0)
+        assert found in [[(0, "0"), (1, "1"), (2, "2"), *new, (3, "3")] for new in ([], added)]
+        assert len(set(ds.row_ids.tolist())) == len(ds)
+    assert lines > 20
+
+
+def test_a_million_appends_do_the_same_work_at_the_end_as_at_the_start(local_url, spy):
+    def calls_for(count):
+        calls = []
+        sys.setprofile(lambda frame, event, argument: calls.append(event))
+        for i in range(count):
+            ds.append({"x": i})
+        sys.setprofile(None)
+        return len(calls)
+
+    with tsf.create(local_url) as ds:
+        ds.append({"x": 0})
+        at_the_start = calls_for(1000)
+        for i in range(1000, 999_000):
+            ds.append({"x": i})
+        assert calls_for(1000) == at_the_start
+
+    assert (len(ds), ds["x"][654_321]) == (1_000_001, 654_320)
+    assert len(spy.of("put")) == 2  # A chunk and a commit.
+    snapshot = ds._source.schema()
+    assert len(pages.load_one(snapshot.columns["x"].cells.root, snapshot.reader)) == 1
+
+
+def test_reading_between_appends_stores_no_small_chunks(local_url, spy):
+    with tsf.create(local_url) as ds:
+        for i in range(200):
+            ds.append({"x": i})
+            ds["x"][i] += 1
+    assert ds["x"].numpy().tolist() == list(range(1, 201))
+    assert len(spy.of("put", key="chunks/")) == 1
+
+
+@pytest.mark.parametrize("tensors", [1, 20])
+def test_writing_holds_bounded_memory(local_url, monkeypatch, tensors):
+    monkeypatch.setattr(uploads, "_BACKLOG_BYTES", 8 << 20)
+    monkeypatch.setattr(draft, "_OPEN_BYTES", 8 << 20)
+    monkeypatch.setattr(draft, "_CHECK_EVERY_BYTES", 2 << 20)
+    row = dict.fromkeys(map(str, range(tensors)), np.ones(1_000_000 // tensors, np.uint8))
+    tracemalloc.start()
+    with tsf.create(local_url) as ds:
+        ds.extend(row for _ in range(200))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 64 << 20
+    assert ds["0"][199].all()
+
+
+def test_chunks_go_up_in_the_background(local_url, spy):
+    ds, threads = tsf.create(local_url), []
+    spy.after = lambda operation: threads.append((operation.key[:6], threading.current_thread()))
+    ds.extend({"x": np.zeros((20, 1 << 20), np.uint8)})
+    ds.commit("Add")
+    uploaders = [thread for prefix, thread in threads if prefix == "chunks"]
+    assert len(uploaders) == 3
+    assert threading.current_thread() not in uploaders
+
+
+def test_a_failed_upload_raises_and_loses_nothing(local_url, spy, small_pages):
+    def fail(operation):
+        if operation.op == "put":
+            raise tsf.StorageError("The disk is full.")
+
+    ds = tsf.create(local_url)
+    spy.before, stored = fail, []
+    for i in range(40):
+        try:
+            ds.append({"x": np.full(10, i)})
+            stored.append(i)
+        except tsf.StorageError:
+            pass
+    with pytest.raises(tsf.StorageError, match="full"):
+        ds.commit("Add")
+    assert ds["x"].numpy()[:, 0].tolist() == stored
+
+    spy.reset()
+    with contextlib.suppress(tsf.StorageError):  # From an upload that was still under way.
+        ds.commit("Add")
+    ds.commit("Add")
+    assert tsf.open(local_url)["x"].numpy()[:, 0].tolist() == stored

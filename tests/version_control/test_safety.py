@@ -1,0 +1,250 @@
+"""Races, failures and damage. A commit lands whole or not at all, and no wrong value is read."""
+
+import itertools
+import json
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tsf
+from tsf.storage import open_store
+from tsf.version_control import marker
+
+
+def values(url):
+    return tsf.open(url, read_only=True)["x"].numpy().tolist()
+
+
+def start(url):
+    with tsf.create(url) as ds:
+        ds.append({"x": 0})
+    return ds
+
+
+def test_the_loser_of_a_race_keeps_its_changes(url):
+    winner, loser = start(url), tsf.open(url)
+    winner.append({"x": 1})
+    loser.append({"x": 2})
+    winner.commit("Win")
+    for _ in range(2):
+        with pytest.raises(tsf.ConflictError, match="has moved"):
+            loser.commit("Lose")
+
+    loser.append({"x": 3})
+    loser.checkout("mine", create=True)
+    loser.commit("Keep")
+    assert values(url) == [0, 1]
+    assert tsf.open(url, version="mine")["x"].numpy().tolist() == [0, 2, 3]
+
+
+def test_a_commit_to_a_deleted_branch_does_not_bring_it_back(url):
+    ds = start(url)
+    ds.checkout("gone", create=True)
+    tsf.open(url).delete_branch("gone")
+    with pytest.raises(tsf.ConflictError, match="was deleted"):
+        ds.commit("Late")
+    assert list(ds.branches) == ["main"]
+
+
+def test_racing_writers_lose_no_acknowledged_commit(url):
+    start(url)
+
+    def write(number):
+        ds, landed = tsf.open(url), []
+        if number < 2:
+            ds.checkout(f"own-{number}", create=True)
+        for value in range(10 * number + 1, 10 * number + 4):
+            ds.append({"x": value})
+            try:
+                ds.commit("Add")
+                landed.append(value)
+            except tsf.ConflictError:
+                ds.reset()
+                ds.refresh()
+        return landed
+
+    with ThreadPoolExecutor(5) as pool:
+        landed = list(pool.map(write, range(5)))
+
+    assert landed[:2] == [[1, 2, 3], [11, 12, 13]]  # Other branches are never in the way.
+    assert tsf.open(url, version="own-1")["x"][-3:].numpy().tolist() == [11, 12, 13]
+    assert sorted(values(url)) == [0, *itertools.chain(*landed[2:])]
+
+
+def test_of_racing_creators_one_wins(url):
+    def create(_):
+        try:
+            return tsf.create(url)
+        except tsf.AlreadyExistsError:
+            return None
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sum(ds is not None for ds in pool.map(create, range(4))) == 1
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize("more_rows", [[], [7]])
+def test_a_commit_that_fails_at_any_step_can_be_tried_again(
+    tmp_path, spy, small_pages, when, more_rows
+):
+    new, outcomes = [0, *range(100)], set()
+    for step in itertools.count():
+        url = tmp_path / str(step)
+        ds = start(url)
+        ds.extend({"x": range(100)})
+        counter = itertools.count()
+
+        def fail(operation, counter=counter, step=step):
+            if next(counter) == step:
+                raise tsf.StorageError("The store failed.")
+
+        setattr(spy, when, fail)
+        try:
+            ds.commit("Add")
+            break
+        except tsf.StorageError:
+            pass
+        finally:
+            spy.reset()
+        assert values(url) in ([0], new)
+        outcomes.add(len(values(url)))
+
+        ds.extend({"x": more_rows})
+        assert ds.commit("Add") == tsf.open(url).commit_id
+        assert values(url) == new + more_rows
+    assert step >= 5
+    assert outcomes == ({1} if when == "before" else {1, 101})
+
+
+def test_data_is_stored_before_the_ref_that_names_it(local_url, spy):
+    ds, finished = start(local_url), []
+    spy.after = finished.append
+    ds.extend({"x": range(3_000_000)})
+    ds.delete_rows(np.flatnonzero(np.random.default_rng(0).random(50_000) < 0.5))
+    ds.commit("Add")
+    kinds = [done.key.split("/")[0] for done in finished if done.op in ("put", "create")]
+    assert kinds == ["chunks"] * 3 + ["pages", "commits", "refs"]
+
+
+def test_a_commit_whose_reply_is_lost_appears_once(proxy, quick_retries):
+    ds = start(proxy.url)
+    proxy.inject(method="PUT", key="refs/", drop_reply=True, times=1)
+    proxy.inject(method="PUT", key="chunks/", status=503, times=3)
+    ds.append({"x": 1})
+    ds.commit("Add")
+    assert (values(proxy.url), len(list(tsf.open(proxy.url).log()))) == ([0, 1], 2)
+
+
+def test_lasting_server_errors_are_not_taken_for_damage(proxy, quick_retries):
+    start(proxy.url)
+    ds = tsf.open(proxy.url)
+    proxy.inject(status=500)
+    for use in (lambda: ds[0], ds["x"].numpy, lambda: tsf.open(proxy.url), ds.refresh):
+        with pytest.raises(tsf.StorageError):
+            use()
+
+
+def test_a_writable_open_that_cannot_write_fails_at_once(proxy):
+    ds = start(proxy.url)
+    proxy.inject(method="PUT", status=403, code="AccessDenied")
+    with pytest.raises(tsf.ReadOnlyError, match="read_only=True"):
+        tsf.open(proxy.url)
+    assert values(proxy.url) == [0]
+    assert len(tsf.open(proxy.url, version=ds.commit_id)) == 1
+
+
+def test_a_server_that_ignores_conditions_needs_a_declared_single_writer(proxy):
+    proxy.inject(method="PUT", strip_header="If-None-Match")
+    with pytest.raises(tsf.UnsupportedError, match="single_writer"):
+        tsf.create(proxy.url)
+    with tsf.create(proxy.url, single_writer=True) as ds:
+        ds.append({"x": 0})
+    with pytest.raises(tsf.UnsupportedError, match="single_writer"):
+        tsf.open(proxy.url)
+    with pytest.raises(tsf.UnsupportedError, match="single_writer"):
+        tsf.open(proxy.url, version=ds.commit_id).checkout("new", create=True)
+    with pytest.raises(tsf.UnsupportedError, match="single_writer"):
+        tsf.create(proxy.url, overwrite=True)
+    assert values(proxy.url) == [0]
+
+
+def everything(url):
+    ds = tsf.open(url, read_only=True)
+    rows = [{name: np.asarray(value).tolist() for name, value in row.items()} for row in ds]
+    singly = [np.asarray(ds["x"][i]).tolist() for i in range(0, len(ds), 7)]
+    return rows, singly, ds.tags, [commit.message for commit in ds.log()]
+
+
+def test_damage_to_any_object_gives_the_right_value_or_an_error(local_url, monkeypatch):
+    monkeypatch.setattr("tsf.table.snapshot._INLINE_PAGE_BYTES", 0)
+    with tsf.create(local_url) as ds:
+        ds.extend({"x": [np.arange(i % 5) for i in range(20)], "text": ["word " * 9] * 20})
+    with ds:
+        ds["x"][3] = [9]
+    expected, detected = everything(local_url), set()
+    files = sorted(path for path in Path(local_url).rglob("*") if path.is_file())
+    newest_ref = next(path for path in files if "refs" in path.parts)
+
+    for path, other in zip(files, files[1:] + files[:1], strict=True):
+        good = path.read_bytes()
+        flips = [good[:i] + bytes([good[i] ^ 4]) + good[i + 1 :] for i in range(0, len(good), 11)]
+        for damaged in [*flips, good[: len(good) // 2], b"", other.read_bytes(), None]:
+            if damaged is None and path == newest_ref:
+                continue  # That cannot be told from an entry that was never written.
+            path.unlink() if damaged is None else path.write_bytes(damaged)
+            try:
+                assert everything(local_url) == expected
+            except (tsf.CorruptionError, tsf.NotFoundError) as error:
+                assert error.dataset == local_url
+                detected.add(path.relative_to(local_url).parts[0])
+            path.write_bytes(good)
+    assert detected == {"tsf.json", "refs", "commits", "pages", "chunks"}
+
+
+def test_a_damaged_block_names_its_row_and_spares_the_others(local_url):
+    with tsf.create(local_url) as ds:
+        ds.extend({"x": np.ones((100, 10_000), np.uint8)})
+    (chunk,) = Path(local_url, "chunks").iterdir()
+    with chunk.open("r+b") as file:
+        file.seek(425_000)
+        file.write(b"\0")
+
+    for read in (lambda: ds[42], ds["x"].numpy, lambda: list(ds[40:])):
+        with pytest.raises(tsf.CorruptionError, match=rf"{chunk.name}.*tensor 'x', row 42"):
+            read()
+    assert ds["x"][np.arange(100) != 42].numpy().all()
+
+
+def test_a_stray_file_among_the_refs_does_no_harm(local_url):
+    start(local_url)
+    for folder in [*Path(local_url, "refs").glob("*"), *Path(local_url, "refs").glob("*/*")]:
+        (folder / ".DS_Store").write_text("junk")
+    assert values(local_url) == [0]
+
+
+def test_a_newer_format_is_refused_with_advice(memory_url, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(marker, "FORMAT_VERSION", 2)
+        start(memory_url)
+    assert json.loads(open_store(memory_url).get("tsf.json"))["version"] == 2
+    with pytest.raises(tsf.UnsupportedError, match="Upgrade"):
+        tsf.open(memory_url)
+
+
+def test_unknown_features_stop_writers_or_readers(memory_url, monkeypatch):
+    def mark(**features):
+        with monkeypatch.context() as patch:
+            patch.setattr(marker, "KNOWN_FEATURES", frozenset(["future"]))
+            ds._workspace.repository.update_refs(lambda refs: replace(refs, **features))
+
+    ds = start(memory_url)
+    mark(writer_features=["future"])
+    assert values(memory_url) == [0]
+    with pytest.raises(tsf.UnsupportedError, match="Upgrade tsf to write"):
+        ds.commit("No")
+    mark(reader_features=["future"])
+    with pytest.raises(tsf.UnsupportedError, match="Upgrade tsf to read"):
+        values(memory_url)
