@@ -87,7 +87,7 @@ def test_of_racing_creators_one_wins(url):
 
 @pytest.mark.parametrize("when", ["before", "after"])
 @pytest.mark.parametrize("more_rows", [[], [7]])
-def test_a_commit_that_fails_at_any_step_can_be_tried_again(
+def test_a_commit_that_the_store_fails_at_any_step_can_be_tried_again(
     tmp_path, spy, small_pages, when, more_rows
 ):
     new, outcomes = [0, *range(100)], set()
@@ -98,7 +98,7 @@ def test_a_commit_that_fails_at_any_step_can_be_tried_again(
         counter = itertools.count()
 
         def fail(operation, counter=counter, step=step):
-            if next(counter) == step:
+            if next(counter) >= step:
                 raise tsf.StorageError("The store failed.")
 
         setattr(spy, when, fail)

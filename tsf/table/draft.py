@@ -25,7 +25,7 @@ _SLOT_BYTES = 24
 class Draft:
     """Writes gather in column writers, and are folded into the trees when someone reads.
 
-    The methods that write must be called within `editing()`. Any thread may read `snapshot` at any time.
+    Call the methods that write within `editing()`. Any thread may read `snapshot` at any time.
     """
 
     def __init__(self, base: Snapshot) -> None:
