@@ -1,12 +1,15 @@
 """Run the benchmarks, and print a Markdown report. Progress goes to stderr."""
 
 import argparse
+from importlib import import_module
 
 from benchmarks import report
 from benchmarks.runner import Runner
 from benchmarks.sources import BENCH_DIR
 from benchmarks.workloads import TARGETS, WORKLOADS
 
+STUDIES = ["waiting", "memory", "shuffle"]  # modules of benchmarks.studies
+NAMES = [*WORKLOADS, *STUDIES]
 CONTENDERS = sorted({c.name for workload in WORKLOADS.values() for c in workload.contenders})
 
 
@@ -16,9 +19,7 @@ def parse_arguments() -> argparse.Namespace:
         description=__doc__,
         epilog=f"Data is kept in {BENCH_DIR}; set TSF_BENCH_DIR to keep it elsewhere.",
     )
-    parser.add_argument(
-        "workloads", nargs="*", default=list(WORKLOADS), help=f"default: {' '.join(WORKLOADS)}"
-    )
+    parser.add_argument("workloads", nargs="*", default=NAMES, help=f"default: {' '.join(NAMES)}")
     parser.add_argument(
         "--contenders",
         type=lambda names: names.split(","),
@@ -28,7 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--repeats", type=int, default=3, help="trials of each (default: 3)")
     args = parser.parse_args()
 
-    for chosen, known in (args.workloads, WORKLOADS), (args.contenders, CONTENDERS):
+    for chosen, known in (args.workloads, NAMES), (args.contenders, CONTENDERS):
         if unknown := [name for name in chosen if name not in known]:
             parser.error(f"unknown: {', '.join(unknown)}; choose from {', '.join(known)}")
     if args.repeats < 1:
@@ -42,6 +43,9 @@ def main() -> None:
     print(report.heading(args.repeats), flush=True)
     results = {}
     for name in args.workloads:
+        if name in STUDIES:
+            print(f"### {name}\n\n{import_module(f'benchmarks.studies.{name}').run()}", flush=True)
+            continue
         results[name] = runner.run(WORKLOADS[name])
         print(report.workload_table(name, results[name]), flush=True)
     print(report.target_table(TARGETS, results))

@@ -6,6 +6,7 @@ ignores signatures, and does not limit bandwidth.
 
 import json
 import os
+import random
 import threading
 import time
 from collections.abc import Iterator
@@ -21,9 +22,12 @@ TRAFFIC_PATH = "/_traffic"  # no bucket's name starts with an underscore
 
 
 @contextmanager
-def serve(root: Path, latency_ms: float) -> Iterator[str]:
-    """Serve `root` from threads of this process, and yield the endpoint's URL."""
-    with Server(root, latency_ms) as server:
+def serve(root: Path, latency_ms: float, slow_share: float = 0) -> Iterator[str]:
+    """Serve `root` from threads of this process, and yield the endpoint's URL.
+
+    A random `slow_share` of the requests take ten times as long.
+    """
+    with Server(root, latency_ms, slow_share) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"
@@ -40,10 +44,11 @@ def traffic(endpoint: str) -> dict[str, float]:
 class Server(ThreadingHTTPServer):
     request_queue_size = 1024  # loaders open many connections at once
 
-    def __init__(self, root: Path, latency_ms: float):
+    def __init__(self, root: Path, latency_ms: float, slow_share: float):
         super().__init__(("127.0.0.1", 0), Handler)
         self.root = root
-        self.latency_ms = latency_ms
+        self.latency_ms, self.slow_share = latency_ms, slow_share
+        self.random = random.Random(0)
         self.traffic = {"requests": 0, "fetched_mb": 0.0}
         self.lock = threading.Lock()
 
@@ -66,7 +71,8 @@ class Handler(BaseHTTPRequestHandler):
             self.send_text(200, json.dumps(self.server.traffic))
             return
         self.server.count("requests", 1)
-        time.sleep(self.server.latency_ms / 1000)
+        slow = self.server.random.random() < self.server.slow_share
+        time.sleep(self.server.latency_ms / 1000 * (10 if slow else 1))
 
         path, _, query = self.path.partition("?")
         name, _, key = unquote(path).lstrip("/").partition("/")

@@ -2,13 +2,23 @@
 
 from contextlib import contextmanager
 from importlib import import_module
+from itertools import chain
 
 import tsf
 from benchmarks.sources import Photos
 from benchmarks.workloads import BATCH_SIZE, CROP_SIZE
 
 # tsf may import these on first use, which would be on the clock.
-for module in ("cv2", "PIL.Image", "s3fs", "simplejpeg", "torch", "tsf.loader"):
+for module in (
+    "cv2",
+    "PIL.Image",
+    "s3fs",
+    "simplejpeg",
+    "torch",
+    "tsf.loader.device",
+    "tsf.loader.pixels",
+    "tsf.storage.s3",
+):
     import_module(module)
 
 TENSOR_OPTIONS = {
@@ -18,11 +28,11 @@ TENSOR_OPTIONS = {
 }
 
 
-def write(source, path):
+def write(source, path, copies=1):
     with tsf.create(path) as ds:
         ds.create_tensor("x", **TENSOR_OPTIONS[source.name])
         ds.create_tensor("y", dtype="int64")
-        for samples, labels in source.columns():
+        for samples, labels in chain.from_iterable(source.columns() for _ in range(copies)):
             if isinstance(source, Photos):
                 samples = [tsf.read(jpeg) for jpeg in samples]
             ds.extend({"x": samples, "y": labels})
