@@ -1,4 +1,5 @@
 """tsf beside other ways to feed PyTorch. Run with `make bench` or `python -m benchmarks`.
 
-`workloads` says what is run, `runner` in what order, and `trial` how it is timed.
+`workloads` says what is run, `runner` in what order, `trial` how it is timed, and `targets` which
+ratios tsf aims for.
 """

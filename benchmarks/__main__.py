@@ -1,12 +1,17 @@
 """Run the benchmarks, and print a Markdown report. Progress goes to stderr."""
 
 import argparse
+import sys
+import time
+from contextlib import closing
 from importlib import import_module
+from pathlib import Path
 
-from benchmarks import report
+from benchmarks import chart, environments, isolation, report
+from benchmarks.results import Results
 from benchmarks.runner import Runner
 from benchmarks.sources import BENCH_DIR
-from benchmarks.workloads import TARGETS, WORKLOADS
+from benchmarks.workloads import WORKLOADS
 
 STUDIES = ["waiting", "memory", "shuffle"]  # modules of benchmarks.studies
 NAMES = [*WORKLOADS, *STUDIES]
@@ -17,7 +22,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog=f"Data is kept in {BENCH_DIR}; set TSF_BENCH_DIR to keep it elsewhere.",
+        epilog=f"Data and peers are kept in {BENCH_DIR}; set TSF_BENCH_DIR to keep them elsewhere.",
     )
     parser.add_argument("workloads", nargs="*", default=NAMES, help=f"default: {' '.join(NAMES)}")
     parser.add_argument(
@@ -26,7 +31,15 @@ def parse_arguments() -> argparse.Namespace:
         default=CONTENDERS,
         help=f"default: {','.join(CONTENDERS)}",
     )
-    parser.add_argument("--repeats", type=int, default=3, help="trials of each (default: 3)")
+    parser.add_argument("--repeats", type=int, default=3, help="rounds of trials (default: 3)")
+    parser.add_argument(
+        "--results",
+        type=Path,
+        default=BENCH_DIR / "results" / time.strftime("%Y%m%d-%H%M%S.jsonl"),
+        metavar="FILE",
+        help="add to these results; a workload that is run again replaces its earlier trials",
+    )
+    parser.add_argument("--report", type=Path, metavar="FILE", help="only report these results")
     args = parser.parse_args()
 
     for chosen, known in (args.workloads, NAMES), (args.contenders, CONTENDERS):
@@ -34,21 +47,42 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"unknown: {', '.join(unknown)}; choose from {', '.join(known)}")
     if args.repeats < 1:
         parser.error("--repeats must be at least 1")
+    if args.report and not args.report.is_file():
+        parser.error(f"no such file: {args.report}")
     return args
+
+
+def install_peers_and_isolate(args: argparse.Namespace) -> None:
+    """Installing needs the network, so it comes first."""
+    if not isolation.is_available():
+        print(f"Peers are {isolation.UNAVAILABLE}.", file=sys.stderr)
+        return
+    workloads = [WORKLOADS[name] for name in args.workloads if name in WORKLOADS]
+    adapters = {c.adapter for w in workloads for c in w.contenders if c.name in args.contenders}
+    environments.install_peers(adapters)
+    isolation.restart_inside()
+
+
+def run(args: argparse.Namespace, results: Results) -> None:
+    print(f"Results go to {results.path}", file=sys.stderr)
+    results.record(machine=report.machine())
+    with closing(Runner(results, args.contenders, args.repeats)) as runner:
+        for name in args.workloads:
+            if name in STUDIES:
+                results.record(study=name, text=import_module(f"benchmarks.studies.{name}").run())
+            else:
+                runner.run(name)
 
 
 def main() -> None:
     args = parse_arguments()
-    runner = Runner(args.contenders, args.repeats)
-    print(report.heading(args.repeats), flush=True)
-    results = {}
-    for name in args.workloads:
-        if name in STUDIES:
-            print(f"### {name}\n\n{import_module(f'benchmarks.studies.{name}').run()}", flush=True)
-            continue
-        results[name] = runner.run(WORKLOADS[name])
-        print(report.workload_table(name, results[name]), flush=True)
-    print(report.target_table(TARGETS, results))
+    results = Results(args.report or args.results)
+    if not args.report:
+        if not isolation.has_restarted():
+            install_peers_and_isolate(args)
+        run(args, results)
+    print(report.markdown(results))
+    chart.draw(results, results.path.with_suffix(".svg"))
 
 
 if __name__ == "__main__":

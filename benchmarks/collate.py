@@ -18,15 +18,24 @@ from benchmarks.workloads import CROP_SIZE
 cv2.setNumThreads(0)  # the loader's workers are the parallelism
 
 
-def collate(source_name: str, rows: list[tuple[bytes, int]], pillow: bool = False) -> dict:
+def collate(kind: str, rows: list, pillow: bool = False) -> dict:
+    """A row is a sample and a label, as a pair or as {"x", "y"}."""
+    if isinstance(rows[0], dict):
+        rows = [(row["x"], row["y"]) for row in rows]
     samples, labels = zip(*rows, strict=True)
-    if source_name == "photos":
+    return collate_columns(kind, samples, labels, pillow)
+
+
+def collate_columns(kind: str, samples, labels, pillow: bool = False) -> dict:
+    if kind == "photos":
         x = stack_photos(samples, crop_with_pillow if pillow else crop_with_opencv)
-    elif source_name == "small":
+    elif kind == "tokens":
+        x = pad_tokens(samples)
+    elif isinstance(samples[0], bytes):
         x = np.frombuffer(bytearray().join(samples), np.uint8).reshape(-1, 32, 32, 3)
     else:
-        x = pad_tokens(samples)
-    return {"x": torch.from_numpy(x), "y": torch.from_numpy(np.array(labels, np.int64))}
+        x = np.asarray(samples)
+    return {"x": torch.from_numpy(x), "y": torch.from_numpy(np.array(labels, np.int64).ravel())}
 
 
 def stack_photos(jpegs, crop) -> np.ndarray:

@@ -1,69 +1,102 @@
 """Results as Markdown."""
 
 import platform
+import re
 from importlib.metadata import version
+from pathlib import Path
 
 import psutil
 
-from benchmarks.runner import Result
-from benchmarks.workloads import Figure, Target
+from benchmarks import environments
+from benchmarks.results import UNIFORM_CLASSES, Result, Results
+from benchmarks.targets import TARGETS, Figure, Target
+from benchmarks.workloads import CORES
 
 # Each metric's heading and number format. A table shows those that its workload records.
 COLUMNS = {
-    "rate": ("Samples/s", ",.0f"),
+    "seconds": ("Seconds", ".2f"),
     "started_rate": ("Once started", ",.0f"),
     "second_rate": ("Second epoch", ",.0f"),
     "first_batch_ms": ("First batch, ms", ",.0f"),
     "cpu_per_1000": ("CPU s per 1,000", ".3g"),
-    "classes": ("Classes a batch (uniform: 47.4)", ".1f"),
+    "classes": ("Classes", ".1f"),
     "requests": ("Requests", ",.0f"),
-    "fetched_mb": ("MB fetched", ",.1f"),
-    "stored_mb": ("MB stored", ",.1f"),
+    "fetched_mb": ("MB fetched", ",.0f"),
+    "size_over_payload": ("Size / payload", ".3f"),
     "row_us": ("µs a row", ",.1f"),
     "slowdown": ("Time of last / first 100,000", ".2f"),
 }
+LEGEND = f"""\
+Figures are medians. A contender that was well behind the best peer ran once, and so has no range.
+† marks a trial cut short: an epoch is then rated as if it had gone on at the same pace, and its
+other figures are of the part that ran. Classes are those in a batch, {UNIFORM_CLASSES} if uniform.
+"""
 
 
-def heading(repeats: int) -> str:
-    packages = ("tensor-storage-format", "torch", "simplejpeg", "pillow")
-    versions = ", ".join(f"{name} {version(name)}" for name in packages)
+def markdown(results: Results) -> str:
+    sections = {name: workload_table(results, name) for name in results.workloads}
+    sections |= results.studies | {"Targets": target_table(results)}
+    bodies = (f"### {title}\n\n{body}" for title, body in sections.items())
+    return "\n".join([results.machine, LEGEND, *bodies])
+
+
+def machine() -> str:
+    ours = (f"{name} {version(name)}" for name in ("tensor-storage-format", "torch", "simplejpeg"))
+    pins = [*(pins[0] for pins in environments.PEERS.values()), environments.BASE[0]]
     return (
-        f"{platform.system()} {platform.machine()}, {psutil.cpu_count()} cores, "
-        f"Python {platform.python_version()}, {versions}.\n"
-        f"Figures are medians of {repeats}; the range is that of samples a second.\n"
+        f"{processor()}, {CORES} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB, "
+        f"{platform.system()} {platform.machine()}, Python {platform.python_version()}.\n"
+        f"tsf and files: {', '.join(ours)}, Pillow {version('pillow')}.\n"
+        f"The other peers: {', '.join(pins).replace('==', ' ')}.\n"
     )
 
 
-def workload_table(name: str, results: dict[str, Result]) -> str:
-    if not results:
-        return f"### {name}\n\nNone of the chosen contenders takes part.\n"
-    recorded = next(iter(results.values())).trials[0]
-    metrics = [metric for metric in COLUMNS if metric in recorded]
-    headings = [COLUMNS[metric][0] for metric in metrics]
-    rows = [["Contender", headings[0], "Range", *headings[1:]]]
-    for contender, result in results.items():
-        if "workers" in result.setting:
-            contender += f", {result.setting['workers']} workers"
+def processor() -> str:
+    details = Path("/proc/cpuinfo")
+    model = details.exists() and re.search(r"model name\s*: (.*)", details.read_text())
+    return model[1] if model else platform.processor()
+
+
+def workload_table(results: Results, name: str) -> str:
+    ranked = results.ranked(name)
+    metrics = [metric for metric in COLUMNS if any(result.values(metric) for result in ranked)]
+    rows = [["Contender", "Samples/s", "Range", *(COLUMNS[metric][0] for metric in metrics)]]
+    for result in ranked:
         rates = result.values("rate")
-        cells = [format(result.median(metric), COLUMNS[metric][1]) for metric in metrics]
-        rows.append([contender, cells[0], f"{min(rates):,.0f} to {max(rates):,.0f}", *cells[1:]])
-    return f"### {name}\n\n{table(rows)}"
+        spread = f"{min(rates):,.0f} to {max(rates):,.0f}" if len(rates) > 1 else ""
+        rate = f"{result.median('rate'):,.0f}{result.mark}"
+        rows.append([result.label, rate, spread, *(cell(result, metric) for metric in metrics)])
+    for result in results.workloads[name].values():
+        if result.failure:
+            rows.append([result.label, result.failure, "", *[""] * len(metrics)])
+    return table(rows)
 
 
-def target_table(targets: list[Target], results: dict[str, dict[str, Result]]) -> str:
-    def look_up(figure: Figure) -> float | None:
-        result = results.get(figure.workload, {}).get(figure.contender)
-        return result.median(figure.metric) if result else None
+def cell(result: Result, metric: str) -> str:
+    return format(result.median(metric), COLUMNS[metric][1]) if result.values(metric) else ""
 
-    rows = [["Ratio", "Measured", "At least", "Met"]]
-    for target in targets:
-        numerator, denominator = look_up(target.numerator), look_up(target.denominator)
-        measured, met = "not run", ""
-        if numerator and denominator:
-            ratio = numerator / denominator
-            measured, met = f"{ratio:.2f}", "yes" if ratio >= target.at_least else "NO"
-        rows.append([target.description, measured, str(target.at_least), met])
-    return f"### Targets\n\n{table(rows)}"
+
+def target_table(results: Results) -> str:
+    rows = [target_row(results, t) for t in TARGETS if t.ours.workload in results.workloads]
+    return table([["Ratio", "Against", "Measured", "Target", "Met"], *rows])
+
+
+def target_row(results: Results, target: Target) -> list[str]:
+    def look_up(figure: Figure | float) -> tuple[str, float | None]:
+        if not isinstance(figure, Figure):
+            return "", figure
+        result = results.best(figure.workload, figure.contender, figure.metric)
+        if result is None:
+            return figure.contender, None
+        return result.contender + result.mark, result.median(figure.metric)
+
+    (_, ours), (rival, theirs) = look_up(target.ours), look_up(target.theirs)
+    bound = f"{'≤' if target.is_ceiling else '≥'} {target.bound}"
+    if ours is None or theirs is None:
+        return [target.description, rival, "not run", bound, ""]
+    ratio = ours / theirs
+    measured = f"{ratio:.3f}" if ratio < 1.1 else f"{ratio:.2f}"
+    return [target.description, rival, measured, bound, "yes" if target.is_met(ratio) else "NO"]
 
 
 def table(rows: list[list[str]]) -> str:

@@ -1,118 +1,171 @@
-"""Prepares the data for a workload, and runs its trials, each in a fresh process."""
+"""Prepares the data for a workload, and has its contenders take turns."""
 
 import json
 import os
-import shlex
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
-from statistics import median
 
-from benchmarks import slow_s3
+from benchmarks import environments, isolation, slow_s3
+from benchmarks.isolation import s3_environment
+from benchmarks.results import Results
 from benchmarks.sources import BENCH_DIR, SOURCES
-from benchmarks.workloads import Contender, Workload
+from benchmarks.workloads import WORKLOADS, Contender, Workload
 
 BUCKETS = BENCH_DIR / "stored"
+LOGS = BENCH_DIR / "logs"
+
+PAUSE_SECONDS = 0.2  # before every trial, for the last one's workers to be gone
+# Time is spent on the peers that may turn out best: the leaders, if near the best rate so far.
+LEADERS, NEAR = 2, 0.8
+HOPELESS = 0.2  # of tsf's rate
 
 
-@dataclass
-class Result:
-    """The trials of one contender at one setting. A trial maps metrics to values."""
-
-    setting: dict
-    trials: list[dict[str, float]]
-
-    def values(self, metric: str) -> list[float]:
-        return [trial[metric] for trial in self.trials]
-
-    def median(self, metric: str) -> float:
-        return median(self.values(metric))
+class TrialError(Exception):
+    pass
 
 
 class Runner:
-    def __init__(self, contenders: list[str], repeats: int):
-        self.contenders = contenders
-        self.repeats = repeats
-        # What an earlier run stored is never read: the code that wrote it may have changed.
+    def __init__(self, results: Results, chosen: list[str], repeats: int):
+        self.results, self.chosen, self.repeats = results, chosen, repeats
+        LOGS.mkdir(parents=True, exist_ok=True)
+        self.scratch = Path(tempfile.mkdtemp(prefix="scratch-", dir=BENCH_DIR))
+        self.servers: dict[str, subprocess.Popen] = {}
         self.written: set[Path] = set()
 
-    def run(self, workload: Workload) -> dict[str, Result]:
-        """Each contender's result at its best setting, which the first round finds."""
-        contenders = [c for c in workload.contenders if c.name in self.contenders]
-        results = {}
-        for contender in contenders:
-            tried = [Result(s, [self.trial(workload, contender, s)]) for s in contender.settings]
-            results[contender.name] = max(tried, key=lambda result: result.median("rate"))
-        for _ in range(self.repeats - 1):  # in turns, because a machine's speed drifts
-            for contender in contenders:
-                result = results[contender.name]
-                result.trials.append(self.trial(workload, contender, result.setting))
-        return results
+    def close(self) -> None:
+        for server in self.servers.values():
+            server.communicate()
+        shutil.rmtree(self.scratch, ignore_errors=True)
 
-    def trial(self, workload: Workload, contender: Contender, setting: dict) -> dict[str, float]:
-        folder = BUCKETS / f"{contender.adapter}-{workload.source or workload.measure}" / "data"
-        self.prepare(workload, contender, folder)
-        job = {
-            "measure": workload.measure,
-            "adapter": contender.adapter,
-            "source": workload.source,
-            "url": str(folder),
-            "setting": setting,
-        }
-        if workload.s3_latency_ms is None:
-            metrics = run_in_fresh_process(job)
-        else:
-            job["url"] = f"s3://{folder.relative_to(BUCKETS)}"
-            with slow_s3.serve(BUCKETS, workload.s3_latency_ms) as endpoint:
-                metrics = run_in_fresh_process(job, s3_environment(endpoint))
-        if workload.writes:
-            self.written.add(folder)
-        rate = f"{metrics['rate']:,.0f} a second"
-        print(f"  {workload.measure} {job['url']} {setting or ''}: {rate}", file=sys.stderr)
-        return metrics
+    def run(self, name: str) -> None:
+        """Rounds go back and forth through the contenders, because a machine's speed drifts."""
+        start = time.monotonic()
+        self.results.record(starting=name)
+        contenders = [c for c in WORKLOADS[name].contenders if c.name in self.chosen]
+        for round_number in range(self.repeats):
+            due = [c for c in contenders if round_number == 0 or self.is_repeated(name, c)]
+            for contender in reversed(due) if round_number % 2 else due:
+                self.take_turn(name, contender)
+        print(f"{name} took {time.monotonic() - start:.0f} s", file=sys.stderr)
 
-    def prepare(self, workload: Workload, contender: Contender, folder: Path) -> None:
-        """Leave `folder` absent for a writer, or filled and in the page cache for a reader."""
+    def is_repeated(self, name: str, contender: Contender) -> bool:
+        result = self.results.workloads[name][contender.label]
+        if result.failure:
+            return False
+        leaders = self.results.peers(name)[:LEADERS]
+        is_near = result in leaders and result.median("rate") >= NEAR * leaders[0].median("rate")
+        return contender.in_full or is_near
+
+    def cut_below(self, name: str, contender: Contender) -> float:
+        """The rate under which this contender's trial may be cut short."""
+        if contender.in_full:
+            return 0
+        peers, ours = self.results.peers(name), self.results.best(name, "tsf")
+        return max(
+            NEAR * peers[0].median("rate") if peers else 0,
+            HOPELESS * ours.median("rate") if ours else 0,
+        )
+
+    def take_turn(self, name: str, contender: Contender) -> None:
+        try:
+            metrics = self.trial(WORKLOADS[name], contender, self.cut_below(name, contender))
+            outcome, progress = {"metrics": metrics}, f"{metrics['rate']:,.0f} a second"
+        except TrialError as error:
+            outcome, progress = {"failure": str(error)}, error
+        self.results.record(
+            workload=name,
+            label=contender.label,
+            contender=contender.name,
+            is_peer=contender.is_peer,
+            **outcome,
+        )
+        print(f"  {name}: {contender.label}: {progress}", file=sys.stderr)
+
+    def trial(self, workload: Workload, contender: Contender, cut_below: float) -> dict[str, float]:
+        if contender.adapter in environments.PEERS:
+            if not isolation.is_inside():
+                raise TrialError(isolation.UNAVAILABLE)
+            if complaint := environments.complaint(contender.adapter):
+                raise TrialError(complaint)
+
+        job = {"measure": workload.measure, "source": workload.source, "cut_below": cut_below}
         if workload.writes:
-            shutil.rmtree(folder, ignore_errors=True)
             if workload.source:
                 SOURCES[workload.source].generate_once()
                 warm_page_cache(SOURCES[workload.source].folder)
-        else:
-            if folder not in self.written:
-                self.trial(Workload("ingest", workload.source, [contender]), contender, {})
-            warm_page_cache(folder)
+            url = str(self.scratch / "trial" / "data")
+            return self.submit(contender, **job, url=url, setting=contender.layout)
 
+        folder = self.stored(contender, workload.source)
+        warm_page_cache(folder)
+        latency_ms = contender.s3_latency_ms or workload.s3_latency_ms
+        if latency_ms is None:
+            return self.submit(contender, **job, url=str(folder), setting=contender.setting)
+        with slow_s3.serve(BUCKETS, latency_ms) as endpoint:
+            job |= {"url": f"s3://{folder.relative_to(BUCKETS)}", "setting": contender.setting}
+            return self.submit(contender, **job, environment=s3_environment(endpoint))
 
-def run_in_fresh_process(job: dict, environment: dict[str, str] | None = None) -> dict[str, float]:
-    command = [sys.executable, "-m", "benchmarks.trial", json.dumps(job)]
-    process = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True)
-    if process.returncode:
-        sys.exit(f"This trial failed: {shlex.join(command)}")
-    return json.loads(process.stdout.splitlines()[-1])
+    def stored(self, contender: Contender, source: str) -> Path:
+        """The source in the contender's format. tsf's is written in each run: its code changes."""
+        layout = "".join(f"-{value}" for value in contender.layout.values())
+        bucket = BUCKETS / f"{contender.adapter}-{source}{layout}"
+        folder, stamp = bucket / "data", bucket / "written-by"
+        writer = environments.PEERS.get(contender.adapter, [contender.adapter])[0]
+        is_kept = contender.adapter != "tsf" and stamp.exists() and stamp.read_text() == writer
+        if not is_kept and folder not in self.written:
+            SOURCES[source].generate_once()
+            shutil.rmtree(bucket, ignore_errors=True)
+            bucket.mkdir(parents=True)
+            job = {"measure": "ingest", "source": source, "setting": contender.layout}
+            self.submit(contender, **job, url=str(folder))
+            stamp.write_text(writer)
+            self.written.add(folder)
+        return folder
 
+    def submit(self, contender: Contender, **job: object) -> dict[str, float]:
+        """Run a job in a fresh fork, with an empty folder for temporary files and caches."""
+        temporary = self.scratch / "trial"
+        temporary.mkdir(exist_ok=True)
+        if contender.name not in self.servers:
+            self.servers[contender.name] = self.start_server(contender)
+        server = self.servers[contender.name]
+        time.sleep(PAUSE_SECONDS)
+        with suppress(BrokenPipeError):
+            server.stdin.write(json.dumps(job).encode() + b"\n")
+        outcome = json.loads(server.stdout.readline() or '{"failure": "failed to import"}')
+        shutil.rmtree(temporary, ignore_errors=True)
+        if "failure" in outcome:
+            raise TrialError(f"{outcome['failure']}: see logs/{contender.name}.log")
+        return outcome["metrics"]
 
-def s3_environment(endpoint: str) -> dict[str, str]:
-    """This environment, with no way to reach real credentials, real AWS or a proxy."""
-    kept = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(("AWS_", "FSSPEC_")) and not name.lower().endswith("_proxy")
-    }
-    return kept | {
-        "AWS_ENDPOINT_URL": endpoint,
-        "AWS_ACCESS_KEY_ID": "dummy",
-        "AWS_SECRET_ACCESS_KEY": "dummy",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_CONFIG_FILE": os.devnull,
-        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-    }
+    def start_server(self, contender: Contender) -> subprocess.Popen:
+        environment = isolation.bare_environment(self.scratch / "home") | {
+            "PYTHONPATH": str(Path(__file__).parents[1]),
+            "TMPDIR": str(self.scratch / "trial"),
+            "TSF_BENCH_DIR": str(BENCH_DIR),
+        }
+        python = environments.python_for(contender.adapter)
+        with (LOGS / f"{contender.name}.log").open("w") as log:
+            return subprocess.Popen(
+                [python, "-m", "benchmarks.fork_server", contender.adapter],
+                env=environment | contender.environment,
+                cwd=self.scratch,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+            )
 
 
 def warm_page_cache(folder: Path) -> None:
+    buffer = bytearray(1 << 20)
     for parent, _, names in os.walk(folder):
         for name in names:
-            Path(parent, name).read_bytes()
+            with open(os.path.join(parent, name), "rb", buffering=0) as file:
+                while file.readinto(buffer):
+                    pass

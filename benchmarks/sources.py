@@ -24,6 +24,7 @@ class Source(ABC):
     """`size` rows, each a sample and a label."""
 
     name: str
+    kind: str  # "photos", "small" or "tokens", which is all that an adapter needs to know
     size: int
 
     @property
@@ -42,8 +43,25 @@ class Source(ABC):
     def columns(self, step: int = 1000) -> Iterator[tuple[Sequence, list[int]]]:
         """All the samples and labels, `step` rows at a time."""
         for start in range(0, self.size, step):
+            if self.stops_at(start):
+                return
             stop = min(start + step, self.size)
             yield self.samples(start, stop), [self.label(row) for row in range(start, stop)]
+
+    def rows(self) -> Iterator[tuple[bytes | np.ndarray, int]]:
+        for samples, labels in self.columns():
+            yield from zip(samples, labels, strict=True)
+
+    def row(self, row: int) -> tuple[bytes | np.ndarray, int]:
+        return self.samples(row, row + 1)[0], self.label(row)
+
+    def stops_at(self, row: int) -> bool:
+        """A trial replaces this, to cut a slow writer short."""
+        return False
+
+    def payload_bytes(self, rows: int) -> int:
+        """The size of so many samples, and of their labels as `int64`."""
+        return sum(memoryview(sample).nbytes + 8 for sample in self.samples(0, rows))
 
     def generate_once(self) -> None:
         """The folder appears only when it is whole, so an interrupted run is redone."""
@@ -57,8 +75,9 @@ class Source(ABC):
 class Photos(Source):
     """JPEG files of about 500 by 375 pixels and 84 KB, cut from real photographs."""
 
-    name = "photos"
+    name = kind = "photos"
     size = 5_000
+    quality = 95
 
     def generate(self, folder):
         rng, photographs = np.random.default_rng(1), load_photographs()
@@ -69,17 +88,45 @@ class Photos(Source):
                 if rng.random() < 0.2:
                     width, height = height, width
                 view = random_view(rng, photographs, width, height, 0.7, cv2.INTER_CUBIC)
-                jpeg = simplejpeg.encode_jpeg(view, 95, colorsubsampling="420", fastdct=False)
+                jpeg = simplejpeg.encode_jpeg(
+                    view, self.quality, colorsubsampling="420", fastdct=False
+                )
             (folder / f"{row}.jpg").write_bytes(jpeg)
 
     def samples(self, start, stop):
-        return [(self.folder / f"{row}.jpg").read_bytes() for row in range(start, stop)]
+        return [self.path(row).read_bytes() for row in range(start, stop)]
+
+    def path(self, row: int) -> Path:
+        return self.folder / f"{row}.jpg"
+
+
+class LargePhotos(Photos):
+    """JPEG files of about 2,000 by 1,500 pixels, at a camera's 2 bits a pixel.
+
+    Each is four by four photographs, since one enlarged would have little detail to decode.
+    """
+
+    name = "large"
+    size = 384  # six batches, which two workers share evenly
+    quality = 90
+
+    def generate(self, folder):
+        rng, photographs = np.random.default_rng(4), load_photographs()
+        for row in range(self.size):
+            width, height = int(rng.integers(480, 521)), int(rng.integers(360, 391))
+            tiles = [
+                random_view(rng, photographs, width, height, 0.7, cv2.INTER_CUBIC)
+                for _ in range(16)
+            ]
+            image = np.vstack([np.hstack(tiles[first : first + 4]) for first in range(0, 16, 4)])
+            jpeg = simplejpeg.encode_jpeg(image, self.quality, colorsubsampling="420")
+            (folder / f"{row}.jpg").write_bytes(jpeg)
 
 
 class Small(Source):
     """`uint8` arrays of 32 by 32 by 3."""
 
-    name = "small"
+    name = kind = "small"
     size = 50_000
 
     def generate(self, folder):
@@ -100,7 +147,7 @@ class Small(Source):
 class Tokens(Source):
     """Rows of 16 to 1,024 `int32` ids, log-uniform in 1 to 50,000, which leaves 0 for padding."""
 
-    name = "tokens"
+    name = kind = "tokens"
     size = 200_000
 
     def generate(self, folder):
@@ -116,7 +163,7 @@ class Tokens(Source):
         return [ids[offsets[row] : offsets[row + 1]] for row in range(start, stop)]
 
 
-SOURCES = {source.name: source for source in (Photos(), Small(), Tokens())}
+SOURCES = {source.name: source for source in (Photos(), LargePhotos(), Small(), Tokens())}
 
 
 @cache

@@ -1,16 +1,33 @@
-"""What is measured, who takes part, and which ratios tsf aims for."""
+"""What is measured, and who takes part at which setting.
 
-from dataclasses import dataclass, field
+A peer's setting is the fastest of those that were tried on two cores. The likely leaders come
+first, because their pace decides which of the others are cut short.
+"""
+
+import os
+from dataclasses import dataclass, field, replace
 
 BATCH_SIZE = 64
 CROP_SIZE = 224
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
 @dataclass(frozen=True)
 class Contender:
     name: str
     adapter: str  # a module of benchmarks.adapters
-    settings: list[dict] = field(default_factory=lambda: [{}])  # the fastest of these counts
+    setting: dict = field(default_factory=dict)  # for reading
+    layout: dict = field(default_factory=dict)  # for writing
+    environment: dict[str, str] = field(default_factory=dict)
+    s3_latency_ms: int | None = None  # in place of the workload's
+    is_peer: bool = False  # does the same work as tsf, and so may be "the best peer"
+    in_full: bool = True  # never cut short, and in every round
+
+    @property
+    def label(self) -> str:
+        options = self.setting | self.layout
+        shown = [f"{key}={options[key]}" for key in ("workers", "threads", "mb") if key in options]
+        return ", ".join([self.name, *shown])
 
 
 @dataclass(frozen=True)
@@ -25,59 +42,104 @@ class Workload:
         return self.measure in ("ingest", "appends")
 
 
-@dataclass(frozen=True)
-class Figure:
-    workload: str
-    contender: str
-    metric: str = "rate"
-
-
-@dataclass(frozen=True)
-class Target:
-    description: str
-    numerator: Figure
-    denominator: Figure
-    at_least: float
+def peer(name: str, mb: int | None = None, in_full: bool = False, **setting) -> Contender:
+    """`mb` is the size of a shard, where the peer's default is not its best."""
+    layout = {"mb": mb} if mb else {}
+    return Contender(name, name, setting, layout, is_peer=True, in_full=in_full)
 
 
 TSF = Contender("tsf", "tsf")
-FILES = Contender("files", "files")
-DATALOADER = Contender("files", "files", [{"workers": n} for n in (0, 2, 4)])
-# With one request a sample, it takes many workers to hide the latency.
-DATALOADER_S3 = Contender("files", "files", [{"workers": 16}])
-# The contenders above resize without antialiasing. These two antialias, as tsf does by default.
-TSF_ANTIALIAS = Contender("tsf-antialias", "tsf", [{"antialias": True}])
-PILLOW = Contender("files-pillow", "files", [{"workers": n, "pillow": True} for n in (0, 2, 4)])
+TSF_PLAIN = Contender("tsf-plain", "tsf", environment={"TSF_NO_KERNEL": "1"})
+TSF_DRAFT = Contender("tsf-draft", "tsf", {"draft": True})
+TSF_FROM_S3 = Contender("tsf-from-s3", "tsf", s3_latency_ms=30)
+# All the others resize without antialiasing. These two antialias, as tsf does by default.
+TSF_ANTIALIAS = Contender("tsf-antialias", "tsf", {"antialias": True})
+PILLOW = Contender("files-pillow", "files", {"workers": CORES, "pillow": True})
+
+
+def photo_peers(many_workers: int) -> list[Contender]:
+    return [
+        peer("lance", threads=CORES),
+        peer("files", workers=CORES),
+        peer("deeplake4", threads=CORES),
+        peer("litdata", workers=many_workers),
+        peer("webdataset", workers=CORES),
+        peer("mosaic", workers=many_workers),
+        peer("deeplake3", workers=CORES),
+        peer("ffcv", workers=CORES),
+    ]
+
+
+def photo_peers_on_s3(mosaic: Contender) -> list[Contender]:
+    """FFCV reads only local files."""
+    return [
+        peer("lance", threads=4 * CORES),
+        peer("webdataset", workers=2 * CORES),
+        peer("litdata", mb=8, workers=CORES),
+        mosaic,
+        peer("deeplake4", threads=CORES),
+        peer("deeplake3", workers=2 * CORES),
+        peer("files", workers=16),  # with one request a sample, it takes many to hide the latency
+    ]
+
+
+ARRAYS_FROM_DISK = [
+    replace(TSF, setting={"epochs": 2}),
+    peer("litdata", workers=0),
+    peer("ffcv", in_full=True, workers=1, epochs=2),  # it compiles for seconds, and then flies
+    peer("files", workers=0),
+    peer("lance", threads=CORES),
+    peer("deeplake4", threads=CORES),
+    peer("mosaic", workers=CORES),
+    peer("webdataset", workers=CORES),
+]
+ARRAYS_FROM_S3 = [
+    TSF,
+    peer("litdata", workers=0),
+    peer("deeplake3", workers=2 * CORES),
+    peer("mosaic", workers=CORES),
+    peer("webdataset", workers=CORES),
+    peer("lance", threads=4 * CORES),
+    peer("deeplake4", threads=CORES),
+    peer("files", workers=16),
+]
+
+
+def writers(litdata_mb: int | None = None) -> list[Contender]:
+    names = ["deeplake4", "lance", "mosaic", "files", "ffcv", "deeplake3", "webdataset"]
+    return [TSF, *map(peer, names), peer("litdata", mb=litdata_mb)]
+
+
+# FFCV and WebDataset cannot read one row.
+ROW_READERS = [
+    TSF,
+    peer("lance", in_full=True),
+    peer("deeplake4", in_full=True),
+    *map(peer, ["files", "mosaic", "litdata", "deeplake3"]),
+]
 
 WORKLOADS = {
-    "photos-disk": Workload("epochs", "photos", [TSF, DATALOADER, TSF_ANTIALIAS, PILLOW]),
-    "photos-s3": Workload("epochs", "photos", [TSF, DATALOADER_S3], s3_latency_ms=30),
-    "small-disk": Workload("epochs", "small", [TSF, DATALOADER]),
-    "tokens-disk": Workload("epochs", "tokens", [TSF, DATALOADER]),
-    "photos-ingest": Workload("ingest", "photos", [TSF, FILES]),
-    "small-ingest": Workload("ingest", "small", [TSF, FILES]),
-    "tokens-ingest": Workload("ingest", "tokens", [TSF, FILES]),
-    "random-row": Workload("random_rows", "small", [TSF, FILES]),
-    "appends": Workload("appends", None, [TSF]),
+    "photos-disk": Workload(
+        "epochs", "photos", [TSF, TSF_PLAIN, TSF_ANTIALIAS, PILLOW, *photo_peers(2 * CORES)]
+    ),
+    "photos-s3": Workload(
+        "epochs", "photos", [TSF, *photo_peers_on_s3(peer("mosaic", workers=CORES))], 30
+    ),
+    "photos-s3-100": Workload(
+        "epochs", "photos", [TSF, *photo_peers_on_s3(peer("mosaic", mb=8, workers=2 * CORES))], 100
+    ),
+    # There are too few batches to share evenly among more workers than cores.
+    "large-disk": Workload("epochs", "large", [TSF, TSF_PLAIN, TSF_DRAFT, *photo_peers(CORES)]),
+    "training": Workload("training", "photos", [TSF, TSF_FROM_S3]),
+    "small-disk": Workload(
+        "epochs", "small", [*ARRAYS_FROM_DISK, peer("deeplake3", workers=CORES)]
+    ),
+    # Deep Lake 3 would spend half a minute filling its shuffle buffer before the first batch.
+    "tokens-disk": Workload("epochs", "tokens", ARRAYS_FROM_DISK),
+    "small-s3": Workload("epochs", "small", ARRAYS_FROM_S3, 30),
+    "photos-ingest": Workload("ingest", "photos", writers(litdata_mb=8)),
+    "small-ingest": Workload("ingest", "small", writers()),
+    "tokens-ingest": Workload("ingest", "tokens", writers()),
+    "random-row": Workload("random_rows", "small", ROW_READERS),
+    "appends": Workload("appends", None, [TSF, peer("deeplake3")]),
 }
-
-TARGETS = [
-    Target(
-        "Photos from disk: tsf / files under the best DataLoader",
-        Figure("photos-disk", "tsf"),
-        Figure("photos-disk", "files"),
-        at_least=1.0,
-    ),
-    Target(
-        "Photos from S3 at 30 ms: tsf once started / tsf from disk",
-        Figure("photos-s3", "tsf", "started_rate"),
-        Figure("photos-disk", "tsf"),
-        at_least=0.8,
-    ),
-    Target(
-        "Small arrays from disk: tsf / files under the best DataLoader",
-        Figure("small-disk", "tsf"),
-        Figure("small-disk", "files"),
-        at_least=3.0,
-    ),
-]

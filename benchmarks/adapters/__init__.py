@@ -3,7 +3,7 @@
 An adapter does all its imports at the top, where they are not timed, and defines those of these
 functions that its workloads call:
 
-- `write(source, path)` stores a source's rows in a folder that does not exist yet.
+- `write(source, path, **layout)` stores a source's rows in a folder that does not exist yet.
 - `loader(source, url, **setting)` opens them and returns something to iterate once an epoch. A
   batch is a dict of torch tensors: shuffled samples in "x", cropped or padded, and labels in "y".
 - `row_reader(source, path)` returns a function from a row's number to its sample and label.

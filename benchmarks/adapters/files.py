@@ -4,19 +4,14 @@ Paths and labels come from the row's number, so it pays for no listing.
 """
 
 import os
-import warnings
 from functools import cached_property, partial
-from itertools import chain
 
 import boto3
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import Dataset
 
+from benchmarks.batching import data_loader
 from benchmarks.collate import collate
 from benchmarks.sources import CLASSES
-from benchmarks.workloads import BATCH_SIZE
-
-# More workers than cores are tried on purpose.
-warnings.filterwarnings("ignore", "This DataLoader will create")
 
 
 class Files(Dataset):
@@ -54,21 +49,14 @@ class S3Files(Files):
 def write(source, path):
     for label in range(CLASSES):
         os.makedirs(f"{path}/{label}")
-    samples = chain.from_iterable(samples for samples, _ in source.columns())
-    for row, sample in enumerate(samples):
-        with open(f"{path}/{source.label(row)}/{row}", "wb") as file:
+    for row, (sample, label) in enumerate(source.rows()):
+        with open(f"{path}/{label}/{row}", "wb") as file:
             file.write(sample)
 
 
 def loader(source, url, workers, pillow=False):
-    return DataLoader(
-        S3Files(source, url) if url.startswith("s3://") else Files(source, url),
-        batch_size=BATCH_SIZE,
-        shuffle=True,
-        collate_fn=partial(collate, source.name, pillow=pillow),
-        num_workers=workers,
-        persistent_workers=workers > 0,
-    )
+    files = S3Files(source, url) if url.startswith("s3://") else Files(source, url)
+    return data_loader(files, workers, partial(collate, source.kind, pillow=pillow), shuffle=True)
 
 
 def row_reader(source, path):

@@ -5,7 +5,6 @@ from importlib import import_module
 from itertools import chain
 
 import tsf
-from benchmarks.sources import Photos
 from benchmarks.workloads import BATCH_SIZE, CROP_SIZE
 
 # tsf may import these on first use, which would be on the clock.
@@ -30,27 +29,27 @@ TENSOR_OPTIONS = {
 
 def write(source, path, copies=1):
     with tsf.create(path) as ds:
-        ds.create_tensor("x", **TENSOR_OPTIONS[source.name])
+        ds.create_tensor("x", **TENSOR_OPTIONS[source.kind])
         ds.create_tensor("y", dtype="int64")
         for samples, labels in chain.from_iterable(source.columns() for _ in range(copies)):
-            if isinstance(source, Photos):
+            if source.kind == "photos":
                 samples = [tsf.read(jpeg) for jpeg in samples]
             ds.extend({"x": samples, "y": labels})
 
 
-def loader(source, url, antialias=False):
+def loader(source, url, antialias=False, **crop_options):
     decode = {
-        "photos": {"x": tsf.RandomResizedCrop(CROP_SIZE, antialias=antialias)},
+        "photos": {"x": tsf.RandomResizedCrop(CROP_SIZE, antialias=antialias, **crop_options)},
         "tokens": {"x": tsf.Pad()},
     }
     ds = tsf.open(url, read_only=True)
-    return ds.pytorch(batch_size=BATCH_SIZE, shuffle=True, decode=decode.get(source.name))
+    return ds.pytorch(batch_size=BATCH_SIZE, shuffle=True, decode=decode.get(source.kind))
 
 
 def row_reader(source, path):
     ds = tsf.open(path, read_only=True)
     samples, labels = ds["x"], ds["y"]
-    if isinstance(source, Photos):
+    if source.kind == "photos":
         return lambda row: (samples.tobytes(row), labels[row])
     return lambda row: (samples[row], labels[row])
 

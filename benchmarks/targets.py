@@ -1,0 +1,95 @@
+"""The ratios that tsf aims for, each between figures of the same run."""
+
+from dataclasses import dataclass
+
+from benchmarks.results import BEST_PEER, BEST_SHUFFLING_PEER, LOWER_IS_BETTER, UNIFORM_CLASSES
+
+
+@dataclass(frozen=True)
+class Figure:
+    workload: str
+    contender: str = "tsf"
+    metric: str = "rate"
+
+
+@dataclass(frozen=True)
+class Target:
+    description: str
+    ours: Figure
+    theirs: Figure | float  # what `ours` is divided by
+    bound: float
+
+    @property
+    def is_ceiling(self) -> bool:
+        return self.ours.metric in LOWER_IS_BETTER
+
+    def is_met(self, ratio: float) -> bool:
+        return ratio <= self.bound if self.is_ceiling else ratio >= self.bound
+
+
+def versus(description, workload, bound, rival=BEST_PEER, ours="tsf", metric="rate") -> Target:
+    return Target(
+        description, Figure(workload, ours, metric), Figure(workload, rival, metric), bound
+    )
+
+
+def once_started(description: str, workload: str, bound: float) -> Target:
+    ours = Figure(workload, metric="started_rate")
+    return Target(f"{description}, once started / from disk", ours, Figure("photos-disk"), bound)
+
+
+def first_batch(description: str, workload: str) -> Target:
+    description = f"Time to the first batch, {description}"
+    return versus(description, workload, 1, BEST_SHUFFLING_PEER, metric="first_batch_ms")
+
+
+def arrays_from_disk(description: str, workload: str) -> list[Target]:
+    return [
+        versus(f"{description} from disk, first epoch", workload, 3),
+        versus(f"{description} from disk, second epoch", workload, 1, "ffcv", metric="second_rate"),
+    ]
+
+
+def ingest(description: str, workload: str) -> list[Target]:
+    size = Figure(workload, metric="size_over_payload")
+    return [
+        versus(f"Ingest of {description}", workload, 1),
+        versus(f"Ingest of {description}, beside WebDataset", workload, 2, "webdataset"),
+        Target(f"Size of {description} on disk / payload", size, 1, 1.01),
+    ]
+
+
+def shuffle(workload: str) -> Target:
+    """The speeds count only if tsf shuffles well while it reaches them."""
+    classes = Figure(workload, metric="classes")
+    return Target(f"Classes a batch / uniform, {workload}", classes, UNIFORM_CLASSES, 0.95)
+
+
+TARGETS = [
+    versus("Photos from disk, plain install", "photos-disk", 1.25, ours="tsf-plain"),
+    versus("Photos from disk, crop-only decoding", "photos-disk", 1.5),
+    versus("Photos from disk, antialiased", "photos-disk", 1.6, "files-pillow", "tsf-antialias"),
+    versus("Photos from disk, beside DataLoader", "photos-disk", 1, "files"),
+    versus("Large photos", "large-disk", 1.5),
+    versus("Large photos, `draft=True`", "large-disk", 1.5, ours="tsf-draft"),
+    versus("Photos from S3 at 30 ms", "photos-s3", 1.3),
+    versus("Photos from S3 at 100 ms", "photos-s3-100", 1.3),
+    versus("Photos from S3 at 100 ms, beside DataLoader", "photos-s3-100", 12, "files"),
+    once_started("Photos from S3 at 30 ms", "photos-s3", 0.8),
+    once_started("Photos from S3 at 30 ms", "photos-s3", 0.9),
+    once_started("Photos from S3 at 100 ms", "photos-s3-100", 0.9),
+    versus("Time to train, from S3 / disk", "training", 1.05, "tsf", "tsf-from-s3", "seconds"),
+    first_batch("photos from S3 at 30 ms", "photos-s3"),
+    first_batch("small arrays from S3 at 30 ms", "small-s3"),
+    *arrays_from_disk("Small arrays", "small-disk"),
+    versus("Small arrays from disk, beside DataLoader", "small-disk", 3, "files"),
+    *arrays_from_disk("Tokens", "tokens-disk"),
+    versus("Small arrays from S3 at 30 ms", "small-s3", 4),
+    *ingest("photos", "photos-ingest"),
+    *ingest("small arrays", "small-ingest"),
+    *ingest("tokens", "tokens-ingest"),
+    versus("`append`, a row at a time", "appends", 5, "deeplake3"),
+    versus("One random row, beside Lance", "random-row", 1, "lance"),
+    versus("One random row, beside Deep Lake 4", "random-row", 1, "deeplake4"),
+    *map(shuffle, ["photos-disk", "photos-s3", "small-disk", "small-s3", "tokens-disk"]),
+]
