@@ -69,5 +69,5 @@ class Spy:
 
 def _describe(op: str, url: str, *args, **kwargs) -> Operation:
     key, *rest = (*args, *(value for name, value in kwargs.items() if name != "limit")) or ("",)
-    size = 0 if op in ("get", "list", "delete") else memoryview(rest[-1]).nbytes
+    size = sum(len(part) for part in rest if isinstance(part, bytes | bytearray | memoryview))
     return Operation(op, key, size, rest[0] if op == "read_into" else 0, url)

@@ -15,7 +15,7 @@ from tsf.chunk_encoder.compression import compress, decompress
 from tsf.chunk_encoder.ranges import Range, ReadRange
 from tsf.chunk_encoder.records import Ints, checksum, offsets_of, pack_ints, unpack_ints
 from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes, shape_array
-from tsf.storage import Store
+from tsf.storage import Bytes, Store
 
 _LARGE_SAMPLE_BLOCK = 128 << 10
 
@@ -49,7 +49,7 @@ def encode_chunk(
     shapes: list[Shape | None],
     shape_numbers: Ints,
     codec: str | None,
-) -> tuple[Chunk, bytes]:
+) -> tuple[Chunk, list[Bytes]]:
     """Sample `i` is `stream[offsets[i]:offsets[i + 1]]`, of shape `shapes[shape_numbers[i]]`."""
     cuts = _block_cuts(offsets, block_bytes(codec))
     blocks = [stream[start:stop] for start, stop in pairwise(cuts.tolist())]
@@ -76,7 +76,7 @@ def encode_chunk(
         nbytes=len(stream),
         bounds=Bounds.of(shapes),
     )
-    return chunk, b"".join([*blocks, index])
+    return chunk, [*blocks, index] if codec else [stream, index]
 
 
 def _block_cuts(offsets: Ints, target: int) -> Ints:

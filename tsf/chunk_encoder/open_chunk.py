@@ -111,7 +111,7 @@ class OpenChunk:
         state = self.state
         if isinstance(state, Chunk):
             return state
-        chunk, data = encode_chunk(
+        chunk, parts = encode_chunk(
             self.name,
             memoryview(state.stream),
             _ints(state.offsets),
@@ -119,7 +119,7 @@ class OpenChunk:
             _ints(state.shape_numbers),
             self._codec,
         )
-        store.put(keys.chunk(self.name), data)
+        store.put(keys.chunk(self.name), *parts)
         self.state = chunk
         return chunk
 

@@ -1,7 +1,6 @@
 """Where a front gets its rows: a handle's state as it changes, or rows pinned at one moment."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -20,7 +19,7 @@ class Source(Protocol):
 
     def selection(self) -> Selection: ...
 
-    def editing(self) -> AbstractContextManager[Draft]: ...
+    def editing(self) -> Draft: ...
 
 
 def edit(source: Source, change: Callable[[Snapshot], Snapshot]) -> None:
@@ -41,7 +40,7 @@ class Live:
     def selection(self) -> Selection:
         return Selection.of_all(self.workspace.draft.snapshot)
 
-    def editing(self) -> AbstractContextManager[Draft]:
+    def editing(self) -> Draft:
         return self.workspace.editing()
 
 
@@ -58,6 +57,6 @@ class Pinned:
     def selection(self) -> Selection:
         return self.rows
 
-    def editing(self) -> AbstractContextManager[Draft]:
+    def editing(self) -> Draft:
         error = ReadOnlyError("A view or a slice only reads. Write as in ds[name][rows] = values.")
         raise error.at(dataset=self.rows.snapshot.url)

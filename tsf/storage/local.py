@@ -52,11 +52,11 @@ class LocalStore(Store):
         if filled < len(out):
             raise too_short(self.url, key, start + len(out))
 
-    def put(self, key: str, data: Bytes) -> None:
-        self._write(key, data, os.replace)
+    def put(self, key: str, *parts: Bytes) -> None:
+        self._write(key, parts, os.replace)
 
     def create(self, key: str, data: bytes) -> bool:
-        self._write(key, data, _move_if_absent)
+        self._write(key, [data], _move_if_absent)
         return self.get(key) == data
 
     def check_writable(self, key: str, data: bytes) -> bool:
@@ -87,14 +87,14 @@ class LocalStore(Store):
     def _path(self, key: str) -> str:
         return f"{self.url}/{key}"
 
-    def _write(self, key: str, data: Bytes, move: Callable[[str, str], None]) -> None:
+    def _write(self, key: str, parts: Iterable[Bytes], move: Callable[[str, str], None]) -> None:
         path = self._path(key)
         folder = os.path.dirname(path)
         temporary = f"{folder}/{_TEMPORARY_PREFIX}{os.urandom(12).hex()}"
         try:
             try:
                 with _open_new(temporary) as file:
-                    file.write(data)
+                    file.writelines(parts)
                     file.flush()
                     os.fsync(file.fileno())
                 move(temporary, path)

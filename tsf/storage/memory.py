@@ -42,8 +42,8 @@ class MemoryStore(Store):
             raise too_short(self.url, key, start + len(out))
         out[:] = part
 
-    def put(self, key: str, data: Bytes) -> None:
-        _files[self._root + key] = self._new_file(key, data)
+    def put(self, key: str, *parts: Bytes) -> None:
+        _files[self._root + key] = self._new_file(key, b"".join(parts))
 
     def create(self, key: str, data: bytes) -> bool:
         winner = _files.setdefault(self._root + key, self._new_file(key, data))

@@ -62,8 +62,8 @@ class RemoteStore(Store, Generic[AnyClient]):
         if not self._request("read", key, lambda client: client.read_into(key, start, out)):
             raise too_short(self.url, key, start + len(out))
 
-    def put(self, key: str, data: Bytes) -> None:
-        body = bytes(data)  # The libraries take no views. This copies nothing that is `bytes`.
+    def put(self, key: str, *parts: Bytes) -> None:
+        body = b"".join(parts)
         self._request("write", key, lambda client: client.put(key, body))
 
     def create(self, key: str, data: bytes) -> bool:

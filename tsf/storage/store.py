@@ -41,8 +41,8 @@ class Store(ABC):
         """Fills `out` from byte `start`. An object that ends too soon is a `CorruptionError`."""
 
     @abstractmethod
-    def put(self, key: str, data: Bytes) -> None:
-        """Stores the object whole or not at all, and durably by the time it returns."""
+    def put(self, key: str, *parts: Bytes) -> None:
+        """Stores the parts as one object: whole or not at all, and durably once it returns."""
 
     @abstractmethod
     def create(self, key: str, data: bytes) -> bool:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +25,7 @@ _SLOT_BYTES = 24
 class Draft:
     """Writes gather in column writers, and are folded into the trees when someone reads.
 
-    Call the methods that write within `editing()`. Any thread may read `snapshot` at any time.
+    Call the methods that write within `with draft:`. Any thread may read `snapshot` at any time.
     """
 
     def __init__(self, base: Snapshot) -> None:
@@ -39,6 +39,17 @@ class Draft:
         self._appended = 0
         self._stamp = _new_stamp()
         self._unchecked_bytes = 0
+
+    def __enter__(self) -> Self:
+        self._lock.acquire()
+        self._visible = None
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._visible = None
+        self._lock.release()
+        if isinstance(error, Error):
+            error.at(dataset=self.base.url)
 
     def __len__(self) -> int:
         visible = self._visible
@@ -77,15 +88,6 @@ class Draft:
     def id_at(self, position: int) -> int:
         unfolded = position - len(self._folded)
         return self._folded.rows.id_at(position) if unfolded < 0 else self._first_id + unfolded
-
-    @contextmanager
-    def editing(self) -> Iterator[None]:
-        with self._lock:
-            try:
-                self._visible = None
-                yield
-            finally:
-                self._visible = None
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

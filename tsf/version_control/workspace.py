@@ -2,15 +2,13 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tsf.errors import (
     AlreadyExistsError,
     ConflictError,
-    Error,
     NotFoundError,
     ReadOnlyError,
     located,
@@ -69,20 +67,15 @@ class Workspace:
     def has_changes(self) -> bool:
         return self.may_write and self.draft.changed
 
-    @contextmanager
-    def editing(self) -> Iterator[Draft]:
+    def editing(self) -> Draft:
+        """The draft, for use in a `with` statement, if this handle may change it."""
         self._check_may_write()
-        with self.draft.editing():
-            try:
-                if self.version.branch is None:
-                    raise ReadOnlyError(
-                        "A tag or commit cannot be changed. Check out a branch, or start one "
-                        "here with checkout(name, create=True)."
-                    )
-                yield self.draft
-            except Error as error:
-                error.at(dataset=self.url)
-                raise
+        if self.version.branch is None:
+            raise ReadOnlyError(
+                "A tag or commit cannot be changed. Check out a branch, or start one here with "
+                "checkout(name, create=True)."
+            ).at(dataset=self.url)
+        return self.draft
 
     def commit(self, message: str, metadata: Mapping[str, Any] | None) -> str:
         with self.editing() as draft:
@@ -112,7 +105,7 @@ class Workspace:
             return new.id
 
     def checkout(self, name: str) -> None:
-        with self.draft.editing(), located(dataset=self.url):
+        with self.draft:
             self._check_no_changes("check out another version")
             version = self.repository.resolve(name)
             self._move_to(version, self.repository.snapshot_of(version))
@@ -124,13 +117,13 @@ class Workspace:
             self.checkout(self.version.branch)
 
     def reset(self) -> None:
-        with self.draft.editing():
+        with self.draft:
             self._move_to(self.version, self.draft.base)
 
     def create_branch(self, name: str) -> None:
         """Starts it at this commit and moves to it, with any uncommitted changes."""
         self._check_may_write()
-        with self.draft.editing(), located(dataset=self.url):
+        with self.draft:
             if self._attempts:
                 self._adopt_landed_attempt()
             commit_id = self.version.commit_id
@@ -171,7 +164,7 @@ class Workspace:
 
     def undo_since(self, savepoint: Savepoint) -> None:
         """Drops the changes made since, as far as they are still uncommitted."""
-        with self.draft.editing():
+        with self.draft:
             base = self.draft.base
             self.draft.rewind(savepoint.state if savepoint.base is base else base)
 
