@@ -58,7 +58,7 @@ def test_row_list_acts_as_a_list(memory_url, small_pages, seed):
         assert [tree.id_at(i) for i in order[:10].tolist()] == [model[i] for i in order[:10]]
         some = np.sort(order[:20])
         asked = np.array([*(model[i] for i in some), 5, 2**62 + 5])
-        assert tree.positions_of(asked).tolist() == some.tolist()
+        assert tree.find(asked).tolist() == some.tolist()
 
 
 @pytest.mark.parametrize("seed", range(6))

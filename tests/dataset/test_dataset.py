@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -83,10 +84,10 @@ def test_overwrite_replaces_the_dataset_and_spares_its_neighbours(url):
         with tsf.create(place) as old:
             old.append({"x": 1})
     old = tsf.open(url)
-    open_store(url).put("README", b"mine")
+    open_store(url).put("pages/index.md", b"mine")
 
     assert len(tsf.create(url, overwrite=True)) == 0
-    assert open_store(url).get("README") == b"mine"
+    assert open_store(url).get("pages/index.md") == b"mine"
     assert tsf.open(url + "-2")["x"][0] == 1
     old.append({"x": 2})
     with pytest.raises(tsf.NotFoundError, match="replaced"):
@@ -229,3 +230,27 @@ def test_a_forked_handle_reads_the_same_state_and_cannot_write(url, small_pages)
         process.start()
         process.join()
     assert process.exitcode == 0
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+def test_a_fork_reads_although_another_thread_is_writing(ds):
+    class Slow:
+        def __array__(self, dtype=None, copy=None):
+            process.start()
+            process.join(30)
+            return np.array(1)
+
+    def read():
+        with ThreadPoolExecutor(1) as pool:  # Not the thread that held the lock.
+            assert pool.submit(lambda: ds[0]).result() == {"x": 0}
+
+    ds.append({"x": 0})
+    process = multiprocessing.get_context("fork").Process(target=read, daemon=True)
+    ds.append({"x": Slow()})
+    assert process.exitcode == 0
+
+
+def test_threads_lose_none_of_each_others_info(ds):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda i: ds.info.update({str(i): i}), range(2000)))
+    assert len(ds.info) == 2000

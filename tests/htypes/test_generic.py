@@ -172,6 +172,7 @@ def test_samples_may_differ_in_their_number_of_axes(ds):
         {"htype": "class_label", "class_names": "cat"},
         {"htype": "class_label", "class_names": ["cat", "cat"]},
         {"htype": "class_label", "class_names": [1, 2]},
+        {"htype": "class_label", "class_names": {"dog": 1, "cat": 0}},
     ],
 )
 def test_a_bad_declaration_is_refused(ds, options):

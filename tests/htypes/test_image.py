@@ -6,7 +6,6 @@ from PIL import Image, ImageOps
 
 import tsf
 from tests.support.pictures import file_of, smooth_picture
-from tsf.htypes import image_decoding
 from tsf.storage import open_store
 
 UNREADABLE = {"testorig12.jpg", "hpredict_cmyk.tiff", "rgb32f_color.tiff"}
@@ -49,23 +48,14 @@ def test_sample_files_read_as_pillow_reads_them(ds, images, samples, folder):
         assert images[-1:].shapes() == [found.shape], path
         if found.dtype != expected.dtype:  # Pillow cuts 16-bit colour to its high bytes.
             assert found.dtype == np.uint16, path
-            if "RGBa" in path.name:  # It also divides alpha out.
+            if "RGBa" in path.name:  # Dividing alpha out magnifies what Pillow has cut.
+                assert (
+                    np.abs((found >> 8) - expected.astype(int))[expected[:, :, 3] > 127].max() < 4
+                )
                 continue
             found = found[:, :, [0, 0, 0, 1]] if found.shape[2] == 2 else found
             found = found >> 8
         np.testing.assert_array_equal(found, expected, err_msg=path.name)
-
-
-def test_stopping_at_a_row_gives_the_same_pixels(samples):
-    shortened = 0
-    for path in sorted([*samples.glob("jpeg/*"), *samples.glob("exif/*_[16].jpg")]):
-        if path.name not in UNREADABLE:
-            whole = image_decoding.decode(path.read_bytes())
-            for rows in {1, 15, 16, 17, len(whole) // 2, len(whole) - 3} & set(range(len(whole))):
-                top = image_decoding.decode(path.read_bytes(), rows=rows)
-                np.testing.assert_array_equal(top[:rows], whole[:rows], err_msg=path.name)
-                shortened += len(top) < len(whole)
-    assert shortened > 30
 
 
 @pytest.mark.parametrize("compression", [None, "png", "webp", "none"])
@@ -157,6 +147,14 @@ def test_float_pictures_need_a_declared_dtype(ds, images):
 def test_what_is_no_picture_is_refused(ds, images, value, error):
     with pytest.raises(error, match="tensor 'images', row 0"):
         ds.append({"images": value})
+
+
+def test_a_tiff_that_would_decode_to_other_numbers_is_refused(ds, images):
+    signed = file_of(Image.new("L", (2, 2), 251), "TIFF", tiffinfo={339: 2})
+    four_bands = file_of(Image.new("RGBX", (2, 2)), "TIFF")
+    for data in (signed, four_bands):
+        with pytest.raises(tsf.DecodeError, match="TIFF files are not supported"):
+            ds.append({"images": tsf.read(data)})
 
 
 def test_a_header_past_the_pixel_limit_is_refused(ds, images):

@@ -46,7 +46,7 @@ def test_a_bad_position_is_an_index_error(ten, rows):
         ten["id"][rows] = 0
 
 
-@pytest.mark.parametrize("rows", [1.0, [0.5], [[1]], None, True])
+@pytest.mark.parametrize("rows", [1.0, [0.5], [[1]], None, True, (0, 1)])
 def test_what_is_no_position_is_a_type_error(ten, rows):
     with pytest.raises(TypeError):
         ten[rows]
@@ -67,12 +67,15 @@ CROPS = [
     np.s_[..., 0],
     np.s_[2, ..., None],
     np.s_[1, :, [0, 2]],
+    np.s_[[7, -1, 7], 2:],
+    np.s_[3, ..., 1, 2],
 ]
 
 
 @pytest.mark.parametrize("crop", CROPS, ids=str)
-@pytest.mark.parametrize("htype", ["generic", "image"])
-def test_a_crop_is_what_numpy_gives(ds, crop, htype):
+@pytest.mark.parametrize(("htype", "block"), [("generic", 2), ("generic", 1000), ("image", 1000)])
+def test_a_crop_is_what_numpy_gives(ds, monkeypatch, crop, htype, block):
+    monkeypatch.setattr("tsf.table.crop.LARGE_SAMPLE_BLOCK", block)
     values = np.random.default_rng(0).integers(0, 60_000, (2, 40, 30, 3), np.uint16)
     ds.create_tensor("x", htype=htype)
     ds.extend({"x": values})
@@ -132,3 +135,27 @@ def test_no_rows_keep_their_dtype(ds):
     ds.append({"flag": True, "grid": np.ones((2, 3), np.int16)})
     assert ds[:0]["flag"].numpy().dtype == np.bool_
     assert ds[[]]["grid"].numpy().shape == (0, 2, 3)
+
+
+@pytest.mark.parametrize("crop", [np.s_[:, :2, :2], np.s_[[3], 7:9], np.s_[..., 5, :]], ids=str)
+def test_a_crop_across_large_planes_reads_a_small_part_of_each(local_url, spy, crop):
+    value = np.random.default_rng(0).integers(0, 256, (4, 2000, 2000), np.uint8)
+    with tsf.create(local_url) as ds:
+        ds.append({"x": value})
+
+    spy.reset()
+    np.testing.assert_array_equal(ds["x"][(0, *crop)], value[crop], strict=True)
+    assert sum(operation.bytes for operation in spy.operations) < 0.07 * value.nbytes
+
+
+def test_iteration_fetches_little_ahead_even_where_rows_are_unusually_large(
+    local_url, spy, monkeypatch
+):
+    monkeypatch.setattr("tsf.table.selection._PART_BYTES", 1 << 20)
+    with tsf.create(local_url) as ds:
+        ds.extend({"x": np.ones((200, 100_000), np.uint8)})
+        ds.extend({"x": np.ones((50_000, 1), np.uint8)})
+
+    spy.reset()
+    next(iter(ds))
+    assert sum(operation.bytes for operation in spy.operations) < 3 << 20

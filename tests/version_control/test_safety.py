@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -88,8 +90,9 @@ def test_of_racing_creators_one_wins(url):
 @pytest.mark.parametrize("when", ["before", "after"])
 @pytest.mark.parametrize("more_rows", [[], [7]])
 def test_a_commit_that_the_store_fails_at_any_step_can_be_tried_again(
-    tmp_path, spy, small_pages, when, more_rows
+    tmp_path, spy, monkeypatch, when, more_rows
 ):
+    monkeypatch.setattr("tsf.table.snapshot._INLINE_PAGE_BYTES", 0)
     new, outcomes = [0, *range(100)], set()
     for step in itertools.count():
         url = tmp_path / str(step)
@@ -113,7 +116,7 @@ def test_a_commit_that_the_store_fails_at_any_step_can_be_tried_again(
         outcomes.add(len(values(url)))
 
         ds.extend({"x": more_rows})
-        assert ds.commit("Add") == tsf.open(url).commit_id
+        assert ds.commit("Add") == tsf.open(url).commit_id == ds.batches().state_dict()["commit"]
         assert values(url) == new + more_rows
     assert step >= 5
     assert outcomes == ({1} if when == "before" else {1, 101})
@@ -248,3 +251,56 @@ def test_unknown_features_stop_writers_or_readers(memory_url, monkeypatch):
     mark(reader_features=["future"])
     with pytest.raises(tsf.UnsupportedError, match="Upgrade tsf to read"):
         values(memory_url)
+
+
+@pytest.mark.parametrize("folder", ["refs", "commits"])
+def test_the_last_good_commit_opens_when_the_newest_is_emptied(local_url, folder):
+    ds = start(local_url)
+    good = ds.commit_id
+    with ds:
+        ds.append({"x": 1})
+    newest = {"refs": "refs/*/*/997", "commits": f"commits/{ds.commit_id}"}[folder]
+    next(Path(local_url).glob(newest)).write_bytes(b"")
+
+    with pytest.raises(tsf.CorruptionError, match=f"version='{good}'"):
+        tsf.open(local_url)
+    assert tsf.open(local_url, version=good)["x"].numpy().tolist() == [0]
+
+
+def test_what_a_stale_handle_leaves_can_be_cleared(url):
+    for clear in (tsf.delete, lambda url: tsf.delete(tsf.create(url, overwrite=True).url)):
+        stale = start(url)
+        tsf.delete(url)
+        stale.append({"x": 1})
+        with pytest.raises(tsf.NotFoundError, match="deleted"):
+            stale.commit("Too late")
+        stale.reset()
+        clear(url)
+        assert list(open_store(url).list()) == []
+
+
+def test_a_name_never_leads_to_another_version(local_url):
+    ds = start(local_url)
+    with pytest.raises(tsf.SchemaError, match="commit id"):
+        ds.checkout(ds.commit_id, create=True)
+
+    ds.checkout(ds.commit_id[:6], create=True)
+    tsf.open(local_url).delete_branch(ds.branch)
+    with pytest.raises(tsf.NotFoundError, match="was deleted"):
+        ds.refresh()
+    with pytest.raises(tsf.ConflictError):
+        ds.commit("Never published")
+    assert len(list(Path(local_url, "commits").iterdir())) == 1
+
+
+def test_a_thread_can_commit_after_the_main_one_has_ended(local_url):
+    code = f"""
+import threading, tsf
+def write():
+    threading.main_thread().join()
+    with tsf.create({local_url!r}) as ds:
+        ds.append({{"x": 0}})
+threading.Thread(target=write).start()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert values(local_url) == [0]

@@ -17,7 +17,7 @@ from tsf.chunk_encoder.records import Ints, checksum, offsets_of, pack_ints, unp
 from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes, shape_array
 from tsf.storage import Bytes, Store
 
-_LARGE_SAMPLE_BLOCK = 128 << 10
+LARGE_SAMPLE_BLOCK = 128 << 10
 
 
 def block_bytes(codec: str | None) -> int:
@@ -85,8 +85,8 @@ def _block_cuts(offsets: Ints, target: int) -> Ints:
     cuts = [offsets[[0, -1]], offsets[offsets.searchsorted(marks, "right") - 1]]
     sizes = np.diff(offsets)
     cuts += [offsets[:-1][sizes >= target], offsets[1:][sizes >= target]]
-    for slot in np.flatnonzero(sizes > 2 * _LARGE_SAMPLE_BLOCK):
-        cuts.append(np.arange(offsets[slot], offsets[slot + 1], _LARGE_SAMPLE_BLOCK))
+    for slot in np.flatnonzero(sizes > 2 * LARGE_SAMPLE_BLOCK):
+        cuts.append(np.arange(offsets[slot], offsets[slot + 1], LARGE_SAMPLE_BLOCK))
     return np.unique(np.concatenate(cuts))
 
 

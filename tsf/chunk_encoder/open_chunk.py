@@ -29,9 +29,19 @@ class ChunkBuffer:
         self.stream = bytearray()
         self.offsets = array("q", [0])
         self.shape_numbers = array("q")
-        self.shapes: dict[Shape | None, int] = {}
+        self.shapes: list[Shape | None] = []
+        self._numbers: dict[Shape | None, int] = {}
+        self._bounded = 0, Bounds()
         self._kind: tuple[int, Shape | None] | None = None
         self._most_slots = _MOST_ALIKE_SLOTS
+
+    @property
+    def bounds(self) -> Bounds:
+        known, bounds = self._bounded
+        if new := self.shapes[known:]:
+            bounds = Bounds.union([bounds, Bounds.of(new)])
+            self._bounded = known + len(new), bounds
+        return bounds
 
     def room(self, size: int, shape: Shape | None) -> int:
         """How many more such samples fit. An empty chunk takes one of any size."""
@@ -48,7 +58,10 @@ class ChunkBuffer:
             self._kind = size, shape
         elif (size, shape) != self._kind:
             self._most_slots = _MOST_VARIED_SLOTS
-        number = self.shapes.setdefault(shape, len(self.shapes))
+        number = self._numbers.get(shape)
+        if number is None:
+            self.shapes.append(shape)
+            number = self._numbers[shape] = len(self.shapes) - 1
         start = len(self.stream)
         self.stream += data
         if count == 1:
@@ -70,7 +83,9 @@ class ChunkBuffer:
         offsets = _ints(self.offsets[first : last + 2])
         numbers = _ints(self.shape_numbers[first : last + 1])
         slots = slots - first
-        return offsets[slots], offsets[slots + 1], shape_array(list(self.shapes))[numbers[slots]]
+        distinct, numbers = np.unique(numbers, return_inverse=True)
+        shapes = shape_array([self.shapes[number] for number in distinct.tolist()])
+        return offsets[slots], offsets[slots + 1], shapes[numbers[slots]]
 
     def widen(self, starts: Any, stops: Any) -> tuple[Any, Any]:
         return starts, stops
@@ -103,8 +118,7 @@ class OpenChunk:
 
     @property
     def bounds(self) -> Bounds:
-        state = self.state
-        return state.bounds if isinstance(state, Chunk) else Bounds.of(list(state.shapes))
+        return self.state.bounds
 
     def save(self, store: Store) -> Chunk:
         """Stores the chunk unless that is done. Nothing may be added once this has been called."""
@@ -115,7 +129,7 @@ class OpenChunk:
             self.name,
             memoryview(state.stream),
             _ints(state.offsets),
-            list(state.shapes),
+            state.shapes,
             _ints(state.shape_numbers),
             self._codec,
         )

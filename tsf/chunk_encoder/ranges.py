@@ -25,6 +25,8 @@ def read_range(wanted: Range) -> None:
     try:
         wanted.store.read_into(wanted.key, wanted.start, wanted.out)
     except NotFoundError:
-        raise damaged(wanted.key, "is missing") from None
+        raise damaged(
+            wanted.key, "is missing, unless the dataset was deleted or replaced"
+        ) from None
     if not wanted.intact():
         raise damaged(wanted.key)

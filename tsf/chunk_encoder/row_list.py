@@ -31,7 +31,7 @@ class RowList(Tree):
             ids[which] = _ids_in(runs, positions[which] - low)
         return ids
 
-    def positions_of(self, ids: Ints) -> Ints:
+    def find(self, ids: Ints) -> Ints:
         """The positions, ascending, of those ids that are in the list."""
         ids = np.unique(ids)
         found = [np.empty(0, np.int64)]

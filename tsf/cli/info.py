@@ -4,6 +4,7 @@ import argparse
 import json
 
 from tsf import Dataset
+from tsf.cli.output import print_json
 from tsf.dataset.summary import describe_tensors, printable
 
 
@@ -23,7 +24,7 @@ def run(ds: Dataset, arguments: argparse.Namespace) -> None:
             "branches": ds.branches,
             "tags": ds.tags,
         }
-        print(json.dumps(description, indent=2))
+        print_json(description)
         return
     print(ds.summary(), end="\n\n")
     lines = {

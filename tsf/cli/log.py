@@ -6,6 +6,7 @@ from dataclasses import asdict
 from itertools import islice
 
 from tsf import Dataset
+from tsf.cli.output import print_json
 from tsf.dataset.summary import printable
 
 
@@ -18,7 +19,7 @@ def run(ds: Dataset, arguments: argparse.Namespace) -> None:
         raise ValueError("--max-count cannot be negative.")
     commits = islice(ds.log(), arguments.max_count)
     if arguments.json:
-        print(json.dumps([{**asdict(c), "time": c.time.isoformat()} for c in commits], indent=2))
+        print_json([{**asdict(commit), "time": commit.time.isoformat()} for commit in commits])
         return
     names = {**ds.branches, **{f"tag: {tag}": commit_id for tag, commit_id in ds.tags.items()}}
     if ds.commit_id is None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import tsf
+from tsf.cli.output import print_json
 from tsf.dataset.summary import size_text, table_text
 from tsf.loader.ops import Op
 
@@ -48,7 +49,10 @@ def run(ds: tsf.Dataset, arguments: argparse.Namespace) -> None:
         _stream(loader, arguments)
     if arguments.trace:
         arguments.trace.write_text(json.dumps(_trace(events)))
-    print(json.dumps(loader.stats(), indent=2) if arguments.json else _report(loader.stats()))
+    if arguments.json:
+        print_json(loader.stats())
+    else:
+        print(_report(loader.stats()))
 
 
 def _stream(loader: tsf.Loader, arguments: argparse.Namespace) -> None:

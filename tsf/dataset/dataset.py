@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from tsf import htypes
 from tsf.dataset.source import Live, edit
-from tsf.dataset.tensor import Tensor
+from tsf.dataset.tensor import Tensor, as_column
 from tsf.dataset.view import Readable, View
 from tsf.errors import SchemaError, located
 from tsf.table import writing
@@ -96,7 +96,14 @@ class Dataset(Readable):
             writing.append(draft, row)
 
     def extend(self, rows: Iterable[Mapping[str, Any]] | Mapping[str, Any]) -> None:
-        """Adds all the rows or none. A dict of equally long columns is the fast way."""
+        """Adds all the rows or none. A dict of equally long columns is the fast way.
+
+        A dataset, view or tensor is copied with its images' bytes and its labels' names.
+        """
+        if isinstance(rows, Readable):
+            rows = rows.tensors
+        if isinstance(rows, Mapping):
+            rows = {name: as_column(values) for name, values in rows.items()}
         with self._workspace.editing() as draft:
             writing.extend(draft, rows)
 
@@ -108,7 +115,7 @@ class Dataset(Readable):
                 return writing.without_rows(snapshot, positions_of(rows, len(snapshot)))
             if (origin := rows._source.schema().url) != snapshot.url:
                 raise SchemaError(f"The view is of another dataset, {origin!r}.")
-            return writing.without_rows(snapshot, snapshot.rows.positions_of(rows.row_ids))
+            return writing.without_rows(snapshot, snapshot.rows.find(rows.row_ids))
 
         edit(self._source, without)
 

@@ -7,15 +7,16 @@ from typing import Any
 from tsf.errors import SchemaError
 from tsf.htypes.json import json_data
 
+Entries = Mapping[str, Any]
+Change = Callable[[Entries], Entries]
+
 
 class Info(MutableMapping[str, Any]):
     """Holds JSON data. Values are copied in and out, so to change a part, assign the whole."""
 
-    def __init__(
-        self, read: Callable[[], Mapping[str, Any]], write: Callable[[dict[str, Any]], None]
-    ) -> None:
+    def __init__(self, read: Callable[[], Entries], edit: Callable[[Change], None]) -> None:
         self._read = read
-        self._write = write
+        self._edit = edit
 
     def __getitem__(self, key: str) -> Any:
         return copy.deepcopy(self._read()[key])
@@ -24,9 +25,12 @@ class Info(MutableMapping[str, Any]):
         self.update({key: value})
 
     def __delitem__(self, key: str) -> None:
-        remaining = dict(self._read())
-        del remaining[key]
-        self._write(remaining)
+        def without(old: Entries) -> Entries:
+            remaining = dict(old)
+            del remaining[key]
+            return remaining
+
+        self._edit(without)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._read())
@@ -37,11 +41,17 @@ class Info(MutableMapping[str, Any]):
     def __repr__(self) -> str:
         return repr(self._read())
 
+    def copy(self) -> dict[str, Any]:
+        """A plain dict."""
+        return dict(self)
+
     def update(self, other: Any = (), /, **entries: Any) -> None:
         """Sets all the entries or, if one is refused, none."""
-        self._write({**self._read(), **json_data(dict(other, **entries))})
+        new = json_data(dict(other, **entries))
+        self._edit(lambda old: {**old, **new})
 
-    def replace(self, entries: Mapping[str, Any]) -> None:
+    def _replace(self, entries: Entries) -> None:
         if not isinstance(entries, Mapping):
             raise SchemaError(f"info is a dict, not a {type(entries).__name__}.")
-        self._write(json_data(entries))
+        new = json_data(entries)
+        self._edit(lambda old: new)

@@ -13,7 +13,8 @@ from tsf.dataset.source import Pinned, Source, edit
 from tsf.errors import NotFoundError, SchemaError, ShapeError, located
 from tsf.htypes.class_label import ClassLabel
 from tsf.table import writing
-from tsf.table.cell import Crop, cropped_shape
+from tsf.table.columns import StoredColumn
+from tsf.table.crop import Crop, cropped_shape
 from tsf.table.positions import Rows, is_one_row, position_of
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column, Snapshot
@@ -41,6 +42,8 @@ class Tensor:
         if crop and self._crop:
             raise IndexError("This tensor is cropped already. Crop the array that it gives.")
         selection, column = self._now()
+        if crop and not column.htype.holds_arrays:
+            raise IndexError(f"The {column.htype.name} tensor {column.name!r} has no axes to crop.")
         if is_one_row(rows):
             cell = selection.cell(column, position_of(rows, len(selection)))
             return cell.value(crop or self._crop)
@@ -49,14 +52,13 @@ class Tensor:
     def __setitem__(self, rows: int | Rows, values: Any) -> None:
         if isinstance(rows, tuple):
             raise IndexError("A sample is replaced whole: read it, change it, and assign it.")
+        values = values if is_one_row(rows) else as_column(values)
         with self._source.editing() as draft:
             writing.update(draft, self._column(draft.schema).name, rows, values)
 
     def __iter__(self) -> Iterator[Any]:
         selection, column = self._now()
-        if self._crop:
-            return (selection.cell(column, row).value(self._crop) for row in range(len(selection)))
-        return selection.values(column)
+        return selection.crops(column, self._crop) if self._crop else selection.values(column)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.numpy(), dtype)
@@ -87,8 +89,7 @@ class Tensor:
     def shape(self) -> tuple[int | None, ...]:
         """The number of rows, then the samples' axes, with None for each that is ragged."""
         selection, column = self._now()
-        bounds = Bounds.of(self.shapes()) if self._crop else selection.bounds(column)
-        axes = (column.htype.shape or ()) if bounds.least is None else bounds.axes
+        axes = Bounds.of(self.shapes()).axes if self._crop else selection.axes(column)
         return (len(selection), *axes)
 
     def shapes(self) -> list[tuple[int, ...] | None]:
@@ -117,12 +118,12 @@ class Tensor:
         """A versioned dict of JSON data."""
         return Info(
             lambda: self._column(self._source.schema()).info,
-            lambda info: self._edit(lambda column: replace(column, info=info)),
+            lambda change: self._edit(lambda old: replace(old, info=change(old.info))),
         )
 
     @info.setter
     def info(self, entries: Mapping[str, Any]) -> None:
-        self.info.replace(entries)
+        self.info._replace(entries)
 
     @property
     def class_names(self) -> list[str]:
@@ -163,3 +164,10 @@ class Tensor:
                 return column
         error = NotFoundError("The tensor is not in the version that is now checked out.")
         raise error.at(dataset=snapshot.url, tensor=self._name)
+
+
+def as_column(values: Any) -> Any:
+    """A tensor is pinned, and its cells are copied rather than decoded and encoded again."""
+    if not isinstance(values, Tensor):
+        return values
+    return values[:] if values._crop else StoredColumn(*values._now())

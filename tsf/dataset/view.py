@@ -14,7 +14,7 @@ from tsf.dataset.tensor import Tensor
 from tsf.loader.feed import Feed, StoredRows
 from tsf.loader.packing import Packed
 from tsf.loader.streamable import Streamable
-from tsf.table.positions import Rows, as_array, is_one_row, position_of
+from tsf.table.positions import Rows, expanded, is_one_row, position_of
 
 
 class Readable(Streamable):
@@ -63,12 +63,12 @@ class Readable(Streamable):
         source = self._source
         return Info(
             lambda: source.schema().info,
-            lambda info: edit(source, lambda snapshot: replace(snapshot, info=info)),
+            lambda change: edit(source, lambda old: replace(old, info=change(old.info))),
         )
 
     @info.setter
     def info(self, entries: Mapping[str, Any]) -> None:
-        self.info.replace(entries)
+        self.info._replace(entries)
 
     @property
     def row_ids(self) -> NDArray[np.int64]:
@@ -100,4 +100,4 @@ class View(Readable):
     @property
     def indices(self) -> NDArray[np.int64]:
         """The rows' positions in the dataset."""
-        return as_array(self._source.selection().positions).copy()
+        return expanded(self._source.selection().positions).copy()

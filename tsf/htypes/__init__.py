@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from tsf.errors import SchemaError, UnsupportedError
+from tsf.errors import SchemaError, ShapeError, UnsupportedError
 from tsf.htypes.binary import Binary
+from tsf.htypes.casting import as_array
 from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.file import File
 from tsf.htypes.generic import Generic
@@ -14,6 +13,7 @@ from tsf.htypes.htype import Htype
 from tsf.htypes.image import Image, is_pil_image
 from tsf.htypes.json import Json
 from tsf.htypes.text import Text
+from tsf.htypes.undecided import Undecided
 
 _HTYPES = {kind.name: kind for kind in (Generic, Image, ClassLabel, Text, Json, Binary)}
 
@@ -27,6 +27,8 @@ def declare(name: str, **options: Any) -> Htype:
 
 def infer(value: object) -> Htype:
     """The htype for a tensor that is known only by its first value."""
+    if value is None:
+        return Undecided()
     if isinstance(value, str):
         return Text.declare()
     if isinstance(value, bytes | bytearray | memoryview):
@@ -41,15 +43,19 @@ def infer(value: object) -> Htype:
 def _holds_json(value: object) -> bool:
     if not isinstance(value, list | tuple):
         return isinstance(value, Mapping)
+    if any(hasattr(item, "shape") and item.shape for item in value):
+        return False
     try:
-        return np.asarray(value).dtype.kind in "OU"
-    except ValueError:  # Nested lists of unequal lengths.
+        return as_array(value).dtype.kind in "OU"
+    except ShapeError:  # Nested lists of unequal lengths.
         return True
 
 
 def from_record(record: Mapping[str, Any]) -> Htype:
     fields = dict(record)
     name = fields.pop("htype")
+    if name == Undecided.name:
+        return Undecided()
     if name not in _HTYPES:
         raise UnsupportedError(f"The dataset uses the htype {name!r}. Upgrade tsf to open it.")
     return _HTYPES[name].from_record(fields)

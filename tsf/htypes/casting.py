@@ -1,6 +1,7 @@
 """Turns what users give into arrays without ever changing a value in silence."""
 
 import sys
+from datetime import date, timedelta
 from typing import Any
 
 import numpy as np
@@ -22,26 +23,50 @@ def storable_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     return np.dtype(found.newbyteorder("<").str)
 
 
+def without_labels(value: Any) -> Any:
+    """Pandas, Arrow and Polars data as an array, or as lists where an array would change it.
+
+    They slice and iterate by rules of their own, and make floats of integers beside a gap.
+    """
+    if hasattr(value, "isna") and hasattr(value, "to_numpy"):
+        gaps, dtypes = (
+            np.asarray(value.isna()),
+            set(value.dtypes if value.ndim > 1 else [value.dtype]),
+        )
+        if len(dtypes) == 1 and (isinstance(dtypes.pop(), np.dtype) or not gaps.any()):
+            return value.to_numpy()
+        return np.where(gaps, np.array(None), np.asarray(value.astype(object))).tolist()
+    if hasattr(value, "null_count") and hasattr(value, "to_numpy"):
+        gaps = value.null_count() if callable(value.null_count) else value.null_count
+        if np.ndim(gaps) == 0:
+            listed = getattr(value, "to_pylist", None) or value.to_list
+            return listed() if gaps else np.asarray(value)
+    return value
+
+
 def as_array(value: Any) -> NDArray[Any]:
     """`value` as an array of whatever dtype holds it exactly."""
     if type(value) is np.ndarray:
         return value
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+    if isinstance(value, int | float | np.generic):
+        return np.asarray(value)
+    if isinstance(value, date | timedelta) and getattr(value, "tzinfo", None) is None:
+        kind = "m8" if isinstance(value, timedelta) else "M8"
+        return np.array(value.to_numpy() if hasattr(value, "to_numpy") else value, kind)
+    value = without_labels(value)
+    listed = isinstance(value, list | tuple)
+    nested = listed and value and isinstance(value[0], np.ndarray)
+    if any(map(np.ma.is_masked, value)) if nested else np.ma.is_masked(value):
         raise SchemaError("The mask of a masked array would be lost. Store `array.filled()`.")
     torch = sys.modules.get("torch")
-    if torch is not None and isinstance(value, torch.Tensor):
-        try:
-            return np.asarray(value.numpy(force=True))
-        except TypeError:
-            raise SchemaError(f"NumPy cannot hold this {value.dtype}. Convert it first.") from None
     try:
-        array = np.asarray(value)
+        array = np.asarray(value.numpy(force=True) if torch and torch.is_tensor(value) else value)
     except ValueError:
         raise ShapeError("A sample's nested lists differ in length. Use htype='json'.") from None
-    made_floats = isinstance(value, list | tuple) and array.dtype.kind in "fc"
-    if made_floats and array.dtype.itemsize >= 8 and (abs(array) >= 2.0**53).any():
-        return _keep_integers(value, array)
-    return array
+    except (TypeError, RuntimeError) as error:
+        raise SchemaError(f"NumPy cannot hold this value. Convert it first: {error}") from None
+    made_floats = listed and array.dtype.kind in "fc" and array.dtype.itemsize >= 8
+    return _keep_integers(value, array) if made_floats and (abs(array) >= 2.0**53).any() else array
 
 
 def _keep_integers(value: Any, array: NDArray[Any]) -> NDArray[Any]:

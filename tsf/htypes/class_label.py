@@ -68,7 +68,9 @@ class ClassLabel(Generic):
             return self._numbers[name]
         near = difflib.get_close_matches(name, self.class_names, 1)
         guess = f" Did you mean {near[0]!r}?" if near else ""
-        raise SchemaError(f"{str(name)!r} is no class.{guess} New ones need add_class_names().")
+        raise SchemaError(
+            f"{str.__str__(name)!r} is no class.{guess} New ones need add_class_names()."
+        )
 
     def _check_range(self, least: int, greatest: int) -> None:
         if least < 0:
@@ -80,10 +82,12 @@ class ClassLabel(Generic):
 
 
 def _listed(names: Iterable[str]) -> tuple[str, ...]:
-    if isinstance(names, str | set | frozenset) or not isinstance(names, Iterable):
-        raise SchemaError(f"Class names come in a list, not a {type(names).__name__}.")
+    if isinstance(names, str | set | frozenset | Mapping) or not isinstance(names, Iterable):
+        raise SchemaError(
+            f"Class names come in a list, in order of number, not in a {type(names).__name__}."
+        )
     listed = tuple(names)
     for name in listed:
         if not isinstance(name, str):
             raise SchemaError(f"A class name is text; {name!r} is not.")
-    return tuple(map(str, listed))
+    return tuple(map(str.__str__, listed))  # Plain strings, even of an enum's members.

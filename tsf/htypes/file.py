@@ -3,10 +3,12 @@
 import os
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from tsf.errors import NotFoundError, StorageError
-from tsf.storage import Bytes, open_store
+from tsf.storage import Bytes, Store, open_store
+from tsf.storage.local import path_of_file_url
 
 _SIGNATURES = re.compile(
     rb"(?P<jpeg>\xff\xd8\xff)|(?P<png>\x89PNG\r\n\x1a\n)|(?P<webp>RIFF....WEBP)|(?P<gif>GIF8[79]a)"
@@ -36,15 +38,23 @@ class File:
         return f"File({self.path or '<bytes>'!r}, format={self.format!r}, size={len(self.data)})"
 
 
+@lru_cache(maxsize=16)
+def _store(url: str, endpoint: str | None) -> Store:
+    """A client takes far longer to build than a file to fetch. It is tied to its endpoint."""
+    return open_store(url)
+
+
 def read(path_or_bytes: str | os.PathLike[str] | Bytes) -> File:
     """An encoded file, given by its path, URL or bytes, to be stored byte for byte."""
     if isinstance(path_or_bytes, bytes | bytearray | memoryview):
         return File(bytes(path_or_bytes))
     path = os.fspath(path_or_bytes)
-    if "://" in path:
-        folder, _, name = path.rpartition("/")
-        store = open_store(folder, None)
-        return File(store.get(name), f"{store.url}/{name}")
+    protocol, is_url, place = path.partition("://")
+    if is_url and protocol != "file":
+        root, _, key = place.partition("/") if protocol == "s3" else place.rpartition("/")
+        store = _store(f"{protocol}://{root}", os.environ.get("AWS_ENDPOINT_URL"))
+        return File(store.get(key), f"{store.url}/{key}")
+    path = path_of_file_url(place) if is_url else path
     try:
         return File(Path(path).expanduser().read_bytes(), path)
     except FileNotFoundError:

@@ -89,8 +89,8 @@ class Htype(ABC):
         **options: Any,
     ) -> Self:
         own_fields = {field.name for field in fields(cls)} - {field.name for field in fields(Htype)}
-        for option in sorted(options.keys() - own_fields):
-            raise SchemaError(f"The htype {cls.name!r} has no option {option!r}.")
+        if unknown := options.keys() - own_fields:
+            raise SchemaError(f"The htype {cls.name!r} has no option {min(unknown)!r}.")
         if cls.default_dtype.kind == "O":
             if shape not in (None, ()) or dtype not in (None, str, bytes, object, "str", "object"):
                 raise SchemaError(f"The htype {cls.name!r} takes no dtype or shape.")

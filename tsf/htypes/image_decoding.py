@@ -1,6 +1,7 @@
 """Image files to upright `(H, W, C)` arrays in their own bit depth."""
 
 import io
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from tsf.errors import DecodeError
 from tsf.htypes import jpeg
+from tsf.htypes.box import Box
 from tsf.htypes.casting import storable_dtype
 from tsf.htypes.file import format_of
 from tsf.htypes.htype import Shape
@@ -19,8 +21,9 @@ from tsf.storage import Bytes
 
 MAX_PIXELS = 178_956_970  # Where Pillow, too, refuses.
 
-_ORIENTATION_TAG, _BITS_TAG = 0x0112, 0x0102
-_SIDEWAYS = (5, 6, 7, 8)
+_ORIENTATION_TAG = 274
+_BITS_TAG, _BANDS_TAG, _PLANES_TAG, _EXTRA_BANDS_TAG, _NUMBER_KIND_TAG = 258, 277, 284, 338, 339
+_SIDEWAYS, _MIRRORED, _UPSIDE_DOWN = (5, 6, 7, 8), (2, 3, 6, 7), (3, 4, 7, 8)
 _GRAY_DTYPES = {"I": "<i4", "F": "<f4", **dict.fromkeys(["I;16", "I;16L", "I;16B", "I;16N"], "<u2")}
 
 
@@ -36,7 +39,7 @@ def describe(data: Bytes) -> tuple[Shape, np.dtype[Any]]:
         channels, dtype = min(header.components, 3), "u1"
     else:
         with _opened(data) as picture:
-            (width, height), orientation = picture.size, _orientation(picture)
+            (width, height), orientation = picture.size, _orientation(picture, data)
             mode = _plain_mode(picture)
             channels, dtype = PIL.Image.getmodebands(mode), _GRAY_DTYPES.get(mode, "u1")
             if deep_channels := _deep_channels(picture, data):
@@ -47,22 +50,29 @@ def describe(data: Bytes) -> tuple[Shape, np.dtype[Any]]:
     return shape, np.dtype(dtype)
 
 
-def decode(data: Bytes, rows: int | None = None) -> NDArray[Any]:
-    """If only the top `rows` are wanted, the picture may come back without those below."""
+def decode(data: Bytes, box: Box | None = None, reduction: int = 1, rows: int = 0) -> NDArray[Any]:
+    """The picture, or a box that lies within it.
+
+    A `reduction` of 2, 4 or 8 lets a JPEG come back that many times smaller, which is quicker.
+    """
     kind = format_of(data)
-    if kind == "npy":
-        return _decode_npy(data)
     if kind == "jpeg":
         header = jpeg.read_header(data)
-        pixels = jpeg.decode(data, header, rows if header.orientation == 1 else None)
+        orientation, size = header.orientation, (header.height, header.width)
+        stored_box = _as_stored(box, size, orientation) if box else Box(0, 0, *size)
+        pixels = jpeg.decode(data, header, stored_box, reduction)
         if pixels is None:
             with _opened(data) as picture:
-                pixels = _pixels(picture)
-        return _upright(pixels, header.orientation)
-    with _opened(data) as picture:
-        channels = _deep_channels(picture, data)
-        orientation = _orientation(picture)
-        return _upright(_decode_deep(data, channels) if channels else _pixels(picture), orientation)
+                pixels = stored_box.of(_pixels(picture))
+        return _upright(pixels, orientation)
+    if kind == "npy":
+        pixels = _decode_npy(data)
+    else:
+        with _opened(data) as picture:
+            channels, orientation = _deep_channels(picture, data), _orientation(picture, data)
+            stored = _decode_deep(picture, data, channels) if channels else _pixels(picture)
+            pixels = _upright(stored, orientation)
+    return box.of(pixels) if box else pixels
 
 
 def from_pil(picture: PIL.Image.Image) -> NDArray[Any]:
@@ -91,14 +101,38 @@ def _opened(data: Bytes) -> Iterator[PIL.Image.Image]:
     if kind is None:
         raise DecodeError("The file is not a JPEG, PNG, WebP, TIFF, BMP or GIF image.")
     with _pillow_errors(), PIL.Image.open(io.BytesIO(data), formats=[kind.upper()]) as picture:
+        if kind == "tiff":
+            _check_tiff(picture)
         yield picture
 
 
-def _orientation(picture: PIL.Image.Image) -> int:
+def _tags(picture: PIL.Image.Image) -> Any:
+    return getattr(picture, "tag_v2", {})
+
+
+def _check_tiff(picture: PIL.Image.Image) -> None:
+    """Refuses the kinds that Pillow or OpenCV would turn into other numbers without a word."""
+    tags = _tags(picture)
+    bits, signed = max(tags.get(_BITS_TAG, [1])), 2 in tags.get(_NUMBER_KIND_TAG, ())
+    bands = tags.get(_BANDS_TAG, 1)
+    problems = {
+        "signed 8-bit": signed and bits == 8,
+        "unsigned 32-bit": not signed and picture.mode == "I" and bits == 32,
+        "16-bit CMYK": bits == 16 and picture.mode == "CMYK",
+        "16-bit planar": bits == 16 and bands > 1 and tags.get(_PLANES_TAG) == 2,
+        f"{bands}-band": bands > len(picture.getbands()),
+    }
+    if kind := next(filter(problems.get, problems), None):
+        raise DecodeError(f"Such {kind} TIFF files are not supported. Give the pixels as an array.")
+
+
+def _orientation(picture: PIL.Image.Image, data: Bytes) -> int:
     if picture.format == "TIFF":  # Pillow and OpenCV turn these themselves.
         return 1
-    # A PNG's own getexif() decodes the picture to look beyond it, which costs too much here.
-    return int(PIL.Image.Image.getexif(picture).get(_ORIENTATION_TAG, 1))
+    # Pillow decodes a whole PNG to look for EXIF beyond the pixels, so ask only if there is any.
+    if picture.format == "PNG" and not re.search(b"eXIf|Raw profile type exif", data):
+        return 1
+    return int(picture.getexif().get(_ORIENTATION_TAG, 1))
 
 
 def _plain_mode(picture: PIL.Image.Image) -> str:
@@ -119,20 +153,22 @@ def _deep_channels(picture: PIL.Image.Image, data: Bytes) -> int | None:
     """The channels of a 16-bit picture that Pillow would cut to 8 bits; otherwise None."""
     if picture.format == "PNG" and data[24] == 16:
         return {2: 3, 4: 2, 6: 4}.get(data[25])
-    if picture.format == "TIFF" and 16 in getattr(picture, "tag_v2", {}).get(_BITS_TAG, ()):
-        if picture.mode == "CMYK":
-            raise DecodeError("16-bit CMYK images are not supported.")
+    if 16 in _tags(picture).get(_BITS_TAG, ()):
         return {"RGB": 3, "RGBA": 4}.get(picture.mode)
     return None
 
 
-def _decode_deep(data: Bytes, channels: int) -> NDArray[Any]:
+def _decode_deep(picture: PIL.Image.Image, data: Bytes, channels: int) -> NDArray[Any]:
     import cv2
 
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise DecodeError("The image is damaged.")
-    return np.take(pixels, {2: [0, 3], 3: [2, 1, 0], 4: [2, 1, 0, 3]}[channels], axis=2)
+    pixels = np.take(pixels, {2: [0, 3], 3: [2, 1, 0], 4: [2, 1, 0, 3]}[channels], axis=2)
+    if 1 in _tags(picture).get(_EXTRA_BANDS_TAG, ()):  # Colour is stored multiplied by alpha.
+        colour, alpha = pixels[:, :, :3] * 65535.0, np.maximum(pixels[:, :, 3:], 1)
+        pixels[:, :, :3] = np.minimum(np.rint(colour / alpha), 65535)
+    return pixels
 
 
 def _decode_npy(data: Bytes) -> NDArray[Any]:
@@ -146,10 +182,22 @@ def _decode_npy(data: Bytes) -> NDArray[Any]:
 
 
 def _upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
+    if orientation not in _SIDEWAYS + _MIRRORED + _UPSIDE_DOWN:
+        return pixels
     if orientation in _SIDEWAYS:
         pixels = pixels.transpose(1, 0, 2)
-    if orientation in (2, 3, 6, 7):
+    if orientation in _MIRRORED:
         pixels = pixels[:, ::-1]
-    if orientation in (3, 4, 7, 8):
+    if orientation in _UPSIDE_DOWN:
         pixels = pixels[::-1]
-    return np.ascontiguousarray(pixels)
+    return pixels.copy()
+
+
+def _as_stored(box: Box, stored_size: tuple[int, int], orientation: int) -> Box:
+    """Where a box of the upright picture lies before that is turned."""
+    height, width = stored_size[::-1] if orientation in _SIDEWAYS else stored_size
+    top = height - box.bottom if orientation in _UPSIDE_DOWN else box.top
+    left = width - box.right if orientation in _MIRRORED else box.left
+    if orientation in _SIDEWAYS:
+        return Box(left, top, box.width, box.height)
+    return Box(top, left, box.height, box.width)

@@ -1,19 +1,30 @@
 """The fast path for JPEG files: a header parser, and decoding on libjpeg-turbo."""
 
+import os
 import struct
-from typing import NamedTuple
+from contextlib import suppress
+from importlib import import_module
+from typing import Any, NamedTuple
 
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
 from tsf.errors import DecodeError
+from tsf.htypes.box import Box
 from tsf.storage import Bytes
 
 _BASELINE, _APP1, _START_OF_SCAN = 0xC0, 0xE1, 0xDA
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _BARE_MARKERS = frozenset([0x00, 0x01, *range(0xD0, 0xD9)])
+_END_OF_IMAGE = b"\xff\xd9"
 _ORIENTATION_TAG = 0x0112
+
+kernel: Any = None
+"""The compiled module that decodes only a box, if it was built."""
+if os.environ.get("TSF_NO_KERNEL", "0") == "0":
+    with suppress(ImportError):
+        kernel = import_module("tsf.htypes._jpeg_kernel")
 
 
 class Header(NamedTuple):
@@ -70,21 +81,34 @@ def _exif_orientation(tiff: Bytes) -> int:
     return 1
 
 
-def decode(data: Bytes, header: Header, rows: int | None) -> NDArray[np.uint8] | None:
-    """The pixels as stored, or None if this path cannot give just what Pillow would.
+def decode(data: Bytes, header: Header, box: Box, reduction: int) -> NDArray[np.uint8] | None:
+    """A box of the picture as stored, at 1/`reduction` of its size, doing little work beyond it.
 
-    If only the top `rows` are wanted, the picture may come back without those below.
+    Returns None if this path cannot give just what Pillow would.
     """
     if header.components == 4:
         return None
-    colorspace, strict = "GRAY" if header.components == 1 else "RGB", True
-    at = header.height_offset
+    height, width = -(-header.height // reduction), -(-header.width // reduction)
+    top, left = box.top // reduction, box.left // reduction
+    bottom, right = -(-box.bottom // reduction), -(-box.right // reduction)
+    # Only a decoder that goes to the end finds out that a file was cut short.
+    may_stop_early = data[-2:] == _END_OF_IMAGE
+    if kernel and may_stop_early and (bottom - top, right - left) != (height, width):
+        out = np.empty((bottom - top, right - left, header.components), np.uint8)
+        if kernel.decode_box(data, (top, left, *out.shape[:2]), reduction, out.data):
+            return out
+
+    strict, at = True, header.height_offset
     # Colour is smoothed between rows, so the last ones decoded differ: go two beyond.
-    if rows is not None and rows + 2 < header.height and at and data[-2:] == b"\xff\xd9":
-        data = b"".join([data[:at], (rows + 2).to_bytes(2, "big"), data[at + 2 :]])
-        strict = False  # The decoder will now meet data that it did not expect.
+    if may_stop_early and at and bottom + 2 < height:
+        height, strict = bottom + 2, False  # The decoder will meet data that it does not expect.
+        data = b"".join([data[:at], (height * reduction).to_bytes(2, "big"), data[at + 2 :]])
+    colorspace = "GRAY" if header.components == 1 else "RGB"
+    least = (height, width) if reduction > 1 else (0, 0)
     try:
-        pixels: NDArray[np.uint8] = simplejpeg.decode_jpeg(data, colorspace, strict=strict)
+        pixels: NDArray[np.uint8] = simplejpeg.decode_jpeg(
+            data, colorspace, min_height=least[0], min_width=least[1], strict=strict
+        )
     except ValueError:
         return None
-    return pixels
+    return pixels[top:bottom, left:right] if pixels.shape[:2] == (height, width) else None

@@ -12,6 +12,7 @@ from tsf.htypes.htype import Htype, Sample, Shape
 from tsf.htypes.text import utf8
 
 MAX_DEPTH = 200
+_MOST_INTEGER_BITS = 14_000  # Python refuses to write or read much more as digits.
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ def json_data(value: Any, depth: int = 0) -> Any:
         raise SchemaError(f"JSON data may be nested {MAX_DEPTH} deep, and may not hold itself.")
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufUO":
         value = value.tolist()
+    if isinstance(value, int) and value.bit_length() > _MOST_INTEGER_BITS:
+        raise SchemaError(f"An integer in JSON data may have {_MOST_INTEGER_BITS:,} bits.")
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, list | tuple):

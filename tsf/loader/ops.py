@@ -8,14 +8,9 @@ from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Literal, NamedTuple
 
+from tsf.htypes.box import Box
+
 Size = int | Sequence[int]
-
-
-class Box(NamedTuple):
-    top: int
-    left: int
-    height: int
-    width: int
 
 
 class Framing(NamedTuple):
@@ -25,14 +20,25 @@ class Framing(NamedTuple):
     scaled: tuple[int, int]
     flip: bool = False
 
+    @property
+    def reduction(self) -> int:
+        """By which of 1, 2, 4 and 8 the box can shrink, and still need no enlarging."""
+        spare = min(self.box.height // self.scaled[0], self.box.width // self.scaled[1])
+        return 1 << max(0, min(3, spare.bit_length() - 1))
+
 
 @dataclass(frozen=True)
 class ImageOp(ABC):
-    """Gives `uint8` RGB batches of `(N, 3, H, W)`. `size` is `(H, W)`, or an int for a square."""
+    """Gives `uint8` RGB batches of `(N, 3, H, W)`. `size` is `(H, W)`, or an int for a square.
+
+    `draft` decodes a JPEG at a half, a quarter or an eighth of its size where that still leaves
+    enough pixels. It is much faster for large photos, but the pixels are not quite the same.
+    """
 
     size: Size
     _: KW_ONLY
     antialias: bool = True
+    draft: bool = False
 
     def __post_init__(self) -> None:
         _pair(self.size)

@@ -34,6 +34,8 @@ def open_store(url: str | os.PathLike[str], options: Mapping[str, Any] | None = 
 
             return MemoryStore(place)
         case "s3" | "s3a":
+            if "//" in place.rstrip("/"):
+                raise SchemaError(f"{url!r} has an empty part, which servers treat differently.")
             from tsf.storage.s3 import S3Store
 
             return S3Store(url, options or {})

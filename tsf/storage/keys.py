@@ -1,6 +1,7 @@
 """Every key name of a dataset. Names are random, so nothing that a user typed enters a key."""
 
 import os
+import re
 
 MARKER = "tsf.json"
 CHUNKS = "chunks/"
@@ -9,6 +10,13 @@ COMMITS = "commits/"
 REFS = "refs/"
 
 _LAST_SEQUENCE = 10**12 - 1
+_NAME = "[0-9a-f]{32}"
+_OBJECT = re.compile(rf"({CHUNKS}|{PAGES}|{COMMITS}){_NAME}|{REFS}{_NAME}/\d{{9}}/\d{{3}}")
+
+
+def is_object(key: str) -> bool:
+    """Whether this is a key that tsf makes, other than the marker's."""
+    return _OBJECT.fullmatch(key) is not None
 
 
 def random_name() -> bytes:

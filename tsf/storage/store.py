@@ -72,4 +72,8 @@ class Store(ABC):
         if len(items) < 2 or not self.remote:
             return [request(item) for item in items]
         with ThreadPoolExecutor(min(len(items), PARALLEL_REQUESTS), "tsf-request") as pool:
-            return tuple(pool.map(request, items))
+            try:
+                results = pool.map(request, items)
+            except RuntimeError:  # The main thread has ended, and executors take no more work.
+                results = map(request, items)
+            return tuple(results)

@@ -1,5 +1,6 @@
 """A snapshot that is being edited. Each edit happens whole or not at all."""
 
+import os
 import secrets
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -29,7 +30,7 @@ class Draft:
     """
 
     def __init__(self, base: Snapshot) -> None:
-        self._lock = threading.RLock()
+        self._locks = {os.getpid(): threading.RLock()}
         self.base = base
         self._folded = base
         self._visible: Snapshot | None = base  # None if there may be writes to fold.
@@ -54,6 +55,12 @@ class Draft:
     def __len__(self) -> int:
         visible = self._visible
         return self.next_position if visible is None else len(visible)
+
+    @property
+    def _lock(self) -> "threading.RLock":
+        """One for each process: a fork may have copied the parent's while a thread held it."""
+        pid = os.getpid()
+        return self._locks.get(pid) or self._locks.setdefault(pid, threading.RLock())
 
     @property
     def snapshot(self) -> Snapshot:
@@ -157,16 +164,18 @@ class Draft:
 
     def start_from(self, base: Snapshot) -> None:
         """Drops every change."""
-        self._writers = {}
         self.rewind(base)
+        self._writers = {}
         self.base = base
         self._stamp = _new_stamp()
         self._uploads.abandon()
 
     def _writer(self, column: Column) -> ColumnWriter:
-        if column.id not in self._writers:
-            self._writers[column.id] = ColumnWriter(column.htype.chunk_compression, self._uploads)
-        return self._writers[column.id]
+        writer = self._writers.get(column.id)
+        if writer is None:
+            writer = ColumnWriter(column.htype.chunk_compression, self._uploads)
+            self._writers[column.id] = writer
+        return writer
 
     def _write(self, column: Column, row_id: int, sample: Sample | None) -> None:
         data, shape, dtype = sample or (b"", None, None)

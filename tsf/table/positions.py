@@ -36,7 +36,7 @@ def positions_of(rows: Any, length: int) -> Positions:
         position = position_of(rows, length)
         return range(position, position + 1)
     picks = np.asarray(rows)
-    if picks.ndim != 1 or (picks.dtype.kind not in "biu" and len(picks)):
+    if isinstance(rows, tuple) or picks.ndim != 1 or (picks.dtype.kind not in "biu" and len(picks)):
         raise TypeError(
             "Rows are picked by an int, a slice, a list of ints or a boolean mask, "
             f"not by this {type(rows).__name__}."
@@ -52,7 +52,7 @@ def positions_of(rows: Any, length: int) -> Positions:
     return picks.astype(np.int64) % length
 
 
-def as_array(positions: Positions) -> Ints:
+def expanded(positions: Positions) -> Ints:
     if isinstance(positions, range):
         return positions.start + positions.step * np.arange(len(positions))
     return positions
@@ -61,7 +61,7 @@ def as_array(positions: Positions) -> Ints:
 def pick(positions: Positions, which: Positions) -> Positions:
     """`positions[which]`, where all of `which` is in range."""
     if not isinstance(positions, range):
-        return positions[as_array(which)]
+        return positions[expanded(which)]
     start, step = positions.start, positions.step
     if isinstance(which, range):
         return range(start + step * which.start, start + step * which.stop, step * which.step)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsf.chunk_encoder.cells import Cells
+from tsf.chunk_encoder.chunk import LARGE_SAMPLE_BLOCK
 from tsf.chunk_encoder.extents import Extents, read_shapes
 from tsf.chunk_encoder.fetch import Fetch
 from tsf.chunk_encoder.ranges import ReadRange, read_range
@@ -16,8 +17,11 @@ from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes
 from tsf.errors import CorruptionError, Error, ShapeError, located
 from tsf.table.cell import Cell
-from tsf.table.positions import Positions, as_array, pick, positions_of
+from tsf.table.crop import Crop
+from tsf.table.positions import Positions, expanded, pick, positions_of
 from tsf.table.snapshot import Column, Snapshot
+
+Decode = Callable[[memoryview, Shape], Any]
 
 _PART_BYTES = 64 << 20
 _MOST_PART_ROWS = 1 << 18
@@ -40,7 +44,7 @@ class Selection:
 
     def row_ids(self) -> Ints:
         with located(dataset=self.snapshot.url):
-            return self.snapshot.rows.ids_at(as_array(self.positions))
+            return self.snapshot.rows.ids_at(expanded(self.positions))
 
     def cell(self, column: Column, row: int) -> Cell:
         return Cell(self.snapshot, column, int(self.positions[row]))
@@ -50,30 +54,21 @@ class Selection:
         with located(dataset=self.snapshot.url, tensor=column.name):
             return Extents.of(self.snapshot.reader, column.cells.places_of(self.row_ids()), read)
 
-    def cells(self, column: Column) -> Cells:
-        with located(dataset=self.snapshot.url, tensor=column.name):
-            try:
-                fetch = Fetch(self.extents(column))
-                buffer = np.empty(fetch.nbytes, np.uint8)
-                run = partial(fetch.run, buffer=buffer.data, read=read_range)
-                self.snapshot.reader.store.map(run, range(len(fetch)))
-            except CorruptionError as error:
-                if len(self) == 1:
-                    raise error.at(row=int(self.positions[0])) from None
-                for half in (self[: len(self) // 2], self[len(self) // 2 :]):
-                    half.cells(column)  # Raises for the first row that the damage reaches.
-                raise
-        return Cells(buffer, fetch.starts, fetch.stops, fetch.shapes)
-
-    def values(self, column: Column) -> Iterator[Any]:
-        for part in self._parts(column):
-            for row, (data, shape) in enumerate(part.cells(column).samples()):
+    def values(self, column: Column, decode: Decode | None = None) -> Iterator[Any]:
+        decode = decode or column.htype.decode
+        for part, cells in self._batches(column):
+            for row, (data, shape) in enumerate(cells.samples()):
                 try:
-                    value = None if shape is None else column.htype.decode(data, shape)
-                except Error as error:
-                    part.cell(column, row).locate(error)
-                    raise
+                    value = None if shape is None else decode(data, shape)
+                except Error:
+                    with part.cell(column, row):
+                        raise
                 yield value
+
+    def crops(self, column: Column, crop: Crop) -> Iterator[Any]:
+        if column.htype.plain and column.mean_bytes > 2 * LARGE_SAMPLE_BLOCK:
+            return (self.cell(column, row).value(crop) for row in range(len(self)))
+        return (None if value is None else value[crop].copy() for value in self.values(column))
 
     def rows(self) -> Iterator[dict[str, Any]]:
         columns = self.snapshot.columns
@@ -87,16 +82,16 @@ class Selection:
             return np.fromiter(self.values(column), object, len(self))
         bounds = self.bounds(column, enough=lambda seen: seen.varied)
         if bounds.varied:
-            raise self._cannot_stack(column)
-        shape = bounds.least if len(self) else self._empty_shape(column)
+            self._refuse_to_stack(column)
+        shape = bounds.least if len(self) else tuple(length or 0 for length in self.axes(column))
         stacked = np.empty((len(self), *(shape or ())), htype.dtype)
         if not htype.plain:
             for row, value in enumerate(self.values(column)):
                 stacked[row] = value
             return stacked
         row = 0
-        for part in self._parts(column):
-            stacked[row : row + len(part)] = part.cells(column).stack(htype.dtype, shape or ())
+        for part, cells in self._batches(column):
+            stacked[row : row + len(part)] = cells.stack(htype.dtype, shape or ())
             row += len(part)
         return stacked
 
@@ -123,6 +118,13 @@ class Selection:
             start, step = start + step, min(4 * step, _MOST_PART_ROWS)
         return seen
 
+    def axes(self, column: Column) -> tuple[int | None, ...]:
+        """The samples' shape, with None where it is ragged. With no sample here, the tensor's."""
+        bounds = self.bounds(column)
+        if bounds.least is None:
+            return column.htype.shape or self._widest(column).axes
+        return bounds.axes
+
     def has_none(self, column: Column) -> bool:
         possible = self._widest(column).has_none
         return possible and self.bounds(column, enough=lambda seen: seen.has_none).has_none
@@ -133,24 +135,50 @@ class Selection:
         return Bounds.union([root.bounds, unwritten]) if root else unwritten
 
     def _parts(self, column: Column) -> Iterator["Selection"]:
-        """Consecutive parts, each small enough to hold while all the other tensors hold one."""
-        budget = _PART_BYTES / max(1, len(self.snapshot.columns) // 4)
-        step = max(1, min(_MOST_PART_ROWS, int(budget / (column.mean_bytes + 100))))
+        step = max(1, min(_MOST_PART_ROWS, int(self._part_bytes / (column.mean_bytes + 100))))
         return (self[start : start + step] for start in range(0, len(self), step))
 
-    def _empty_shape(self, column: Column) -> Shape:
-        root = column.cells.root
-        axes = column.htype.shape or (root.bounds.axes if root else ())
-        return tuple(length or 0 for length in axes)
+    @property
+    def _part_bytes(self) -> int:
+        """Little enough to hold while all the other tensors hold as much."""
+        return _PART_BYTES // max(1, len(self.snapshot.columns) // 4)
 
-    def _cannot_stack(self, column: Column) -> Error:
+    def _batches(self, column: Column) -> Iterator[tuple["Selection", Cells]]:
+        for part in self._parts(column):
+            yield from part._fetched(column)
+
+    def _fetched(self, column: Column) -> Iterator[tuple["Selection", Cells]]:
+        """Goes by halves if the rows are larger than was thought, or to find a damaged one."""
+        with located(dataset=self.snapshot.url, tensor=column.name):
+            try:
+                cells = self._cells(column)
+            except CorruptionError as error:
+                if len(self) == 1:
+                    raise error.at(row=int(self.positions[0])) from None
+                cells = None
+        if cells is not None:
+            yield self, cells
+            return
+        yield from self[: len(self) // 2]._fetched(column)
+        yield from self[len(self) // 2 :]._fetched(column)
+
+    def _cells(self, column: Column) -> Cells | None:
+        fetch = Fetch(self.extents(column))
+        if fetch.nbytes > 2 * self._part_bytes and len(self) > 1:
+            return None
+        buffer = np.empty(fetch.nbytes, np.uint8)
+        run = partial(fetch.run, buffer=buffer.data, read=read_range)
+        self.snapshot.reader.store.map(run, range(len(fetch)))
+        return Cells(buffer, fetch.starts, fetch.stops, fetch.shapes)
+
+    def _refuse_to_stack(self, column: Column) -> None:
         first, row, shape = self.cell(column, 0).shape(), 0, None
         if first is not None:
             shapes = (shape for part in self._parts(column) for shape in part.shapes(column))
             row, shape = next((row, shape) for row, shape in enumerate(shapes) if shape != first)
         problem = "A sample is None" if shape is None else f"Shapes differ: {first} and {shape}"
-        error = ShapeError(f"{problem}, so there is no one array. Use numpy(aslist=True).")
-        return self.cell(column, row).locate(error)
+        with self.cell(column, row):
+            raise ShapeError(f"{problem}, so there is no one array. Use numpy(aslist=True).")
 
 
 def _variety(bounds: Bounds) -> tuple[object, ...]:

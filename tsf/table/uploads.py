@@ -40,7 +40,12 @@ class Uploads:
     def _start(self, chunk: OpenChunk) -> Future[Chunk]:
         if self._pool is None:
             self._pool = ThreadPoolExecutor(_THREADS[self._store.remote], "tsf-upload")
-        return self._pool.submit(chunk.save, self._store)
+        try:
+            return self._pool.submit(chunk.save, self._store)
+        except RuntimeError:  # The main thread has ended, and executors take no more work.
+            done: Future[Chunk] = Future()
+            done.set_result(chunk.save(self._store))
+            return done
 
     def _wait_until(self, most_bytes: int) -> None:
         for chunk, upload in self._backlog.items():

@@ -1,45 +1,42 @@
 """Checks users' rows and values, encodes them, and writes them to a draft."""
 
 import difflib
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tsf import htypes
-from tsf.chunk_encoder.open_chunk import CHUNK_BYTES
 from tsf.chunk_encoder.records import Ints
 from tsf.errors import Error, SchemaError
-from tsf.htypes.file import File
-from tsf.htypes.htype import Sample
+from tsf.htypes.htype import Htype, Sample
+from tsf.htypes.undecided import Undecided
+from tsf.table.columns import StoredColumn, is_column, parts_of
 from tsf.table.draft import Draft
-from tsf.table.positions import Positions, as_array, is_one_row, position_of, positions_of
+from tsf.table.positions import Positions, expanded, is_one_row, position_of, positions_of
 from tsf.table.snapshot import Column, Snapshot
 
 Row = Mapping[str, Any]
-
-_LIST_PART_ROWS = 1 << 16
 
 
 def append(draft: Draft, row: Row) -> None:
     if not isinstance(row, Mapping):
         raise SchemaError(f"A row is a dict from names to values, not a {type(row).__name__}.")
     columns, position = draft.schema.columns, draft.next_position
-    if not columns:
-        with draft.transaction():
-            _declare(draft, row)
-            return append(draft, row)
-    if row.keys() != columns.keys():
+    if row.keys() != columns.keys() and columns:
         raise _wrong_names(row, columns).at(row=position)
+    if not columns or any(_decides(column, row[name]) for name, column in columns.items()):
+        extend(draft, {name: [value] for name, value in row.items()})
+        return
     draft.append({name: _encode(column, row[name], position) for name, column in columns.items()})
-    return None
 
 
 def extend(draft: Draft, rows: Iterable[Row] | Mapping[str, Any]) -> None:
     with draft.transaction():
-        if isinstance(rows, Mapping):
-            _extend_columns(draft, rows)
+        if hasattr(rows, "items"):  # A DataFrame, too.
+            _extend_columns(draft, dict(rows.items()))
         else:
             for row in rows:
                 append(draft, row)
@@ -47,24 +44,21 @@ def extend(draft: Draft, rows: Iterable[Row] | Mapping[str, Any]) -> None:
 
 def update(draft: Draft, name: str, rows: Any, values: Any) -> None:
     """One row takes one value. Several take one each, or share a value that is no sequence."""
-    if is_one_row(rows):
+    column = draft.schema.column(name)
+    if is_one_row(rows) and not _decides(column, values):
         position = position_of(rows, draft.next_position)
-        sample = _encode(draft.schema.column(name), values, position)
-        draft.write(name, draft.id_at(position), sample)
+        draft.write(name, draft.id_at(position), _encode(column, values, position))
         return
     positions = positions_of(rows, draft.next_position)
-    if not _is_column(values):
+    if is_one_row(rows) or not is_column(values):
         values = [values] * len(positions)
-    if len(values) != len(positions):
-        error = SchemaError(f"{len(values)} values were given for {len(positions)} rows.")
-        raise error.at(tensor=name)
     with draft.transaction():
-        row_ids = draft.schema.rows.ids_at(as_array(positions))
+        row_ids = draft.schema.rows.ids_at(expanded(positions))
         _write_column(draft, name, values, row_ids, positions)
 
 
 def without_rows(snapshot: Snapshot, positions: Positions) -> Snapshot:
-    ascending = np.unique(as_array(positions))
+    ascending = np.unique(expanded(positions))
     if not len(ascending):
         return snapshot
     row_ids = np.sort(snapshot.rows.ids_at(ascending))
@@ -77,7 +71,7 @@ def without_rows(snapshot: Snapshot, positions: Positions) -> Snapshot:
 
 def _extend_columns(draft: Draft, columns: Mapping[str, Any]) -> None:
     for name, values in columns.items():
-        if not _is_column(values):
+        if not is_column(values):
             error = SchemaError(
                 f"extend() takes a list or array for each tensor, not a {type(values).__name__}. "
                 "For one row, use append()."
@@ -88,10 +82,10 @@ def _extend_columns(draft: Draft, columns: Mapping[str, Any]) -> None:
         raise SchemaError(f"The columns must be equally long, but their lengths are {lengths}.")
     count = max(lengths.values(), default=0)
     if not draft.schema.columns:
-        if not count:
-            return
-        present = {name: (v for v in values if v is not None) for name, values in columns.items()}
-        _declare(draft, {name: next(values, None) for name, values in present.items()})
+        if not columns:
+            raise SchemaError("No values were given, and the dataset has no tensors.")
+        for name in columns:
+            draft.edit(partial(Snapshot.with_new_tensor, name=name, htype=Undecided()))
     if columns.keys() != draft.schema.columns.keys():
         raise _wrong_names(columns, draft.schema.columns)
     row_ids = range(draft.next_id, draft.next_id + count)
@@ -104,21 +98,39 @@ def _extend_columns(draft: Draft, columns: Mapping[str, Any]) -> None:
 def _write_column(
     draft: Draft, name: str, values: Any, row_ids: range | Ints, positions: Positions
 ) -> None:
-    """Goes by parts, so that an array larger than memory can come from a mapped file."""
-    if not isinstance(values, list | tuple | range) and not hasattr(values, "dtype"):
-        values = list(values)
-    step = _LIST_PART_ROWS
-    if nbytes := getattr(values, "nbytes", 0):
-        step = max(1, min(16 * step, CHUNK_BYTES * len(values) // nbytes))
-    for start in range(0, len(values), step):
-        part = slice(start, start + step)
-        ids = as_array(row_ids[part])
-        samples = draft.schema.column(name).htype.encode_many(values[part])
-        if samples is not None:
-            draft.write_many(name, ids, samples)
-            continue
-        for value, row_id, row in zip(values[part], ids.tolist(), positions[part], strict=True):
-            draft.write(name, row_id, _encode(draft.schema.columns[name], value, int(row)))
+    def check_count(count: int, fits: bool) -> None:
+        if not fits:
+            raise SchemaError(f"{count} values were given for {len(row_ids)} rows.").at(tensor=name)
+
+    check_count(len(values), len(values) == len(row_ids))
+    if isinstance(values, StoredColumn) and _decides(draft.schema.column(name), values):
+        _set_htype(draft, name, values.column.htype)
+    start = 0
+    for part in parts_of(values, draft.schema.column(name).htype):
+        stop = start + len(part)
+        check_count(stop, stop <= len(row_ids))  # A length is only a promise.
+        _write_part(draft, name, part, expanded(row_ids[start:stop]), positions[start:stop])
+        start = stop
+    check_count(start, start == len(row_ids))
+
+
+def _write_part(draft: Draft, name: str, values: Any, row_ids: Ints, positions: Positions) -> None:
+    if isinstance(draft.schema.column(name).htype, Undecided):
+        _set_htype(draft, name, htypes.infer(next((v for v in values if v is not None), None)))
+    samples = draft.schema.column(name).htype.encode_many(values)
+    if samples is not None and samples.shape[:1] == row_ids.shape:
+        draft.write_many(name, row_ids, samples)
+        return
+    for value, row_id, position in zip(values, row_ids.tolist(), positions, strict=True):
+        draft.write(name, row_id, _encode(draft.schema.columns[name], value, int(position)))
+
+
+def _decides(column: Column, value: object) -> bool:
+    return type(column.htype) is Undecided and value is not None
+
+
+def _set_htype(draft: Draft, name: str, htype: Htype) -> None:
+    draft.edit(lambda snapshot: snapshot.with_column(replace(snapshot.column(name), htype=htype)))
 
 
 def _encode(column: Column, value: Any, position: int) -> Sample | None:
@@ -127,24 +139,6 @@ def _encode(column: Column, value: Any, position: int) -> Sample | None:
     except Error as error:
         error.at(tensor=column.name, row=position)
         raise
-
-
-def _is_column(values: object) -> bool:
-    if isinstance(values, str | bytes | bytearray | memoryview | File | Mapping | set | frozenset):
-        return False
-    return isinstance(values, Sized) and getattr(values, "ndim", 1) > 0
-
-
-def _declare(draft: Draft, row: Row) -> None:
-    if not row:
-        raise SchemaError("The row is empty, and the dataset has no tensors.")
-
-    def declared(snapshot: Snapshot) -> Snapshot:
-        for name, value in row.items():
-            snapshot = snapshot.with_new_tensor(name, htypes.infer(value))
-        return snapshot
-
-    draft.edit(declared)
 
 
 def _wrong_names(given: Mapping[str, Any], columns: Mapping[str, Column]) -> SchemaError:

@@ -6,7 +6,8 @@ writers exactly one wins, and there is no lock that could go stale.
 
 import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -54,6 +55,14 @@ class RefLog:
         marker.check_features(refs.reader_features, "read")
         self._known = refs
         return refs
+
+    def intact_entries(self) -> Iterator[Refs]:
+        """Newest first."""
+        for listed in self._store.list(keys.ref_log(self._dataset_id)):
+            sequence = keys.ref_sequence(listed.key)
+            with suppress(CorruptionError):
+                if sequence is not None and (refs := self._entry(sequence)):
+                    yield refs
 
     def update(self, change: Callable[[Refs], Refs]) -> Refs:
         """Publishes `change(refs)`, which is called again whenever another writer got in first."""

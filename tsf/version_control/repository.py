@@ -3,11 +3,20 @@
 import heapq
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.row_list import RowList
-from tsf.errors import AlreadyExistsError, NotFoundError, ReadOnlyError, UnsupportedError, located
+from tsf.errors import (
+    AlreadyExistsError,
+    CorruptionError,
+    NotFoundError,
+    ReadOnlyError,
+    UnsupportedError,
+    located,
+)
 from tsf.storage import Store, keys
 from tsf.table.snapshot import Snapshot
 from tsf.version_control import commit as commits
@@ -17,7 +26,8 @@ from tsf.version_control.ref_log import RefLog, Refs
 
 MAIN = "main"
 
-_ID_PREFIX = re.compile("[0-9a-f]{1,32}")
+_ID_PREFIX = re.compile("[0-9a-f]{4,32}")
+_ENTRIES_SEARCHED = 100
 
 
 class Version(NamedTuple):
@@ -50,9 +60,11 @@ class Repository:
             _check_writable(store, marker.read(store), single_writer)
             delete(store)
         elif (found := next(store.list(limit=1), None)) is not None:
-            raise AlreadyExistsError(
-                f"The place holds other files, such as {found.key!r}. Choose an empty one."
-            )
+            if not (overwrite and _holds_only_leftovers(store)):
+                raise AlreadyExistsError(
+                    f"The place holds other files, such as {found.key!r}. Choose an empty one."
+                )
+            delete(store)
         repository = cls(
             store, marker.encode(keys.random_name().hex()), single_writer=single_writer
         )
@@ -86,10 +98,15 @@ class Repository:
         """A branch, a tag, or else a commit id or the start of just one."""
         if not isinstance(name, str):
             raise TypeError(f"A version is named by a str, not by a {type(name).__name__}.")
-        refs = self.refs()
-        if name in refs.branches:
-            commit_id = refs.branches[name]
-            return Version(name, commits.read(self.store, commit_id) if commit_id else None)
+        try:
+            refs = self.refs()
+            if name in refs.branches:
+                commit_id = refs.branches[name]
+                return Version(name, commits.read(self.store, commit_id) if commit_id else None)
+        except CorruptionError as error:
+            if keys.is_object(keys.commit(name)):  # A whole id needs no refs.
+                return Version(None, commits.read(self.store, name))
+            raise self._with_way_back(error, name) from None
         if name in refs.tags:
             return Version(None, commits.read(self.store, refs.tags[name]))
         found = list(self.store.list(keys.commit(name), 2)) if _ID_PREFIX.fullmatch(name) else []
@@ -99,6 +116,15 @@ class Repository:
             known = f"Its branches are {list(refs.branches)[:20]}; tags, {list(refs.tags)[:20]}."
             raise NotFoundError(f"The dataset has no version {name!r}. {known}")
         return Version(None, commits.read(self.store, found[0].key.removeprefix(keys.COMMITS)))
+
+    def _with_way_back(self, error: CorruptionError, name: str) -> CorruptionError:
+        for refs in islice(self._refs.intact_entries(), _ENTRIES_SEARCHED):
+            if commit_id := refs.branches.get(name) or refs.tags.get(name):
+                with suppress(CorruptionError):
+                    commits.read(self.store, commit_id)
+                    advice = f"The last good commit of {name!r} opens with version={commit_id!r}."
+                    return CorruptionError(*error.args, advice)
+        return error
 
     def snapshot_of(self, version: Version) -> Snapshot:
         if version.commit is None:
@@ -141,14 +167,20 @@ def exists(store: Store) -> bool:
     return b'"format": "tsf"' in data or next(store.list(keys.REFS, 1), None) is not None
 
 
+def _holds_only_leftovers(store: Store) -> bool:
+    """As from a handle that went on writing after its dataset was deleted."""
+    return next(store.list(limit=1), None) is not None and all(
+        keys.is_object(listed.key) for listed in store.list()
+    )
+
+
 def delete(store: Store) -> None:
     """Removes only what tsf wrote. If it is cut short, it can be run again."""
-    if not exists(store):
+    if not exists(store) and not _holds_only_leftovers(store):
         raise NotFoundError("There is no dataset here, so nothing was deleted.")
-    # The newest entry goes last, so that no reader ever takes an older one for the newest.
-    newest_first = [listed.key for listed in store.list(keys.REFS)]
-    store.delete(newest_first[1:])
-    store.delete(newest_first[:1])
-    for prefix in (keys.COMMITS, keys.PAGES, keys.CHUNKS):
-        store.delete([listed.key for listed in store.list(prefix)])
+    for prefix in (keys.REFS, keys.COMMITS, keys.PAGES, keys.CHUNKS):
+        ours = [listed.key for listed in store.list(prefix) if keys.is_object(listed.key)]
+        # The newest ref entry lists first and goes last, so no reader takes an older one for it.
+        store.delete(ours[1:])
+        store.delete(ours[:1])
     store.delete([keys.MARKER])

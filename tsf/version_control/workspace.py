@@ -3,16 +3,20 @@
 import os
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tsf.errors import (
     AlreadyExistsError,
     ConflictError,
+    Error,
     NotFoundError,
     ReadOnlyError,
+    SchemaError,
     located,
 )
+from tsf.storage import keys
 from tsf.table.draft import Draft
 from tsf.table.snapshot import Snapshot, check_name
 from tsf.version_control import commit as commits
@@ -31,6 +35,7 @@ class _Attempt(NamedTuple):
 
     commit: StoredCommit
     state: Snapshot
+    saved: Snapshot
 
 
 class Workspace:
@@ -91,6 +96,8 @@ class Workspace:
             def advance(refs: Refs) -> Refs:
                 if refs.branches.get(branch, "deleted") != self.version.commit_id:
                     self._attempts.pop()
+                    with suppress(Error):  # It was never published, so its id must not open.
+                        self.repository.store.delete([keys.commit(new.id)])
                     fate = "has moved on" if branch in refs.branches else "was deleted"
                     raise ConflictError(
                         f"The branch {branch!r} {fate} since this handle read it. The handle still "
@@ -99,7 +106,7 @@ class Workspace:
                     )
                 return replace(refs, branches={**refs.branches, branch: new.id})
 
-            self._attempts.append(_Attempt(new, state))
+            self._attempts.append(_Attempt(new, state, saved))
             self.repository.update_refs(advance)
             self._move_to(Version(branch, new), saved.committed_as(new.id))
             return new.id
@@ -112,9 +119,12 @@ class Workspace:
 
     def refresh(self) -> None:
         if self.version.branch is not None:
-            with located(dataset=self.url):
+            with self.draft:
                 self._check_no_changes("refresh")
-            self.checkout(self.version.branch)
+                version = self.repository.resolve(self.version.branch)
+                if version.branch is None:
+                    raise NotFoundError(f"The branch {self.version.branch!r} was deleted.")
+                self._move_to(version, self.repository.snapshot_of(version))
 
     def reset(self) -> None:
         with self.draft:
@@ -180,9 +190,11 @@ class Workspace:
             if commit.id == self.version.commit_id:
                 break
             if commit.id in attempts:
-                landed = attempts[commit.id]
-                self.draft.base = landed.state
-                self.version, self._attempts = self.version._replace(commit=landed.commit), []
+                landed, state, saved = attempts[commit.id]
+                version, now = self.version._replace(commit=landed), self.draft.snapshot
+                self._move_to(version, saved.committed_as(commit.id))
+                if now is not state:
+                    self.draft.rewind(now.committed_as(commit.id))
                 return commit.id
         return None
 
@@ -204,6 +216,8 @@ def _copy(repository: Repository, version: Version, state: Snapshot) -> Workspac
 
 def _free(name: str, refs: Refs) -> str:
     check_name(name, "branch or tag")
+    if keys.is_object(keys.commit(name)):
+        raise SchemaError(f"The name {name!r} could be taken for a commit id.")
     if name in refs.branches or name in refs.tags:
         kind = "branch" if name in refs.branches else "tag"
         raise AlreadyExistsError(f"There is a {kind} {name!r} already.")

@@ -1,0 +1,62 @@
+"""What users give as the values of many rows, put in a form that is read by position."""
+
+from collections.abc import Iterator, Mapping, Sized
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from tsf.chunk_encoder.open_chunk import CHUNK_BYTES
+from tsf.htypes.casting import without_labels
+from tsf.htypes.class_label import ClassLabel
+from tsf.htypes.file import File
+from tsf.htypes.htype import Htype
+from tsf.htypes.image import Image
+from tsf.table.selection import Selection
+from tsf.table.snapshot import Column
+
+_MOST_LIST_ROWS, _MOST_ARRAY_ROWS = 1 << 16, 1 << 20
+
+
+@dataclass(frozen=True)
+class StoredColumn:
+    """Another tensor's cells, to be copied."""
+
+    selection: Selection
+    column: Column
+
+    def __len__(self) -> int:
+        return len(self.selection)
+
+    def values_for(self, target: Htype) -> Iterator[Any]:
+        """Images stay the files that they are, and labels keep their names, not their numbers."""
+        source = self.column.htype
+        if isinstance(source, Image) and isinstance(target, Image):
+            return self.selection.values(self.column, lambda data, _: File(bytes(data)))
+        values = self.selection.values(self.column)
+        if isinstance(source, ClassLabel) and isinstance(target, ClassLabel) and target.class_names:
+            names = dict(enumerate(source.class_names))
+            named = np.frompyfunc(lambda number: names.get(number, number), 1, 1)
+            return (None if value is None else named(value) for value in values)
+        return values
+
+
+def is_column(values: object) -> bool:
+    if isinstance(values, str | bytes | bytearray | memoryview | File | Mapping | set | frozenset):
+        return False
+    return isinstance(values, Sized) and getattr(values, "ndim", 1) > 0
+
+
+def parts_of(values: Any, target: Htype) -> Iterator[Any]:
+    """Lists or arrays of consecutive values, so that no more than a part need be in memory."""
+    values = without_labels(values)
+    if isinstance(values, list | tuple | range):
+        step = _MOST_LIST_ROWS
+    elif hasattr(values, "shape") and (nbytes := getattr(values, "nbytes", None)) is not None:
+        step = max(1, min(_MOST_ARRAY_ROWS, CHUNK_BYTES * len(values) // max(1, nbytes)))
+    else:
+        stored = isinstance(values, StoredColumn)
+        iterator = values.values_for(target) if stored else iter(values)
+        return iter(lambda: list(islice(iterator, 16)), [])
+    return (values[start : start + step] for start in range(0, len(values), step))
