@@ -102,27 +102,22 @@ class CacheClient:
             yield at, stop
 
     def _admit(self, entry: Entry, data: memoryview) -> None:
-        if len(data) > self._folder.size:
-            return
-        while not self._folder.add(entry, data):
-            victim = self._victim(entry.heat)
-            if victim is None:
+        with self._lock:
+            if len(data) > self._folder.size or self._add(entry, data):
                 return
-            self._folder.remove(victim)
-        with self._lock:
-            self._least_heat = min(self._least_heat, entry.heat)
-
-    def _victim(self, heat: int) -> Entry | None:
-        """An entry that is worth less than this heat, if one is known or is worth looking for."""
-        with self._lock:
-            if not self._victims or self._victims[-1][0] >= heat:
-                # Another survey finds more only if something colder has come in since.
-                if time.monotonic() < self._next_survey and self._least_heat >= heat:
-                    return None
+            # Another survey finds more only if something colder has come in since.
+            if time.monotonic() >= self._next_survey or self._least_heat < entry.heat:
                 self._survey()
-            if self._victims and self._victims[-1][0] < heat:
-                return self._victims.pop()[1]
-            return None
+                self._add(entry, data)
+
+    def _add(self, entry: Entry, data: memoryview) -> bool:
+        """Makes room, as far as entries are known that are worth less."""
+        while not self._folder.add(entry, data):
+            if not self._victims or self._victims[-1][0] >= entry.heat:
+                return False
+            self._folder.remove(self._victims.pop()[1])
+        self._least_heat = min(self._least_heat, entry.heat)
+        return True
 
     def _survey(self) -> None:
         unused = self._folder.groups_unused_for(_UNUSED_SECONDS)

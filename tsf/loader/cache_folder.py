@@ -55,17 +55,20 @@ class CacheFolder:
         return False
 
     def add(self, entry: Entry, data: memoryview) -> bool:
-        """Returns False if there is no room."""
-        path = self._path(entry)
+        """Keeps the parts that no other reader has added meanwhile. False if there is no room."""
         with self._locked():
-            if self.overlapping(entry.group, entry.key, entry.start, entry.stop):
-                return True  # Another reader was quicker.
-            count = self._count() + len(data)
+            held = self.overlapping(entry.group, entry.key, entry.start, entry.stop)
+            starts = [entry.start, *(other.stop for other in held)]
+            stops = [*(other.start for other in held), entry.stop]
+            gaps = [(a, b) for a, b in zip(starts, stops, strict=True) if a < b]
+            count = self._count() + sum(b - a for a, b in gaps)
             if count > self.size:
                 return False
             self._set_count(count)  # First, so that a kill leaves the count too high, not too low.
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(data)
+            for a, b in gaps:
+                path = self._path(entry._replace(start=a, stop=b))
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(data[a - entry.start : b - entry.start])
         return True
 
     def remove(self, entry: Entry) -> None:
