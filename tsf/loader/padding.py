@@ -44,6 +44,7 @@ def pad_cells(cells: Cells, fill: NDArray[Any], axes: int) -> Padded:
 
 
 def _matrix(shapes: list[Shape | None], axes: int) -> Ints:
+    shapes = [None if shape == (0,) else shape for shape in shapes]  # `[]` fits any axes.
     counts = {len(shape) for shape in shapes if shape is not None}
     if len(counts) > 1:
         raise ShapeError(f"Pad needs one number of axes, but the samples have {sorted(counts)}.")
@@ -59,5 +60,5 @@ def _filled(shapes: Ints, fill: NDArray[Any]) -> NDArray[Any]:
 
 def _place(samples: Iterable[NDArray[Any] | None], padded: NDArray[Any]) -> None:
     for row, sample in enumerate(samples):
-        if sample is not None:
+        if sample is not None and sample.size:
             padded[row, ...][tuple(map(slice, sample.shape))] = sample

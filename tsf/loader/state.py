@@ -37,6 +37,8 @@ class State(NamedTuple):
             state = cls(layout, Progress(saved["epoch"], saved["consumed"]), saved["sampler"])
             data, commit = saved["data"], saved["commit"]
             sizes = layout.lanes, layout.lane_batch, layout.span, layout.window
+            if not all(type(number) is int for number in (*sizes, *state.progress, layout.seed)):
+                raise TypeError("a number is no int")
             if min(sizes) < 1 or min(state.progress) < 0:
                 raise TypeError("a number is out of range")
         except (KeyError, TypeError) as error:
