@@ -1,5 +1,6 @@
 """The fetch stage: runs reads on threads, in the order in which their rows will be wanted."""
 
+import mmap
 import statistics
 import threading
 from collections import deque
@@ -39,15 +40,20 @@ class Load:
 
     def __post_init__(self) -> None:
         reads = self.reads
-        self.cells = Cells(
-            np.empty(reads.nbytes, np.uint8), reads.starts, reads.stops, reads.shapes
-        )
+        self.cells = Cells(_buffer(reads.nbytes), reads.starts, reads.stops, reads.shapes)
         self.unfinished = len(reads)
         self.states = np.full(len(reads) + 1, _IDLE, np.int8)
         self.states[-1] = _DONE  # For the cells that need no read.
         self.read_heats = np.zeros(len(reads) + 1, np.int64)
         if self.heats is not None:
             self.read_heats[reads.needs] = self.heats
+
+
+def _buffer(nbytes: int) -> NDArray[np.uint8]:
+    """malloc holds on to freed blocks of up to 32 MB, which would add a window to the two held."""
+    if 1 << 20 <= nbytes <= 32 << 20:
+        return np.frombuffer(mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY), np.uint8)
+    return np.empty(nbytes, np.uint8)
 
 
 class Fetcher:

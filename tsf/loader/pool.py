@@ -63,5 +63,8 @@ class Pool:
         try:
             future.set_result(task())
         except BaseException as error:  # noqa: BLE001 - whoever waits on the future raises it
-            future.set_exception(error)
+            if self._stopped:  # The traceback would keep the task's buffers alive, in a cycle.
+                future.cancel()
+            else:
+                future.set_exception(error)
         return True
