@@ -54,6 +54,7 @@ class _Worker:
         )
         forks = context.get_start_method() == "fork"
         self._row = context.RawValue("q", -1)  # Tells which row a worker died on.
+        self._obituary = ""
         self._channel, theirs = socket.socketpair()
         self._channel.settimeout(None)
         # A fresh interpreter needs lambdas and notebooks' functions sent by value.
@@ -65,6 +66,8 @@ class _Worker:
             self._process.start()
 
     def run(self, job: Job) -> Any:
+        if self._obituary:  # This job may be an earlier one than that which it died on.
+            raise RuntimeError(self._obituary)
         try:
             channel.send(self._channel, channel.pack(job))
             # The worker's own children may keep the socket open after its death.
@@ -73,7 +76,8 @@ class _Worker:
                 raise EOFError
             failed, result = channel.receive(self._channel)
         except (EOFError, OSError):
-            raise self._death(job) from None
+            self._obituary = self._death(job)
+            raise RuntimeError(self._obituary) from None
         if failed:
             raise result
         return result
@@ -85,7 +89,7 @@ class _Worker:
             self._channel.shutdown(socket.SHUT_RDWR)
         self._channel.close()
 
-    def _death(self, job: Job) -> RuntimeError:
+    def _death(self, job: Job) -> str:
         self._process.join(1)
         code, number = self._process.exitcode, self._row.value
         how = f"was killed by signal {-code}" if code and code < 0 else f"exited with code {code}"
@@ -93,7 +97,7 @@ class _Worker:
             job.origins[number : number + 1] if 0 <= number < len(job.origins) else job.origins
         )
         rows = ", ".join(str(origin.row) for origin in origins)
-        return RuntimeError(
+        return (
             f"A loader worker {how} while on row {rows} of {origins[0].dataset!r}. "
             "With num_workers=0 the same code runs in this process, where it can be debugged."
         )
