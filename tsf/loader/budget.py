@@ -7,7 +7,6 @@ the machine or the store.
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tsf.chunk_encoder.chunk import block_bytes
 from tsf.chunk_encoder.fetch import READ_BYTES
 from tsf.loader.feed import TensorFacts
 
@@ -75,10 +74,9 @@ class Budget:
         """
         heaviest = max(self.tensors.values(), key=lambda facts: facts.mean_bytes)
         cell_bytes = max(1, heaviest.mean_bytes)
-        rows_in_block = block_bytes(heaviest.htype.chunk_compression) / cell_bytes
         for_mixing = min(window / _SPANS_IN_A_WINDOW, READ_BYTES / cell_bytes)
         for_reading = min(
-            _BLOCKS_IN_A_SPAN * (rows_in_block - 1),
+            _BLOCKS_IN_A_SPAN * heaviest.overhang_bytes / cell_bytes,
             _MOST_ROWS_FOR_BLOCKS,
             window / _FEWEST_SPANS_IN_A_WINDOW,
         )

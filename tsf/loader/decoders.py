@@ -52,7 +52,7 @@ Decoder = WholeBatch | EachSample
 
 def decoder_for(feed: Feed, name: str, op: Op | None) -> Decoder:
     with located(tensor=name):
-        htype, mean_bytes, largest = feed.facts(name)
+        htype, mean_bytes, largest, _ = feed.facts(name)
         largest_bytes = math.prod(largest) * htype.dtype.itemsize
         if op == "bytes":
             return WholeBatch((name,), mean_bytes, partial(_each, lambda data, _: bytes(data)))

@@ -26,6 +26,15 @@ def _tensor(value: Any) -> Any:
     return torch.from_numpy(value)
 
 
+def check_device(device: Any) -> None:
+    try:
+        kind = torch.device(device).type
+    except RuntimeError as error:
+        raise ValueError(f"There is no device {device!r}: {error}") from None
+    if kind == "cuda" and not torch.cuda.is_available():
+        raise ValueError(f"device is {device!r}, but torch finds no CUDA device here.")
+
+
 class Mover:
     """Copies to a GPU go from pinned memory on a side stream, so that they overlap compute."""
 
@@ -33,8 +42,6 @@ class Mover:
         self._device = None if device is None else torch.device(device)
         self._stream: Any = None
         if self._device is not None and self._device.type == "cuda":
-            if not torch.cuda.is_available():
-                raise ValueError(f"device is {device!r}, but torch finds no CUDA device here.")
             # Each thread has a current device of its own, so "cuda" is settled here.
             self._stream = torch.cuda.Stream(self._device)  # type: ignore[no-untyped-call]
             self._device = self._stream.device

@@ -2,15 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from tsf.chunk_encoder.chunk import block_bytes
 from tsf.chunk_encoder.fetch import Fetch
 from tsf.chunk_encoder.ranges import ReadRange
 from tsf.chunk_encoder.records import Ints, checksum
 from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes
-from tsf.errors import UnsupportedError
+from tsf.errors import CorruptionError, UnsupportedError
 from tsf.htypes.htype import Htype
 from tsf.table.selection import Selection
 
@@ -34,6 +36,8 @@ class TensorFacts(NamedTuple):
     mean_bytes: float
     largest: Shape
     """No sample is longer than this on any axis."""
+    overhang_bytes: float
+    """About how much of other rows is read along with a stretch of rows, in its end blocks."""
 
 
 class Origin(NamedTuple):
@@ -117,13 +121,19 @@ class StoredRows(Feed):
         column = self._snapshot.column(name)
         root = column.cells.root
         largest = root.bounds.greatest if root else None
-        return TensorFacts(column.htype, column.mean_bytes, largest or ())
+        overhang = block_bytes(column.htype.chunk_compression) - max(1, column.mean_bytes)
+        return TensorFacts(column.htype, column.mean_bytes, largest or (), max(0, overhang))
 
     def variety(self, name: str) -> Bounds:
-        return self._selection.bounds(self._snapshot.column(name), enough=lambda seen: seen.varied)
+        column = self._snapshot.column(name)
+        with suppress(CorruptionError):  # It is for the batches that hold those rows to fail.
+            return self._selection.bounds(column, enough=lambda seen: seen.varied)
+        return Bounds(has_none=True)
 
     def has_none(self, name: str) -> bool:
-        return self._selection.has_none(self._snapshot.column(name))
+        with suppress(CorruptionError):
+            return self._selection.has_none(self._snapshot.column(name))
+        return True
 
     def plan(self, name: str, positions: Ints, read: ReadRange, kinds: Ints | None) -> Reads:
         return Fetch(self._selection[positions].extents(self._snapshot.column(name), read), kinds)

@@ -2,7 +2,7 @@
 
 import operator
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from time import perf_counter
 from typing import Any, Self
 
@@ -27,13 +27,14 @@ class Loader:
         self._meter = Meter()
         self._layout = recipe.layout()
         self._order_of = self._bind(self._layout)
-        self._order = self._order_of(0)
+        self._order: Order | None = None  # Of the epoch that was last started or loaded.
         self._progress = Progress(0, 0)
         self._resuming = False
         self._turn = 0  # Counts what takes the state away from a running iterator.
         self._spare: Pipeline | None = None
         self._pipelines: set[Pipeline] = set()
         weakref.finalize(self, _close_all, self._pipelines)
+        len(self)  # Raises for a sampler that does not fit.
 
     def __reduce__(self) -> tuple[Any, ...]:
         recipe = self._recipe
@@ -47,18 +48,17 @@ class Loader:
 
     def __len__(self) -> int:
         """The steps in a whole epoch, which are the same on every rank."""
-        return self._recipe.steps(self._order_of(self.epoch)).remaining(0)
+        sampler = self._recipe.options.sampler  # It may yet be changed, so it is not drawn.
+        length = len(sampler) if isinstance(sampler, Sized) else self._order_of(self.epoch).length
+        return self._recipe.steps(length).remaining(0)
 
     def __iter__(self) -> Iterator[Any]:
         """Starts the current epoch over, unless a state was just loaded."""
-        order = self._order_of(self.epoch)
-        if self._resuming:
-            _check_same_draws(self._progress, self._order.identity, order)
-        else:
-            self._progress = Progress(self.epoch, 0)
-        self._order, self._turn = order, self._turn + 1
-        if self._recipe.steps(order).remaining(self._progress.consumed):
-            return _Epoch(self, self._take_pipeline())
+        if not (self._resuming and self._order):
+            self._order, self._progress = self._order_of(self.epoch), Progress(self.epoch, 0)
+        self._turn += 1
+        if self._recipe.steps(self._order.length).remaining(self._progress.consumed):
+            return _Epoch(self, self._take_pipeline(self._order))
         if self._progress.consumed:  # All that was left is a step that `drop_last` drops.
             self.set_epoch(self.epoch + 1)
         return iter(())
@@ -77,7 +77,7 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """What has been yielded so far, as plain JSON data that is the same on all ranks."""
-        sampler = self._order.identity if self._progress.consumed else ""
+        sampler = self._order.identity if self._order and self._progress.consumed else ""
         return State(self._layout, self._progress, sampler).to_dict(self._recipe.feed)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -88,13 +88,12 @@ class Loader:
                 f"The state is for shuffle={layout.shuffle!r}, not {self._layout.shuffle!r}."
             )
         order_of = self._order_of if layout == self._layout else self._bind(layout)
-        order = order_of(progress.epoch)
-        _check_same_draws(progress, sampler, order)
-        if progress.consumed and progress.consumed >= order.length:
-            raise StateError(f"The state is at row {progress.consumed} of {order.length}.")
+        order = order_of(progress.epoch) if progress.consumed else None
+        if order is not None:
+            _check_fit(order, sampler, progress.consumed)
         self._drop_spare()
         self._layout, self._order_of, self._order = layout, order_of, order
-        self._progress, self._resuming = progress, True
+        self._progress, self._resuming = progress, order is not None
         self._turn += 1
 
     def stats(self) -> dict[str, Any]:
@@ -113,9 +112,9 @@ class Loader:
         order = Traversal(layout, feed.sizes, feed.quotas)
         return lambda epoch: order
 
-    def _take_pipeline(self) -> Pipeline:
-        spare, order = self._spare, self._order
-        if spare and (spare.progress, spare.order.identity) == (self._progress, order.identity):
+    def _take_pipeline(self, order: Order) -> Pipeline:
+        spare, wanted = self._spare, (self._progress, order.identity)
+        if spare and spare.running and (spare.progress, spare.order.identity) == wanted:
             self._spare = None
             return spare
         self._drop_spare()
@@ -148,8 +147,6 @@ class _Epoch:
         loader, pipeline = self._loader, self._pipeline
         if pipeline is None:
             raise StopIteration
-        if pipeline not in loader._pipelines:
-            raise RuntimeError("The loader was closed, or failed, in the middle of this epoch.")
         epoch = pipeline.progress.epoch
         try:
             finished = pipeline.next()
@@ -181,12 +178,14 @@ class _Epoch:
     __del__ = close
 
 
-def _check_same_draws(progress: Progress, identity: str, order: Order) -> None:
-    if progress.consumed and identity != order.identity:
+def _check_fit(order: Order, identity: str, consumed: int) -> None:
+    if identity != order.identity:
         raise StateError(
             f"The state is in the middle of an epoch drawn by {identity or 'no sampler'}, but this "
             f"loader draws by {order.identity or 'no sampler'}. Restore the sampler first."
         )
+    if consumed >= order.length:
+        raise StateError(f"The state is at row {consumed} of {order.length}.")
 
 
 def _close_all(pipelines: set[Pipeline]) -> None:

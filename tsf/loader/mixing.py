@@ -9,10 +9,11 @@ import numpy as np
 
 from tsf.chunk_encoder.ranges import ReadRange
 from tsf.chunk_encoder.records import Ints, offsets_of
-from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes
+from tsf.chunk_encoder.shapes import Bounds, Shape
 from tsf.errors import SchemaError, UnsupportedError
 from tsf.htypes.htype import Htype
 from tsf.loader.feed import Feed, Origin, Reads, TensorFacts
+from tsf.loader.reads import JoinedReads
 from tsf.loader.streamable import Streamable
 
 _MOST_SAMPLES = 3_000_000_000  # Interleaving squares the count, in 64 bits.
@@ -91,7 +92,8 @@ class _MixedRows(Feed):
         sizes = zip(self._quotas, parts, strict=True)
         mean_bytes = sum(q * part.mean_bytes for q, part in sizes) / max(1, sum(self._quotas))
         largest = Bounds.of(part.largest for part in parts).greatest
-        return TensorFacts(parts[0].htype, mean_bytes, largest or ())
+        overhang = max(part.overhang_bytes for part in parts)
+        return TensorFacts(parts[0].htype, mean_bytes, largest or (), overhang)
 
     def variety(self, name: str) -> Bounds:
         return Bounds.union(feed.variety(name) for feed in self._feeds)
@@ -106,7 +108,7 @@ class _MixedRows(Feed):
             which = np.flatnonzero(sources == source)
             own = positions[which] - self._starts[source]
             parts.append((which, self._feeds[source].plan(name, own, read, None)))
-        return _JoinedReads(len(positions), parts)
+        return JoinedReads(len(positions), parts)
 
     def sample(self, name: str, position: int) -> tuple[bytes, Shape | None]:
         feed, own = self._source_of(position)
@@ -124,28 +126,3 @@ class _MixedRows(Feed):
 def _meaning(htype: Htype) -> tuple[object, ...]:
     """What sources must agree on, or the same bytes would mean different things in a batch."""
     return htype.name, htype.dtype.name, *getattr(htype, "class_names", ())
-
-
-class _JoinedReads:
-    """Each source's reads, into its own part of one buffer."""
-
-    def __init__(self, count: int, parts: Sequence[tuple[Ints, Reads]]) -> None:
-        self._parts = [reads for _, reads in parts]
-        self._offsets = offsets_of(np.array([reads.nbytes for reads in self._parts]))
-        self._firsts = offsets_of(np.array([len(reads) for reads in self._parts]))
-        self.nbytes = int(self._offsets[-1])
-        self.starts, self.stops, self.needs = np.empty((3, count), np.int64)
-        self.shapes: Shapes = np.empty(count, object)
-        for part, (which, reads) in enumerate(parts):
-            self.starts[which] = reads.starts + self._offsets[part]
-            self.stops[which] = reads.stops + self._offsets[part]
-            self.needs[which] = np.where(reads.needs < 0, -1, reads.needs + self._firsts[part])
-            self.shapes[which] = reads.shapes
-
-    def __len__(self) -> int:
-        return int(self._firsts[-1])
-
-    def run(self, number: int, buffer: memoryview, read: ReadRange, direct: bool) -> None:
-        part = int(self._firsts.searchsorted(number, "right")) - 1
-        own = buffer[self._offsets[part] : self._offsets[part + 1]]
-        self._parts[part].run(number - int(self._firsts[part]), own, read, direct)

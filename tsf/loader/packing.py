@@ -4,6 +4,7 @@ import operator
 
 import numpy as np
 
+from tsf.chunk_encoder.chunk import block_bytes
 from tsf.chunk_encoder.fetch import READ_BYTES, Fetch
 from tsf.chunk_encoder.ranges import ReadRange, read_range
 from tsf.chunk_encoder.records import Ints, offsets_of
@@ -16,6 +17,7 @@ from tsf.loader.streamable import Streamable
 from tsf.table.selection import Selection
 
 _SHAPES_AT_A_TIME = 1 << 18
+_LONG_ROW_BLOCK_BYTES = 128 << 10
 
 
 class Packed(Streamable):
@@ -43,11 +45,16 @@ class _Sequences(Feed):
         if not self._column.htype.plain:
             raise SchemaError(f"Packing needs arrays of tokens, not {self._column.htype.name}.")
         self._pad = cast(as_array(pad), self._column.htype.dtype, may_round=True)
-        self._offsets = offsets_of(self._row_lengths(selection))
+        lengths = self._row_lengths(selection)
+        self._offsets = offsets_of(lengths)
         self._distinct_offsets = self._offsets
-        if (np.diff(self._offsets) == 0).any():  # An empty row is no document.
+        if not lengths.all():  # An empty row is no document.
             self._distinct_offsets = np.unique(self._offsets)
         self.sequence_bytes = self.length * self._pad.itemsize
+        # Sequences start in the middle of blocks, and a long row is a large block or several.
+        least = block_bytes(self._column.htype.chunk_compression)
+        blocks = (lengths * self._pad.itemsize).clip(least, _LONG_ROW_BLOCK_BYTES)
+        self._overhang = int(blocks @ lengths) / max(1, int(self._offsets[-1]))
         self.names, self.remote = [name, name + ".bounds"], self._rows.remote
 
     def __len__(self) -> int:
@@ -63,9 +70,10 @@ class _Sequences(Feed):
         if name not in self.names:
             raise NotFoundError(f"Packed sequences have only the tensors {self.names}.")
         if name == self.names[0]:
-            return TensorFacts(self._column.htype, self.sequence_bytes, (self.length,))
+            htype = self._column.htype
+            return TensorFacts(htype, self.sequence_bytes, (self.length,), self._overhang)
         bounds = 2 + len(self._rows) / max(1, len(self))
-        return TensorFacts(Generic(np.dtype(np.int32)), 4 * bounds, (int(bounds),))
+        return TensorFacts(Generic(np.dtype(np.int32)), 4 * bounds, (int(bounds),), 0)
 
     def variety(self, name: str) -> Bounds:
         return Bounds.of([(self.length,)] if name == self.names[0] else [(2,), (self.length + 1,)])

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from functools import partial
 from time import perf_counter
 
@@ -53,7 +53,7 @@ class Pipeline:
             wanted = max(_BATCHES_AHEAD, to_fill_threads, 2 * workers)
             self._depth = budget.batches_ahead(recipe.batch_bytes, wanted)
 
-        self._closed = False
+        self._closed = self._between_epochs = False
         self._room = threading.Semaphore(_WINDOWS_HELD)
         self._windows: queue.SimpleQueue[Iterator[Step]] = queue.SimpleQueue()
         self._steps: Iterator[Step] = iter(())
@@ -62,9 +62,26 @@ class Pipeline:
         planner = Planner(recipe, order, seed, self._fetcher)
         self._planning.submit(partial(self._plan, planner.windows(progress)))
 
+    @property
+    def running(self) -> bool:
+        """A forked copy is not: it has none of the threads."""
+        return not self._closed and os.getpid() == self._pid
+
     def next(self) -> Finished:
+        try:
+            if self.running:
+                return self._next()
+        except Exception:
+            if self.running:  # Or else it is only what being closed by another thread looks like.
+                raise
+        raise RuntimeError("The loader was closed, failed or forked in the middle of this epoch.")
+
+    def _next(self) -> Finished:
         """Waits for each stage in turn, which shows the one that is to blame."""
         meter, now = self._meter, perf_counter()
+        if self._between_epochs:
+            self._between_epochs = False
+            self._room.release()
         if not self._pending:
             self._start_batch(wait=True)
         self._top_up()
@@ -81,24 +98,29 @@ class Pipeline:
         self._finisher.hand_over(finished)
         meter.time(finished.slowest, "caller_waited", now)
         self.progress = step.after
-        if step.ends_window:
+        # There may be no next epoch, so no more is fetched for it until it starts.
+        self._between_epochs = step.after.consumed == 0
+        if step.ends_window and not self._between_epochs:
             del pending, step  # The window's memory goes before the next may come.
             self._room.release()
         self._top_up()
         return finished
 
     def close(self) -> None:
-        if self._closed or os.getpid() != self._pid:  # A forked copy has no threads to stop.
+        if not self.running:
             return
         self._closed = True
-        pools = [self._planning, self._decoding, self._finishing, *self._fetcher.pools]
-        for pool in pools:
+        computing, reading = [self._decoding, self._finishing], [self._planning]
+        reading += self._fetcher.pools
+        for pool in computing + reading:
             pool.stop()
+        self._fail(CancelledError())
         self._room.release()
         self._fetcher.stop()
         self._finisher.stop()
         deadline = time.monotonic() + _STOP_SECONDS
-        for pool in pools:
+        # An exit need not wait for a request, but would crash a thread that is inside a decoder.
+        for pool in computing + reading if threading.main_thread().is_alive() else computing:
             pool.join(deadline)
         self._pending.clear()
         self._steps, self._windows = iter(()), queue.SimpleQueue()
@@ -116,8 +138,11 @@ class Pipeline:
         except StopIteration:
             return
         except Exception as error:  # noqa: BLE001 - raised once the batches before it are out
-            self._failure = error
-            self._windows.put(iter(()))
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        self._failure = error
+        self._windows.put(iter(()))  # Wakes a caller that waits for a window.
 
     def _top_up(self) -> None:
         while len(self._pending) < self._depth and self._start_batch(wait=False):

@@ -1,18 +1,17 @@
 """The plan stage: works out the next window's rows, and sets their reads going."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from tsf.chunk_encoder.records import Ints
-from tsf.errors import CorruptionError
 from tsf.loader.cache import heats_of
 from tsf.loader.feed import Reads
 from tsf.loader.fetcher import Fetcher, Load
 from tsf.loader.order import Order
 from tsf.loader.randomness import hashed, key_of
+from tsf.loader.reads import plan_around_damage
 from tsf.loader.recipe import Recipe
 from tsf.loader.steps import Dealt
 from tsf.loader.window import Fetched, Window
@@ -39,7 +38,7 @@ class Step(NamedTuple):
 class Planner:
     def __init__(self, recipe: Recipe, order: Order, seed: int, fetcher: Fetcher) -> None:
         self._recipe, self._order, self._seed, self._fetcher = recipe, order, seed, fetcher
-        self._steps = recipe.steps(order)
+        self._steps = recipe.steps(order.length)
         self._kept: dict[str, Load] = {}
         self._too_large: set[str] = set()
 
@@ -76,15 +75,13 @@ class Planner:
             room = self._recipe.budget.most_kept_bytes
             room -= sum(load.reads.nbytes for load in self._kept.values())
             reads = self._plan(name, np.arange(len(self._recipe.feed)), None)
-            if reads is not None and reads.nbytes <= room:
+            if reads.nbytes <= room:
                 self._kept[name] = Load(reads, None)
             else:
                 self._too_large.add(name)
 
-    def _plan(self, name: str, positions: Ints, heats: Ints | None) -> Reads | None:
-        with suppress(CorruptionError):  # Each batch will find out which of its rows are hit.
-            return self._recipe.feed.plan(name, positions, self._fetcher.read, heats)
-        return None
+    def _plan(self, name: str, positions: Ints, heats: Ints | None) -> Reads:
+        return plan_around_damage(self._recipe.feed, name, positions, self._fetcher.read, heats)
 
     def _window(self, progress: Progress, count: int) -> tuple[Iterator[Step], Progress]:
         dealt = self._steps.deal(progress.consumed, count)
@@ -92,7 +89,7 @@ class Planner:
         heats = heats_of(self._order.draws(positions)) if self._recipe.options.cache else None
         names = [name for name in self._recipe.decoders if name not in self._kept]
         planned = {name: self._plan(name, positions, heats) for name in names}
-        nbytes = sum(reads.nbytes for reads in planned.values() if reads is not None)
+        nbytes = sum(reads.nbytes for reads in planned.values())
         room = self._recipe.budget.most_window_bytes
         if nbytes > room and count > 1:
             del planned
@@ -102,9 +99,8 @@ class Planner:
         for name, load in self._kept.items():
             tensors[name] = Fetched(load, load.cells.take(positions), load.reads.needs[positions])
         for name, reads in planned.items():
-            if reads is not None:
-                load = Load(reads, heats)
-                tensors[name] = Fetched(load, load.cells, reads.needs)
+            load = Load(reads, heats)
+            tensors[name] = Fetched(load, load.cells, reads.needs)
         self._fetcher.start(
             [(load, needs) for load, _, needs in tensors.values() if load.unfinished]
         )

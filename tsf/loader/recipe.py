@@ -6,7 +6,7 @@ from tsf.loader.decoders import EachSample, decoder_for
 from tsf.loader.feed import Feed
 from tsf.loader.host import rank_and_world_size
 from tsf.loader.options import Options
-from tsf.loader.order import Layout, Order
+from tsf.loader.order import Layout
 from tsf.loader.sizes import parse_size
 from tsf.loader.steps import Steps
 
@@ -20,7 +20,11 @@ class Recipe:
             raise SchemaError("There are no tensors to load.")
         if not as_torch and (options.device is not None or options.pin_memory):
             raise ValueError("device and pin_memory are for pytorch(), not for batches().")
-        if options.sampler is not None and len(feed.sizes) > 1:
+        if options.device is not None:
+            from tsf.loader.device import check_device
+
+            check_device(options.device)
+        if options.sampler is not None and [len(feed)] != feed.quotas:
             raise ValueError("A mix draws by its own weights, and takes no sampler.")
         ops = dict(options.decode or {})
         facts = {name: feed.facts(name) for name in names}
@@ -62,8 +66,6 @@ class Recipe:
             window=window if window < lane else lane + options.batch_size,
         )
 
-    def steps(self, order: Order) -> Steps:
+    def steps(self, length: int) -> Steps:
         options = self.options
-        return Steps(
-            order.length, options.batch_size, self.rank, self.world_size, options.drop_last
-        )
+        return Steps(length, options.batch_size, self.rank, self.world_size, options.drop_last)

@@ -196,9 +196,10 @@ def bind(sampler: Sampler | Iterable[int], feed: Feed, layout: Layout) -> OrderO
             rows = np.fromiter(map(operator.index, sampler), np.int64)
         if len(starting_states) == epoch + 1:
             starting_states.append(generator.get_state())
+        if starting_states:  # Left as it was found, so that a copy of the loader draws the same.
+            generator.set_state(starting_states[0])
         return rows
 
-    @lru_cache(maxsize=1)
     def order(epoch: int) -> Order:
         while 0 < len(starting_states) <= epoch:  # Its generator goes through the earlier epochs.
             draw(len(starting_states) - 1)
@@ -207,4 +208,5 @@ def bind(sampler: Sampler | Iterable[int], feed: Feed, layout: Layout) -> OrderO
             raise IndexError(f"The sampler drew a position outside the {len(feed)} rows.")
         return _Listed(rows)
 
-    return order
+    # One with no length is drawn to learn that, and must not be drawn again to be streamed.
+    return order if isinstance(sampler, Sized) else lru_cache(maxsize=1)(order)

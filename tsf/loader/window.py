@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tsf.chunk_encoder.cells import Cells
 from tsf.chunk_encoder.records import Ints, offsets_of
 from tsf.chunk_encoder.shapes import Shape, shape_array
-from tsf.errors import CorruptionError, Error
+from tsf.errors import CorruptionError, Error, located
 from tsf.loader.feed import Feed
 from tsf.loader.fetcher import Fetcher, Load
 
@@ -30,7 +30,7 @@ class Window:
     positions: Ints
     seeds: NDArray[np.uint64]
     tensors: Mapping[str, Fetched]
-    """A tensor is absent if damage kept its reads from being planned."""
+    """One that is absent is read row by row."""
 
     def wait(self, rows: slice) -> None:
         for load, _, needs in self.tensors.values():
@@ -45,9 +45,10 @@ class Window:
         failed = self.fetcher.wait(load, needs[rows]) if load.unfinished else None
         if failed is None:
             return cells.take(rows)
-        for number in needs[rows][failed].tolist():
-            if not isinstance(failure := load.failures[number], CorruptionError):
-                raise failure
+        for row in np.flatnonzero(failed) + rows.start:
+            if not isinstance(failure := load.failures[needs[row]], CorruptionError):
+                with located(**self.feed.origin(int(self.positions[row]))._asdict(), tensor=name):
+                    raise failure
         arrived = np.flatnonzero(~failed) + rows.start
         samples = dict(zip(arrived.tolist(), cells.take(arrived).samples(), strict=True))
         return self._read_singly(name, rows, samples, errors)
