@@ -1,0 +1,207 @@
+"""The disk cache."""
+
+import os
+import shutil
+import time
+
+import numpy as np
+import pytest
+
+import tsf
+from tests.support.streaming import bytes_in, child, files_in, flip_byte, result_of
+
+pytestmark = pytest.mark.usefixtures("no_next_epoch")
+
+UNDECODED = {"decode": {"images": "bytes"}, "tensors": ["images"]}
+
+READER = """
+    import numpy as np
+    ds = tsf.open(sys.argv[1])
+    x, cache = ds["x"].numpy(), tsf.Cache(sys.argv[2], sys.argv[3])
+    loader = ds.batches(batch_size=10, shuffle=True, memory="1MB", cache=cache)
+    for _ in range(int(sys.argv[4])):
+        for batch in loader:
+            assert np.array_equal(batch["x"], x[batch["id"]])
+    print(loader.stats()["cache_hits"])
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def ds(numbered):
+    """2 MB."""
+    return numbered(200, row_bytes=10_000)
+
+
+def fetched_by_epoch(source, epochs, **options):
+    loader = source.batches(**{"batch_size": 10, "shuffle": True, "memory": "2MB"} | options)
+    totals = [0]
+    for _ in range(epochs):
+        for _ in loader:
+            pass
+        totals.append(loader.stats()["bytes"])
+    return np.diff(totals)
+
+
+def fetched(ds, cache):
+    """The bytes that one epoch takes from the store. The values must be right."""
+    x = ds["x"].numpy()
+    loader = tsf.open(ds.url).batches(batch_size=10, shuffle=True, memory="1MB", cache=cache)
+    for batch in loader:
+        assert np.array_equal(batch["x"], x[batch["id"]])
+    return loader.stats()["bytes"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "share", "saving"),
+    [("photos", 0.25, 0.23), ("small rows", 0.25, 0.23), ("small rows", 1.01, 1)],
+)
+def test_from_the_second_epoch_a_cache_saves_its_share(
+    photos, numbered, folder, kind, share, saving
+):
+    ds, options = photos, UNDECODED
+    if kind == "small rows":
+        ds, options = numbered(6000, row_bytes=3072), {"memory": "20MB", "batch_size": 100}
+    cache = tsf.Cache(folder, int(share * bytes_in(ds.url)))
+    plain = fetched_by_epoch(ds, 2, **options)
+    cached = fetched_by_epoch(ds, 2, cache=cache, **options)
+    assert cached[0] <= plain[0]
+    assert 1 - cached[1] / plain[1] >= saving
+    assert bytes_in(folder) <= cache.size
+
+
+def favouring(rows):
+    """80% of the draws fall on these 200 photos."""
+    weights = np.full(2000, 0.2 / 1800)
+    weights[rows] = 0.8 / 200
+    return weights
+
+
+def test_a_small_cache_keeps_the_rows_drawn_most_also_when_those_change(photos, folder):
+    cache, shuffled = tsf.Cache(folder, bytes_in(photos.url) // 10), np.random.default_rng(0)
+    for _ in range(2):
+        options = {"sampler": tsf.Weighted(favouring(shuffled.permutation(2000)[:200]))}
+        plain = fetched_by_epoch(photos, 2, **options, **UNDECODED)
+        cached = fetched_by_epoch(photos, 2, cache=cache, **options, **UNDECODED)
+        assert 1 - cached[1] / plain[1] >= 0.7
+        assert bytes_in(folder) <= cache.size
+
+
+def test_a_later_run_reads_no_chunk_from_s3(numbered, proxy, folder):
+    ds, cache = numbered(50, row_bytes=10_000, url=proxy.url), tsf.Cache(folder, "1MB")
+    fetched(ds, cache)
+    proxy.reset()
+    loader = tsf.open(ds.url).batches(shuffle="exact", seed=1, cache=cache)
+    assert len(list(loader)) == 50
+    assert [request for request in proxy.requests if request.key.startswith("chunks/")] == []
+    assert loader.stats()["cache_bytes"] > 500_000
+
+
+def test_a_new_version_costs_only_what_changed_and_is_never_stale(ds, folder):
+    cache = tsf.Cache(folder, "10MB")
+    fetched(ds, cache)
+    ds["x"][7] = np.zeros(10_000, np.uint8)
+    ds.commit("Edit")
+    assert 10_000 <= fetched(ds, cache) < 11_000
+
+
+@pytest.mark.parametrize("size", [1, "5KB", "200KB"])
+def test_a_tiny_cache_reads_through_and_touches_no_other_file(ds, size):
+    before = {path: path.read_bytes() for path in files_in(ds.url)}
+    cache = tsf.Cache(ds.url, size)  # Even in the dataset's own folder.
+    for _ in range(2):
+        assert fetched(ds, cache) <= 1.05 * 2_000_000
+    assert {path: path.read_bytes() for path in before} == before
+    assert bytes_in(ds.url) - sum(map(len, before.values())) <= max(cache.size, 20)
+
+
+def test_a_cache_shrinks_to_a_smaller_size(ds, folder):
+    fetched(ds, tsf.Cache(folder, "10MB"))
+    assert fetched(ds, tsf.Cache(folder, "1MB")) < 1_100_000
+    assert bytes_in(folder) <= 1_000_000
+
+
+def test_a_full_cache_gives_way_only_when_its_dataset_has_gone_unused(ds, numbered, folder):
+    other, cache = numbered(200, row_bytes=10_000), tsf.Cache(folder, "2.1MB")
+    fetched(ds, cache), fetched(other, cache)
+    assert fetched(ds, cache) == 0
+    for path in folder.rglob("*"):
+        os.utime(path, (time.time() - 3600,) * 2)
+    fetched(other, cache)
+    assert fetched(other, cache) == 0
+    assert bytes_in(folder) <= cache.size
+
+
+def test_two_processes_share_a_cache_and_its_limit(ds, folder):
+    arguments = READER, ds.url, folder, "500KB", 3
+    with child(*arguments) as first, child(*arguments) as second:
+        assert min(result_of(first), result_of(second)) > 0
+    assert 450_000 < bytes_in(folder) <= 500_000
+
+
+def test_a_process_killed_in_the_middle_of_a_write_does_no_harm(ds, folder):
+    dying = """
+    import os, pathlib, signal
+    write_bytes = pathlib.Path.write_bytes
+
+    def write_half_and_die(path, data):
+        write_bytes(path, data[: len(data) // 2] if len(data) > 5000 else data)
+        if len(data) > 5000:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    pathlib.Path.write_bytes = write_half_and_die
+    """
+    with child(dying + READER, ds.url, folder, "2.01MB", 1) as process:
+        assert process.wait() == -9
+    cache = tsf.Cache(folder, "2.01MB")
+    fetched(ds, cache)
+    assert fetched(ds, cache) == 0
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda path: flip_byte(path, -1),
+        lambda path: os.truncate(path, path.stat().st_size // 2),
+        lambda path: os.truncate(path, 0),
+        os.unlink,
+    ],
+    ids=["flipped", "halved", "emptied", "deleted"],
+)
+@pytest.mark.parametrize("least_bytes", [1, 100], ids=["all files", "all but the count"])
+def test_damaged_files_are_fetched_again_and_replaced(ds, folder, damage, least_bytes):
+    cache = tsf.Cache(folder, "2.1MB")
+    fetched(ds, cache)
+    for path in files_in(folder):
+        if path.stat().st_size >= least_bytes:
+            damage(path)
+    assert fetched(ds, cache) >= 2_000_000
+    assert fetched(ds, cache) == 0
+    assert bytes_in(folder) <= cache.size
+
+
+def test_a_cache_that_is_removed_mid_epoch_is_only_a_miss(ds, folder):
+    loader = ds.batches(batch_size=10, memory="400KB", cache=tsf.Cache(folder, "1MB"))
+    for step, batch in enumerate(loader):
+        shutil.rmtree(folder, ignore_errors=True)
+        assert batch["id"][0] == 10 * step
+
+
+def test_damage_in_the_store_is_not_cached(ds, folder):
+    chunk = max(files_in(ds.url), key=lambda path: path.stat().st_size)
+    cache = tsf.Cache(folder, "10MB")
+    flip_byte(chunk, 0)
+    with pytest.raises(tsf.CorruptionError):
+        list(ds.batches(cache=cache))
+    flip_byte(chunk, 0)
+    assert fetched(ds, cache) > 0
+
+
+def test_a_path_that_cannot_hold_a_cache_is_an_error(ds, folder):
+    folder.write_text("a file")
+    with pytest.raises(tsf.StorageError, match="cache"):
+        list(ds.batches(cache=tsf.Cache(folder, "1MB")))

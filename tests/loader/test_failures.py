@@ -1,0 +1,228 @@
+"""Damaged rows and failing workers: errors that name the row, and `on_error="skip"`."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tsf
+from tests.support.pictures import file_of, smooth_picture
+from tests.support.streaming import (
+    files_in,
+    flat,
+    flip_byte,
+    ids,
+    ranks_of,
+    resumed,
+    saved,
+    steps_of,
+    threads_and_processes,
+)
+
+
+@pytest.fixture
+def with_cut_jpegs(numbered):
+    def make(*bad, rows=20):
+        files = [file_of(smooth_picture(100, 100, seed)) for seed in range(rows)]
+        files = [file[: len(file) // 2] if i in bad else file for i, file in enumerate(files)]
+        return numbered(rows, images=[tsf.read(file) for file in files])
+
+    return make
+
+
+def largest_chunk(ds):
+    return max(files_in(Path(ds.url, "chunks")), key=lambda path: path.stat().st_size)
+
+
+def place(error):
+    return error.dataset, error.tensor, error.row
+
+
+def skipped(*loaders):
+    return sorted((s["tensor"], s["row"]) for each in loaders for s in each.stats()["skipped"])
+
+
+every_op = pytest.mark.parametrize(
+    "op", [None, "pil", tsf.Pad(), tsf.Resize(8), tsf.CenterCrop(8)], ids=str
+)
+
+
+@every_op
+def test_a_cut_jpeg_raises_with_its_place_after_the_batches_before_it(with_cut_jpegs, op):
+    ds, seen = with_cut_jpegs(13), []
+    before = threads_and_processes()
+    with pytest.raises(tsf.DecodeError) as caught:
+        for batch in ds[4:].batches(batch_size=4, decode={"images": op}):
+            seen += batch["id"].tolist()
+    assert seen == list(range(4, 12))
+    assert place(caught.value) == (ds.url, "images", 13)
+    assert threads_and_processes() <= before
+
+
+@every_op
+def test_a_skipped_row_shrinks_its_batch_and_is_named(with_cut_jpegs, op):
+    ds, options = with_cut_jpegs(5, rows=8), {"decode": {"images": op}, "return_index": True}
+    loader = ds.batches(batch_size=4, on_error="skip", **options)
+    _, batch = loader
+    (expected,) = ds[[4, 6, 7]].batches(batch_size=3, **options)
+    assert batch["id"].tolist() == batch["index"].tolist() == [4, 6, 7]
+    assert np.array_equal(batch["images"], expected["images"])
+    list(loader)
+    assert skipped(loader) == [("images", 5)]
+    assert loader.stats()["rows"] == 14
+
+
+def test_a_cut_jpeg_fails_wherever_a_random_crop_falls(with_cut_jpegs):
+    crop = tsf.RandomResizedCrop(8, scale=(0.01, 0.02))
+    loader = with_cut_jpegs(1, rows=2)[[0] + [1] * 50].batches(
+        batch_size=51, decode={"images": crop}, on_error="skip"
+    )
+    assert ids(loader) == [[0]]
+
+
+@pytest.mark.parametrize("options", [{}, {"transform": dict, "num_workers": 1}], ids=str)
+def test_an_emptied_batch_gets_a_filler_and_ranks_stay_in_step(with_cut_jpegs, options):
+    ranks = ranks_of(with_cut_jpegs(0, 1, 7, rows=9), 2, batch_size=2, on_error="skip", **options)
+    first, second = map(list, ranks)
+    assert [batch["index"].tolist() for batch in first] == [[-1], [2, 3], [4]]
+    assert [batch["index"].tolist() for batch in second] == [[5, 6], [8], [-1]]
+    assert first[0]["images"].shape == (1, 100, 100, 3)
+    assert skipped(*ranks) == [("images", 0), ("images", 1), ("images", 7)]
+
+
+def test_skipped_rows_count_as_consumed(with_cut_jpegs):
+    ds, options = with_cut_jpegs(0, 3, 11), {"batch_size": 2, "on_error": "skip"}
+    stopped = ranks_of(ds, 2, **options)
+    steps_of(stopped, 2)
+    assert saved(stopped[0]) == saved(stopped[1])
+    again = resumed(ranks_of(ds, 2, **options), saved(stopped[0]))
+    assert steps_of(again) == steps_of(ranks_of(ds, 2, **options))[2:]
+
+
+def test_with_no_good_row_at_all_skipping_raises(with_cut_jpegs):
+    with pytest.raises(tsf.DecodeError):
+        list(with_cut_jpegs(0, 1, rows=2).batches(on_error="skip"))
+
+
+@pytest.mark.parametrize("memory", ["2GB", "200KB"])
+def test_a_flipped_byte_costs_only_the_rows_of_its_block(numbered, memory):
+    ds = numbered(50, row_bytes=10_000)
+    x = ds["x"].numpy()
+    flip_byte(largest_chunk(ds), 175_000)
+    options = {"batch_size": 5, "shuffle": True, "memory": memory}
+    with pytest.raises(tsf.CorruptionError) as caught:
+        list(ds.batches(**options))
+    assert place(caught.value) == (ds.url, "x", 17)
+    loader = ds.batches(on_error="skip", **options)
+    batches = list(loader)
+    assert sorted([*flat(ids(batches)), 17]) == list(range(50))
+    assert all(np.array_equal(batch["x"], x[batch["id"]]) for batch in batches)
+    assert skipped(loader) == [("x", 17)]
+
+
+@pytest.mark.parametrize("lengths", [[9] * 4, [9, 8, 7, 6]], ids=["one shape", "ragged"])
+@pytest.mark.parametrize("damage", [os.unlink, lambda path: os.truncate(path, 100)])
+def test_a_lost_chunk_costs_only_its_rows(numbered, lengths, damage):
+    ds = numbered(2, x=np.ones((2, 9)))
+    ds.extend({"id": np.arange(2, 6), "x": list(map(np.ones, lengths))})
+    ds.commit("A second chunk")
+    damage(largest_chunk(ds))
+    ds = tsf.open(ds.url)
+    with pytest.raises(tsf.CorruptionError) as caught:
+        list(ds.batches())
+    assert place(caught.value) == (ds.url, "x", 2)
+    ranks = ranks_of(ds, 2, batch_size=3, on_error="skip")
+    assert steps_of(ranks) == [[0, 1]]
+    assert skipped(*ranks) == [("x", row) for row in range(2, 6)]
+
+
+def test_a_lost_chunk_does_not_make_the_other_rows_be_read_one_by_one(numbered, spy):
+    ds = numbered(100, row_bytes=10_000)
+    ds.append({"id": 100, "x": np.zeros(2_000_000, np.uint8)})
+    ds.commit("A second chunk")
+    os.unlink(largest_chunk(ds))
+    loader = tsf.open(ds.url).batches(batch_size=10, on_error="skip", return_index=True)
+    spy.reset()
+    assert flat(steps_of([loader])) == list(range(100))
+    assert len(spy.operations) < 30
+
+
+def test_damage_in_a_mix_or_in_packed_rows_is_named_by_dataset_and_row(numbered):
+    good, bad = numbered(5, row_bytes=10_000), numbered(5, row_bytes=10_000)
+    flip_byte(largest_chunk(bad), 35_000)
+    for source in (tsf.mix({good: 1, bad: 1}), bad.pack("x", 5000)):
+        with pytest.raises(tsf.CorruptionError) as caught:
+            list(source.batches())
+        assert place(caught.value) == (bad.url, "x", 3)
+        loader = source.batches(batch_size=10, on_error="skip")
+        assert len(next(iter(loader))["x"]) in (8, 9)
+        assert skipped(loader) == [("x", 3)]
+
+
+def failing_on_row_seven(fail):
+    return lambda row: fail() if row["id"] == 7 else row
+
+
+class UnpicklableError(Exception):
+    def __reduce__(self):
+        raise TypeError
+
+
+@pytest.mark.parametrize("num_workers", [0, 2])
+@pytest.mark.parametrize(
+    ("kind", "detail"), [(ZeroDivisionError, "oops"), (KeyError, 3), (UnpicklableError, "oops")]
+)
+def test_a_transforms_error_names_the_row_and_is_never_skipped(numbered, kind, detail, num_workers):
+    def fail():
+        raise kind(detail)
+
+    ds, before = numbered(20), threads_and_processes()
+    options = {"transform": failing_on_row_seven(fail), "num_workers": num_workers}
+    raised = RuntimeError if num_workers and kind is UnpicklableError else kind
+    with pytest.raises(raised, match="row 7 of"):
+        list(ds[5:].batches(batch_size=4, on_error="skip", **options))
+    assert threads_and_processes() <= before
+
+
+@pytest.mark.parametrize("num_workers", [0, 1])
+def test_stop_iteration_in_a_transform_does_not_end_the_epoch_quietly(numbered, num_workers):
+    transform = failing_on_row_seven(lambda: next(iter(())))
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(numbered(9).batches(transform=transform, num_workers=num_workers))
+
+
+def test_a_result_that_cannot_leave_a_worker_is_an_error(numbered):
+    with pytest.raises(TypeError, match="pickle"):
+        list(numbered(2).batches(collate_fn=lambda rows: (r for r in rows), num_workers=1))
+
+
+@pytest.mark.parametrize(
+    ("die", "how"),
+    [(lambda: os._exit(3), "code 3"), (lambda: os.kill(os.getpid(), signal.SIGKILL), "signal 9")],
+)
+def test_a_workers_death_names_the_row(numbered, die, how):
+    ds, before = numbered(40), threads_and_processes()
+    loader = ds.batches(batch_size=4, transform=failing_on_row_seven(die), num_workers=2)
+    with pytest.raises(RuntimeError, match=f"{how} while on row 7 of"):
+        list(loader)
+    assert threads_and_processes() <= before
+
+
+def test_a_batch_that_meets_a_dead_worker_does_not_take_the_blame(numbered, spy):
+    ds = numbered(20, row_bytes=600_000)
+    spy.before = lambda read: time.sleep(0.5 * (read.start == 0 and read.bytes > 10_000))
+    transform = failing_on_row_seven(lambda: os._exit(1))
+    with pytest.raises(RuntimeError, match="on row 7 of"):
+        list(ds.batches(batch_size=4, transform=transform, num_workers=2))
+
+
+def test_after_an_error_the_state_is_that_of_the_last_good_batch(with_cut_jpegs):
+    ds = with_cut_jpegs(9)
+    loader = ds.batches(batch_size=4)
+    with pytest.raises(tsf.DecodeError):
+        list(loader)
+    (again,) = resumed([ds.batches(batch_size=4, on_error="skip")], saved(loader))
+    assert flat(ids(again)) == [8, *range(10, 20)]

@@ -1,0 +1,106 @@
+"""Several sources as one stream."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import tsf
+from tests.support.streaming import flat, ids, ranks_of, resumed, saved, steps_of
+
+
+@pytest.fixture
+def sources(numbered, memory_url):
+    """Ids from 0, from 1000 and from 2000, in two stores."""
+    ds = numbered(1030, row_bytes=100)
+    return ds[:100], ds[1000:], numbered(2007, row_bytes=100, url=memory_url)[2000:]
+
+
+def by_source(rows):
+    return np.bincount(np.array(rows) // 1000, minlength=3).tolist()
+
+
+@pytest.mark.parametrize("shuffle", [False, True, "exact"])
+def test_each_rank_gets_the_sources_in_proportion(sources, shuffle):
+    mix = tsf.mix(dict(zip(sources, [0.5, 0.3, 0.2], strict=True)), num_samples=200)
+    for loader in ranks_of(mix, 2, batch_size=10, shuffle=shuffle):
+        assert len(loader) == 10
+        assert by_source(flat(ids(loader))) == [50, 30, 20]
+
+
+def test_an_epoch_is_as_long_as_the_sources_together(sources):
+    mix = tsf.mix(dict(zip(sources, [1, 0, 0], strict=True)))
+    assert by_source(flat(ids(mix.pytorch(batch_size=50)))) == [137, 0, 0] == [len(mix), 0, 0]
+
+
+def test_unshuffled_sources_take_turns(sources):
+    mix = tsf.mix({sources[0]: 2, sources[1]: 1}, num_samples=6)
+    assert ids(mix.batches(batch_size=3)) == [[1000, 0, 1], [1001, 2, 3]]
+
+
+@pytest.mark.parametrize("shuffle", [False, True, "exact"])
+def test_a_source_gives_all_its_rows_before_any_again_across_epochs_too(sources, shuffle):
+    loader = tsf.mix(dict.fromkeys(sources, 1), num_samples=60).batches(shuffle=shuffle)
+    counts = Counter()
+    for _ in range(5):
+        counts.update(flat(ids(loader)))
+        for source in sources:
+            assert np.ptp([counts[row] for row in source.indices]) <= 1
+
+
+def test_the_index_counts_through_one_source_after_another(sources):
+    rows = [row for source in sources for row in source]
+    options = {"batch_size": 16, "shuffle": True, "return_index": True, "memory": "30KB"}
+    for batch in tsf.mix(dict.fromkeys(sources, 1)).batches(**options):
+        for name in ("id", "x"):
+            assert np.array_equal(batch[name], [rows[i][name] for i in batch["index"]])
+
+
+@pytest.mark.parametrize("later", [4, 3])
+def test_a_mix_resumes_exactly_on_any_world_size(sources, later):
+    def ranks(world_size, weights=(3, 2, 1)):
+        mix = tsf.mix(dict(zip(sources, weights, strict=True)))
+        return ranks_of(mix, world_size, batch_size=12 // world_size, shuffle=True)
+
+    unbroken, stopped = ranks(4), ranks(4)
+    steps_of(stopped, 5)
+    again = resumed(ranks(later), saved(stopped[0]))
+    assert steps_of(again) + steps_of(again) == (steps_of(unbroken) + steps_of(unbroken))[5:]
+    with pytest.raises(tsf.ConflictError):
+        resumed(ranks(later, weights=(1, 2, 3)), saved(stopped[0]))
+
+
+def test_a_tensor_is_stacked_only_if_all_sources_have_one_shape(numbered):
+    mix = tsf.mix({numbered(2, row_bytes=3): 1, numbered(2, row_bytes=4): 1})
+    for batch in mix.batches():
+        assert (type(batch["id"]), type(batch["x"])) == (np.ndarray, list)
+
+
+def test_sources_must_agree_on_the_tensors_that_are_read(numbered):
+    ds = numbered(2, x=[1, 2])
+    for other, error in [(numbered(2, x=[0.5, 1]), tsf.SchemaError), (numbered(2), KeyError)]:
+        mix = tsf.mix({ds: 1, other: 1})
+        with pytest.raises(error, match="tensor 'x'"):
+            mix.batches()
+        assert len(ids(mix.batches(tensors=["id"]))) == 4
+
+
+def test_labels_with_other_class_names_are_refused(numbered):
+    sources = [numbered(1), numbered(1)]
+    for ds, names in zip(sources, (["cat", "dog"], ["dog", "cat"]), strict=True):
+        ds.create_tensor("labels", htype="class_label", class_names=names)
+        ds.commit("Add labels")
+    with pytest.raises(tsf.SchemaError, match="disagree"):
+        tsf.mix(dict.fromkeys(sources, 1)).batches()
+
+
+def test_a_mix_that_makes_no_sense_is_refused(sources):
+    one, two, _ = sources
+    for weights in ({}, {one: 0}, {one: -1}, {one: np.nan}, {one[:0]: 1}, {tsf.mix({one: 1}): 1}):
+        with pytest.raises(ValueError, match="weight"):
+            tsf.mix(weights)
+    with pytest.raises(TypeError, match="dict"):
+        tsf.mix([one, two])
+    for weights in ({one: 1, two: 1}, {one: 1}):
+        with pytest.raises(ValueError, match="sampler"):
+            tsf.mix(weights, num_samples=5).batches(sampler=[0])

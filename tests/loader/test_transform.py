@@ -1,0 +1,123 @@
+"""Users' code: `transform` and `collate_fn`, here and in workers."""
+
+import os
+import random
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+import tsf
+from tests.support.streaming import flat, ids, ranks_of
+
+with_and_without_workers = pytest.mark.parametrize("num_workers", [0, 2])
+
+
+def draws(row):
+    values = [random.random(), np.random.random(), torch.rand((), dtype=torch.float64).item()]
+    return {"draws": values}
+
+
+@with_and_without_workers
+def test_outputs_are_stacked_where_a_batchs_shapes_agree(numbered, num_workers):
+    def transform(row):
+        i = int(row["id"])
+        return {
+            "int": i,
+            "array": np.full(20_000, i, np.float32)[::-1],
+            "tensor": torch.full((2,), i, dtype=torch.bfloat16),
+            "sometimes": np.ones(max(1, i)),
+            "text": str(i),
+            "nothing": None,
+        }
+
+    first, second = numbered(4).pytorch(batch_size=2, transform=transform, num_workers=num_workers)
+    assert torch.equal(second["int"], torch.tensor([2, 3]))
+    assert torch.equal(second["array"], torch.tensor([[2.0], [3.0]]).expand(2, 20_000))
+    assert torch.equal(second["tensor"], torch.tensor([[2, 2], [3, 3]], dtype=torch.bfloat16))
+    assert first["sometimes"].shape == (2, 1)
+    assert [value.size() for value in second["sometimes"]] == [(2,), (3,)]
+    assert (second["text"], second["nothing"]) == (["2", "3"], [None, None])
+
+
+@with_and_without_workers
+def test_values_passed_on_untouched_keep_their_tensors_rule(ds, num_workers):
+    def transform(row):
+        return row | {"renamed": row["ragged"], "changed": row["ragged"] + 1}
+
+    ds.create_tensor("ragged")
+    ds.create_tensor("json", htype="json")
+    ds.extend({"ragged": [[1], [2], [3, 4]], "json": [1, 2, 3]})
+    batch, _ = ds.pytorch(batch_size=2, transform=transform, num_workers=num_workers)
+    assert [type(value) for value in batch.values()] == [list, list, list, torch.Tensor]
+
+
+@with_and_without_workers
+def test_decoding_comes_first_and_its_output_can_be_changed_in_place(photos, num_workers):
+    def blacken(row):
+        assert row["images"].shape == (3, 8, 8)
+        row["images"][:] = 0
+        return row
+
+    options = {"decode": {"images": tsf.Resize(8)}, "num_workers": num_workers}
+    (batch,) = photos[:3].pytorch(batch_size=3, transform=blacken, **options)
+    assert torch.equal(batch["images"], torch.zeros((3, 3, 8, 8), dtype=torch.uint8))
+
+
+def test_batches_turns_a_transforms_tensors_into_arrays(numbered):
+    (batch,) = numbered(2).batches(batch_size=2, transform=lambda row: {"x": torch.ones(3)})
+    assert type(batch["x"]) is np.ndarray
+
+
+@with_and_without_workers
+def test_collate_fn_gets_the_rows_and_has_the_last_word(numbered, num_workers):
+    ds, options = numbered(3), {"batch_size": 2, "num_workers": num_workers}
+    loader = ds[1:].pytorch(collate_fn=tuple, return_index=True, **options)
+    assert list(loader) == [({"id": 1, "index": 0}, {"id": 2, "index": 1})]
+    loader = ds.pytorch(transform=lambda row: 10 * row["id"], collate_fn=sum, **options)
+    assert list(loader) == [10, 20]
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [lambda row: row["id"], lambda row: {str(row["id"]): 0}, lambda row: {"index": 0}],
+    ids=["no dict", "other keys", "a key that is taken"],
+)
+def test_rows_that_make_no_batch_are_refused(numbered, transform):
+    with pytest.raises(tsf.SchemaError, match="transform"):
+        list(numbered(2).pytorch(batch_size=2, transform=transform, return_index=True))
+
+
+def test_without_workers_it_runs_on_this_thread_and_leaves_the_random_states(numbered):
+    def seed_and(action):
+        random.seed(1), np.random.seed(1), torch.manual_seed(1)
+        action()
+        return draws({})
+
+    threads = set()
+    loader = numbered(4).pytorch(transform=lambda r: threads.add(threading.get_ident()) or draws(r))
+    assert seed_and(lambda: list(loader)) == seed_and(lambda: None)
+    assert threads == {threading.get_ident()}
+
+
+def test_no_two_rows_ranks_epochs_or_libraries_draw_alike(numbered):
+    def run(**options):
+        ranks = ranks_of(ds, 2, batch_size=2, shuffle=True, transform=draws, **options)
+        batches = [batch for loader in ranks for _ in range(2) for batch in loader]
+        return flat(batch["draws"].ravel().tolist() for batch in batches)
+
+    ds = numbered(16)
+    values = run(num_workers=2)
+    assert len(set(values)) == 16 * 2 * 3
+    assert values == run(num_workers=2) == run(num_workers=0)
+    assert not set(values) & set(run(seed=1))
+
+
+def test_workers_last_across_epochs_and_change_nothing(numbered):
+    ds, options = numbered(20), {"batch_size": 2, "shuffle": True}
+    plain = ds.batches(**options)
+    loader = ds.batches(transform=lambda row: row | {"pid": os.getpid()}, num_workers=2, **options)
+    first, second = list(loader), list(loader)
+    assert (ids(first), ids(second)) == (ids(plain), ids(plain))
+    assert len({batch["pid"][0] for batch in first + second} - {os.getpid()}) == 2
