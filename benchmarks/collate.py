@@ -31,10 +31,10 @@ def collate_columns(kind: str, samples, labels, pillow: bool = False) -> dict:
         x = stack_photos(samples, crop_with_pillow if pillow else crop_with_opencv)
     elif kind == "tokens":
         x = pad_tokens(samples)
-    elif isinstance(samples[0], bytes):
-        x = np.frombuffer(bytearray().join(samples), np.uint8).reshape(-1, 32, 32, 3)
-    else:
+    elif isinstance(samples[0], np.ndarray):
         x = np.asarray(samples)
+    else:
+        x = np.frombuffer(bytearray().join(samples), np.uint8).reshape(-1, 32, 32, 3)
     return {"x": torch.from_numpy(x), "y": torch.from_numpy(np.array(labels, np.int64).ravel())}
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import deeplake
 import numpy as np
 import torch
+from deeplake.core.sample import Sample
 
 from benchmarks.collate import collate_columns, crop_with_opencv
 from benchmarks.workloads import BATCH_SIZE, CROP_SIZE
@@ -29,7 +30,7 @@ def write(source, path):
     with create(path, source.kind) as ds:
         for samples, labels in source.columns():
             if source.kind == "photos":
-                samples = [deeplake.Sample(buffer=jpeg, compression="jpeg") for jpeg in samples]
+                samples = [Sample(buffer=jpeg, compression="jpeg") for jpeg in samples]
             ds.x.extend(samples)
             ds.y.extend(np.array(labels, np.uint32))
 
