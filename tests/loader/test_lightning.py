@@ -1,0 +1,147 @@
+"""examples/lightning_resume.py, resumed from each kind of checkpoint that Lightning writes."""
+
+import re
+import sys
+
+import lightning
+import numpy as np
+import pytest
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+
+import tsf
+from examples import lightning_resume as example
+
+TRAINING_ROWS, HELD_OUT_ROWS = 400, 100
+EPOCHS, STEPS_AN_EPOCH = 3, 9
+
+CHECKPOINTS = {
+    "after a step": {"every_n_train_steps": STEPS_AN_EPOCH},
+    "after validation": {"save_on_train_epoch_end": False},
+    "after the epoch": {"save_on_train_epoch_end": True},
+}
+TRAINERS = {
+    "sanity check": {},
+    "no validation": {"limit_val_batches": 0},
+    "validation within epochs": {"val_check_interval": 3},
+}
+
+
+class Preempted(Exception):
+    pass
+
+
+class Watcher(lightning.Callback):
+    def __init__(self, stop_after=None):
+        self.steps, self.validations, self.stop_after = [], [], stop_after
+
+    def on_train_batch_start(self, trainer, model, batch, number):
+        if trainer.global_step == self.stop_after:
+            raise Preempted
+        self.steps.append((trainer.current_epoch, batch["index"].tolist()))
+
+    def on_validation_start(self, trainer, model):
+        self.validations.append([])
+
+    def on_validation_batch_start(self, trainer, model, batch, number):
+        self.validations[-1] += batch["index"].tolist()
+
+    def on_fit_end(self, trainer, model):
+        self.weights = model.state_dict()
+
+    def rows_of(self, epoch):
+        return [row for number, rows in self.steps if number == epoch for row in rows]
+
+
+@pytest.fixture
+def fit(ds, memory_url, tmp_path):
+    rows = TRAINING_ROWS + HELD_OUT_ROWS
+    images = np.random.default_rng(0).integers(256, size=(rows, 8, 8, 3), dtype=np.uint8)
+    ds.create_tensor("images", htype="image")
+    ds.create_tensor("labels", htype="class_label", class_names=["a", "b", "c"])
+    ds.extend({"images": images, "labels": np.arange(rows) % 3})
+    ds.commit("Add noise")
+
+    def fit(saving=None, resume_after=None, stop_after=None, **options):
+        callbacks = [watcher := Watcher(stop_after)]
+        if saving:
+            callbacks.append(ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, **saving))
+        trainer = lightning.Trainer(
+            accelerator="cpu",
+            max_epochs=EPOCHS,
+            callbacks=callbacks,
+            logger=False,
+            enable_checkpointing=bool(saving),
+            enable_model_summary=False,
+            enable_progress_bar=False,
+            **options,
+        )
+        checkpoint = resume_after and tmp_path / f"step={resume_after}.ckpt"
+        torch.manual_seed(0)
+        trainer.fit(example.Classifier(3), example.Images(memory_url), ckpt_path=checkpoint)
+        return watcher
+
+    return fit
+
+
+def assert_goes_on(resumed, unbroken, after):
+    assert resumed.steps == unbroken.steps[after:]
+    torch.testing.assert_close(resumed.weights, unbroken.weights, rtol=0, atol=0)
+
+
+def test_each_epoch_takes_each_row_once_in_a_new_order(fit):
+    run = fit()
+    epochs = [run.rows_of(epoch) for epoch in range(EPOCHS)]
+
+    assert [sorted(rows) for rows in epochs] == [list(range(TRAINING_ROWS))] * EPOCHS
+    assert len(set(map(tuple, epochs))) == EPOCHS
+
+
+def test_validation_starts_over_after_the_sanity_check(fit):
+    sanity_check, *validations = fit().validations
+
+    assert sanity_check == list(range(2 * example.GLOBAL_BATCH))
+    assert validations == [list(range(HELD_OUT_ROWS))] * EPOCHS
+
+
+@pytest.mark.parametrize("options", TRAINERS.values(), ids=TRAINERS)
+def test_a_fit_that_stopped_mid_epoch_takes_the_remaining_rows(fit, ds, options):
+    unbroken = fit(**options)
+    with pytest.raises(Preempted):
+        fit(saving={"every_n_train_steps": 4}, stop_after=14, **options)
+    ds.delete_rows(slice(100))
+    ds.commit("Move the branch")
+
+    assert_goes_on(fit(resume_after=12, **options), unbroken, after=12)
+
+
+@pytest.mark.parametrize("saving", CHECKPOINTS.values(), ids=CHECKPOINTS)
+def test_a_checkpoint_at_the_end_of_an_epoch_goes_on_with_the_next(fit, saving):
+    unbroken = fit(saving)
+
+    assert_goes_on(fit(resume_after=STEPS_AN_EPOCH), unbroken, after=STEPS_AN_EPOCH)
+
+
+@pytest.mark.parametrize(
+    "options", [{"limit_train_batches": 2}, {"reload_dataloaders_every_n_epochs": 1}], ids=str
+)
+def test_the_loader_follows_lightnings_count_of_epochs(fit, options):
+    plain, run = fit(), fit(**options)
+
+    for epoch in range(EPOCHS):
+        rows = run.rows_of(epoch)
+        assert rows == plain.rows_of(epoch)[: max(1, len(rows))]
+
+
+def test_the_example_learns_digits_and_resumes(local_url, tmp_path, monkeypatch, capsys):
+    def accuracies(epochs):
+        monkeypatch.setattr(sys, "argv", ["", local_url, str(tmp_path), f"--epochs={epochs}"])
+        example.main()
+        return re.findall(r"accuracy: ([\d.]+)% of 360 images", capsys.readouterr().out)
+
+    assert len(accuracies(epochs=2)) == 2
+    later = accuracies(epochs=10)
+
+    assert len(later) == 8
+    assert float(later[-1]) >= 80
+    assert len(tsf.open(local_url)) == 1797
