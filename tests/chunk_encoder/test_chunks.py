@@ -20,14 +20,28 @@ def test_integers_survive_packing(values):
 @pytest.mark.parametrize("codec", ["none", "lz4", "zstd"])
 def test_samples_of_every_size_share_a_tensor(url, codec):
     rng = np.random.default_rng(0)
-    sizes = [0, 1, 8191, 8192, 8193, 0, 0, 300_000, 5, 9_000_000, 7, *rng.integers(0, 3000, 200)]
+    sizes = [
+        0,
+        1,
+        2048,
+        2049,
+        4096,
+        8193,
+        0,
+        0,
+        300_000,
+        5,
+        9_000_000,
+        7,
+        *rng.integers(0, 3000, 200),
+    ]
     samples = [rng.integers(0, [256, 2][i % 2], size, np.uint8) for i, size in enumerate(sizes)]
     with tsf.create(url) as ds:
         ds.create_tensor("x", chunk_compression=codec)
         ds.extend({"x": samples})
 
     tensor = tsf.open(url)["x"]
-    picks = [*rng.integers(0, len(samples), 100), 9, 9, 0]
+    picks = [*rng.integers(0, len(samples), 100), 10, 10, 0]
     for pick, in_batch in zip(picks, tensor[picks].numpy(aslist=True), strict=True):
         np.testing.assert_array_equal(in_batch, samples[pick], strict=True)
         np.testing.assert_array_equal(tensor[pick], samples[pick], strict=True)
@@ -63,12 +77,12 @@ def test_a_row_from_s3_fetches_its_block_and_not_its_chunk(proxy):
     proxy.reset()
     np.testing.assert_array_equal(tensor[1234], values[1234])
     index, block = proxy.requests
-    assert index.bytes < 10_000
-    assert block.bytes <= 9000
+    assert index.bytes < 25_000
+    assert block.bytes == 3000
 
     proxy.reset()
     np.testing.assert_array_equal(tensor[77], values[77])
-    assert [request.bytes <= 9000 for request in proxy.requests] == [True]
+    assert [request.bytes for request in proxy.requests] == [3000]
 
 
 def test_neighbouring_rows_share_requests_and_distant_ones_waste_little(local_url, spy):
@@ -84,7 +98,7 @@ def test_neighbouring_rows_share_requests_and_distant_ones_waste_little(local_ur
 
     spy.reset()
     np.testing.assert_array_equal(ds["x"][::100].numpy(), values[::100])
-    assert sum(operation.bytes for operation in spy.operations) <= 20 * 9000
+    assert sum(operation.bytes for operation in spy.operations) == 20 * 3000
 
 
 def test_shapes_need_no_sample_data(local_url, spy):

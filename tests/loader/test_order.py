@@ -36,8 +36,8 @@ def test_each_row_comes_once_around_powers_of_two(numbered, options):
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({"shuffle": True}, [7906, 4572, 1917, 8421, 7551, 6226]),
-        ({"shuffle": True, "shuffle_window": 2000}, [2597, 7325, 990, 2538, 7862, 5783]),
+        ({"shuffle": True}, [7668, 6228, 7039, 9689, 3233, 7494]),
+        ({"shuffle": True, "shuffle_window": 2000}, [9453, 6612, 1101, 2196, 4237, 3471]),
         ({"shuffle": "exact"}, [2447, 9342, 4779, 6148, 7123, 7699]),
         ({"sampler": tsf.Weighted(np.arange(10_000))}, [7313, 8837, 9924, 4218, 7495, 4540]),
         ({"sampler": tsf.Buckets("id")}, [9945, 5217, 6733, 2869, 8279, 3612]),

@@ -22,7 +22,13 @@ LARGE_SAMPLE_BLOCK = 128 << 10
 
 def block_bytes(codec: str | None) -> int:
     """Small, so that a shuffle can cut anywhere and waste little; a codec needs more context."""
-    return 16 << 10 if codec else 8 << 10
+    return 16 << 10 if codec else 4 << 10
+
+
+def overhang_bytes(sample_bytes: float, codec: str | None) -> float:
+    """About how much of other samples is read along with a stretch of samples of this size."""
+    block = block_bytes(codec)
+    return 0 if sample_bytes > block // 2 else block - sample_bytes
 
 
 class Chunk(NamedTuple):
@@ -84,7 +90,8 @@ def _block_cuts(offsets: Ints, target: int) -> Ints:
     marks = np.arange(0, offsets[-1], target)
     cuts = [offsets[[0, -1]], offsets[offsets.searchsorted(marks, "right") - 1]]
     sizes = np.diff(offsets)
-    cuts += [offsets[:-1][sizes >= target], offsets[1:][sizes >= target]]
+    alone = sizes > target // 2
+    cuts += [offsets[:-1][alone], offsets[1:][alone]]
     for slot in np.flatnonzero(sizes > 2 * LARGE_SAMPLE_BLOCK):
         cuts.append(np.arange(offsets[slot], offsets[slot + 1], LARGE_SAMPLE_BLOCK))
     return np.unique(np.concatenate(cuts))

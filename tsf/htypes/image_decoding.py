@@ -50,7 +50,7 @@ def describe(data: Bytes) -> tuple[Shape, np.dtype[Any]]:
     return shape, np.dtype(dtype)
 
 
-def decode(data: Bytes, box: Box | None = None, reduction: int = 1, rows: int = 0) -> NDArray[Any]:
+def decode(data: Bytes, box: Box | None = None, reduction: int = 1) -> NDArray[Any]:
     """The picture, or a box that lies within it.
 
     A `reduction` of 2, 4 or 8 lets a JPEG come back that many times smaller, which is quicker.

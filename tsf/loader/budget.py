@@ -21,7 +21,7 @@ _LIGHT_CELL_BYTES = 256
 _READ_AHEAD_BYTES = 128 << 20
 
 _SPANS_IN_A_WINDOW, _FEWEST_SPANS_IN_A_WINDOW = 1024, 64
-_BLOCKS_IN_A_SPAN, _MOST_ROWS_FOR_BLOCKS = 20, 512
+_BLOCKS_IN_A_SPAN = 20
 
 
 @dataclass(frozen=True)
@@ -75,9 +75,10 @@ class Budget:
         heaviest = max(self.tensors.values(), key=lambda facts: facts.mean_bytes)
         cell_bytes = max(1, heaviest.mean_bytes)
         for_mixing = min(window / _SPANS_IN_A_WINDOW, READ_BYTES / cell_bytes)
+        if cell_bytes <= _LIGHT_CELL_BYTES:  # Reading such rows many times over costs little.
+            return max(1, int(for_mixing))
         for_reading = min(
             _BLOCKS_IN_A_SPAN * heaviest.overhang_bytes / cell_bytes,
-            _MOST_ROWS_FOR_BLOCKS,
             window / _FEWEST_SPANS_IN_A_WINDOW,
         )
         return max(1, int(for_mixing), int(for_reading))

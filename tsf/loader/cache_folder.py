@@ -14,7 +14,9 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
-_ENTRY_NAME = re.compile(r"(\d+)_(\d+)_(-?\d+)_([0-9a-f]{8})")
+_ENTRY_NAME = re.compile(r"(\d{12})_(\d{12})_(-?\d+)_([0-9a-f]{8})")
+_ENTRY_FORMAT = "%012d_%012d_%d_%s"
+_END = 10**12 - 1
 _COUNT_DIGITS = 20
 
 
@@ -40,8 +42,7 @@ class CacheFolder:
                 self._shrink()
 
     def overlapping(self, group: str, key: str, start: int, stop: int) -> list[Entry]:
-        entries = self._entries(group, key)
-        return sorted(entry for entry in entries if entry.start < stop and start < entry.stop)
+        return sorted(self._entries(group, key, start, stop))
 
     def read_into(self, entry: Entry, start: int, out: memoryview) -> bool:
         try:
@@ -101,13 +102,18 @@ class CacheFolder:
         """A lock of its own for each use, so that threads exclude each other as processes do."""
         return FileLock(self._root / "lock", poll_interval=0.002)
 
-    def _path(self, entry: Entry) -> Path:
-        name = f"{entry.start}_{entry.stop}_{entry.heat}_{entry.tag}"
-        return self._root / entry.group / entry.key.replace("/", "-") / name
+    def _folder(self, group: str, key: str) -> str:
+        return f"{self._root}/{group}/{key.replace('/', '-')}"
 
-    def _entries(self, group: str, key: str) -> Iterator[Entry]:
-        for name in _names_in(self._root / group / key.replace("/", "-")):
-            if match := _ENTRY_NAME.fullmatch(name):
+    def _path(self, entry: Entry) -> Path:
+        name = _ENTRY_FORMAT % (entry.start, entry.stop, entry.heat, entry.tag)
+        return Path(self._folder(entry.group, entry.key), name)
+
+    def _entries(self, group: str, key: str, start: int = 0, stop: int = _END) -> Iterator[Entry]:
+        """Offsets have a fixed width, so most names are ruled out without being parsed."""
+        low, high = f"{start:012d}", f"{stop:012d}"
+        for name in _names_in(self._folder(group, key)):
+            if name < high and name[13:25] > low and (match := _ENTRY_NAME.fullmatch(name)):
                 yield Entry(group, key, int(match[1]), int(match[2]), int(match[3]), match[4])
 
     def _all_entries(self) -> Iterator[Entry]:
@@ -137,7 +143,7 @@ class CacheFolder:
         self._set_count(count)
 
 
-def _names_in(folder: Path) -> list[str]:
+def _names_in(folder: Path | str) -> list[str]:
     try:
         return os.listdir(folder)
     except OSError:

@@ -111,11 +111,11 @@ def _framed(feed: Feed, name: str, op: ImageOp) -> EachSample:
             raise DecodeError(f"A sample of shape {stored} is no picture.")
         framing = op.framing(stored[0], stored[1], seed)
         if htype.plain:
-            picture = np.atleast_3d(htype.decode(data, stored))
+            part = framing.box.of(np.atleast_3d(htype.decode(data, stored)))
         else:
-            picture = image_decoding.decode(data, rows=framing.box.top + framing.box.height)
+            part = image_decoding.decode(data, framing.box, framing.reduction if op.draft else 1)
         framed: NDArray[np.uint8] = np.empty(shape, np.uint8) if out is None else out
-        frame_into(framed, picture, framing, op.antialias)
+        frame_into(framed, part, framing, op.antialias)
         return framed
 
     slot = None if feed.has_none(name) else (shape, np.dtype(np.uint8))

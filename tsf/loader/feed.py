@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from tsf.chunk_encoder.chunk import block_bytes
+from tsf.chunk_encoder.chunk import overhang_bytes
 from tsf.chunk_encoder.fetch import Fetch
 from tsf.chunk_encoder.ranges import ReadRange
 from tsf.chunk_encoder.records import Ints, checksum
@@ -121,8 +121,8 @@ class StoredRows(Feed):
         column = self._snapshot.column(name)
         root = column.cells.root
         largest = root.bounds.greatest if root else None
-        overhang = block_bytes(column.htype.chunk_compression) - max(1, column.mean_bytes)
-        return TensorFacts(column.htype, column.mean_bytes, largest or (), max(0, overhang))
+        overhang = overhang_bytes(column.mean_bytes, column.htype.chunk_compression)
+        return TensorFacts(column.htype, column.mean_bytes, largest or (), overhang)
 
     def variety(self, name: str) -> Bounds:
         column = self._snapshot.column(name)

@@ -22,6 +22,8 @@ class Loader:
     on their way.
     """
 
+    batch_sampler = None  # Lightning looks for it wherever it finds a `sampler`.
+
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
         self._meter = Meter()
@@ -30,7 +32,8 @@ class Loader:
         self._order: Order | None = None  # Of the epoch that was last started or loaded.
         self._progress = Progress(0, 0)
         self._resuming = False
-        self._turn = 0  # Counts what takes the state away from a running iterator.
+        self._moves = 0  # Counts the calls that put it somewhere else in the run.
+        self._leader: Pipeline | None = None  # The one whose batches count as progress.
         self._spare: Pipeline | None = None
         self._pipelines: set[Pipeline] = set()
         weakref.finalize(self, _close_all, self._pipelines)
@@ -54,14 +57,12 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         """Starts the current epoch over, unless a state was just loaded."""
-        if not (self._resuming and self._order):
-            self._order, self._progress = self._order_of(self.epoch), Progress(self.epoch, 0)
-        self._turn += 1
-        if self._recipe.steps(self._order.length).remaining(self._progress.consumed):
-            return _Epoch(self, self._take_pipeline(self._order))
-        if self._progress.consumed:  # All that was left is a step that `drop_last` drops.
-            self.set_epoch(self.epoch + 1)
-        return iter(())
+        return _Epoch(self)
+
+    @property
+    def sampler(self) -> Self:
+        """For Lightning, which gives the epoch only by calling `loader.sampler.set_epoch`."""
+        return self
 
     @property
     def epoch(self) -> int:
@@ -72,8 +73,7 @@ class Loader:
         if operator.index(epoch) < 0:
             raise ValueError(f"There is no epoch {epoch}.")
         if epoch != self.epoch:
-            self._progress, self._resuming = Progress(int(epoch), 0), False
-            self._turn += 1
+            self._move_to(Progress(int(epoch), 0))
 
     def state_dict(self) -> dict[str, Any]:
         """What has been yielded so far, as plain JSON data that is the same on all ranks."""
@@ -93,8 +93,7 @@ class Loader:
             _check_fit(order, sampler, progress.consumed)
         self._drop_spare()
         self._layout, self._order_of, self._order = layout, order_of, order
-        self._progress, self._resuming = progress, order is not None
-        self._turn += 1
+        self._move_to(progress)
 
     def stats(self) -> dict[str, Any]:
         """Counts and times so far, the rows that were skipped, and what limits the rate."""
@@ -102,8 +101,23 @@ class Loader:
 
     def close(self) -> None:
         """Stops all threads and workers, and frees the buffers. Iterating starts them again."""
-        self._spare = None
+        self._spare = self._leader = None
         _close_all(self._pipelines)
+
+    def _move_to(self, progress: Progress) -> None:
+        self._progress, self._resuming = progress, progress.consumed > 0
+        self._moves, self._leader = self._moves + 1, None
+
+    def _start_epoch(self) -> Pipeline | None:
+        """None if there is no step to take."""
+        if not (self._resuming and self._order):
+            self._order, self._progress = self._order_of(self.epoch), Progress(self.epoch, 0)
+        if self._recipe.steps(self._order.length).remaining(self._progress.consumed):
+            self._leader = self._take_pipeline(self._order)
+            return self._leader
+        if self._progress.consumed:  # All that was left is a step that `drop_last` drops.
+            self.set_epoch(self.epoch + 1)
+        return None
 
     def _bind(self, layout: Layout) -> samplers.OrderOfEpoch:
         feed, sampler = self._recipe.feed, self._recipe.options.sampler
@@ -129,22 +143,30 @@ class Loader:
 
     def _discard(self, pipeline: Pipeline) -> None:
         self._pipelines.discard(pipeline)
+        if pipeline is self._leader:
+            self._leader = None
         pipeline.close()
 
 
 class _Epoch:
     """An iterator over what is left of one epoch. If it is abandoned, its pipeline stops."""
 
-    def __init__(self, loader: Loader, pipeline: Pipeline) -> None:
-        self._loader, self._turn = loader, loader._turn
-        self._pipeline: Pipeline | None = pipeline
+    _pipeline: Pipeline | None = None
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader, self._pipeline = loader, loader._start_epoch()
+        self._moves, self._yielded = loader._moves, False
         self._last_batch_at = perf_counter()
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
-        loader, pipeline = self._loader, self._pipeline
+        loader = self._loader
+        if not self._yielded and self._moves != loader._moves:  # It follows until it has begun.
+            self.close()
+            self._pipeline, self._moves = loader._start_epoch(), loader._moves
+        pipeline, self._yielded = self._pipeline, True
         if pipeline is None:
             raise StopIteration
         epoch = pipeline.progress.epoch
@@ -159,7 +181,7 @@ class _Epoch:
         now = perf_counter()
         loader._meter.delivered(finished.rows, finished.skipped, now - self._last_batch_at)
         self._last_batch_at = now
-        current = self._turn == loader._turn
+        current = pipeline is loader._leader
         if current:
             loader._progress, loader._resuming = pipeline.progress, False
         if pipeline.progress.epoch != epoch:

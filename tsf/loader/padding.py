@@ -18,7 +18,7 @@ Padded = tuple[NDArray[Any], Ints]
 
 
 def pad_arrays(samples: Sequence[NDArray[Any] | None], fill: NDArray[Any], axes: int) -> Padded:
-    """`fill` is a scalar of the result's dtype; `axes` counts only if every sample is `None`."""
+    """`fill` is a scalar of the result's dtype; `axes` is the most that a sample can have."""
     shapes = _matrix([None if sample is None else sample.shape for sample in samples], axes)
     padded = _filled(shapes, fill)
     _place(samples, padded)
@@ -27,7 +27,10 @@ def pad_arrays(samples: Sequence[NDArray[Any] | None], fill: NDArray[Any], axes:
 
 def pad_cells(cells: Cells, fill: NDArray[Any], axes: int) -> Padded:
     """The same, straight from the bytes of plain arrays."""
-    shapes = _matrix(cells.shapes.tolist(), axes)
+    if axes == 1:
+        shapes = ((cells.stops - cells.starts) // fill.itemsize)[:, None]
+    else:
+        shapes = _matrix(cells.shapes.tolist(), axes)
     padded = _filled(shapes, fill)
     if shapes.shape[1] > 1 and (shapes[:, 1:] != padded.shape[2:]).any():
         views = (

@@ -11,11 +11,9 @@ from tsf.errors import DecodeError
 from tsf.loader.ops import Framing
 
 
-def frame_into(out: NDArray[Any], picture: NDArray[Any], framing: Framing, antialias: bool) -> None:
-    """`picture` is `(H, W, C)` and `out` is `(3, H, W)`."""
-    top, left, height, width = framing.box
-    part = _as_rgb(picture[top : top + height, left : left + width])
-    part = _middle(_scaled(part, framing.scaled, antialias), out.shape[1], out.shape[2])
+def frame_into(out: NDArray[Any], part: NDArray[Any], framing: Framing, antialias: bool) -> None:
+    """`part` is the framing's box of a picture, as `(H, W, C)`, and `out` is `(3, H, W)`."""
+    part = _middle(_scaled(_as_rgb(part), framing.scaled, antialias), out.shape[1], out.shape[2])
     if framing.flip:
         part = cv2.flip(part, 1)
     cv2.split(part, list(out))
