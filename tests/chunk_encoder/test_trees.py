@@ -90,7 +90,7 @@ def test_cell_map_acts_as_a_dict(memory_url, small_pages, seed):
         found = {
             id: (places.chunks[number], slot, stamp)
             for id, number, slot, stamp in zip(
-                ids.tolist(), places.numbers, places.slots, places.stamps, strict=True
+                ids.tolist(), places.numbers, places.slots, tree.stamps_of(ids), strict=True
             )
             if number >= 0
         }
@@ -112,7 +112,7 @@ def test_scattered_edits_cost_a_few_bytes_a_run(memory_url):
 
     tree = reopened(CellMap(Reader(store)).assigned(whole).assigned(edits))
 
-    assert (tree.places_of(ids).stamps == 2).all()
+    assert (tree.stamps_of(ids) == 2).all()
     assert sum(listed.size for listed in store.list()) < 4 * 2 * len(starts)
 
 

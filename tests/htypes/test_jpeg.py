@@ -65,8 +65,8 @@ def test_the_fast_path_is_really_taken(path, monkeypatch):
     heights, decode_jpeg = [], jpeg.simplejpeg.decode_jpeg
 
     def watched(*arguments, **options):
-        heights.append(len(pixels := decode_jpeg(*arguments, **options)))
-        return pixels
+        heights.append(len(options["buffer"]))
+        return decode_jpeg(*arguments, **options)
 
     monkeypatch.setattr(jpeg.simplejpeg, "decode_jpeg", watched)
     decode(file_of(noise(100, 100)), Box(10, 10, 20, 20))
@@ -79,6 +79,14 @@ def test_a_file_that_was_cut_off_raises_whatever_the_box(options):
     for length in range(4, len(data) - 100, 97):
         with pytest.raises(tsf.DecodeError):
             decode(data[:length], Box(0, 0, 4, 4))
+
+
+def test_damage_above_a_box_raises_and_never_gives_gray():
+    data = bytearray(file_of(noise(128, 128)))
+    data[len(data) // 3 : len(data) // 3 + 2] = b"\xff\xc4"
+    for box in (None, Box(80, 20, 30, 30)):
+        with pytest.raises(tsf.DecodeError):
+            decode(bytes(data), box)
 
 
 def test_damaged_files_give_a_picture_or_a_decode_error():

@@ -216,3 +216,17 @@ def test_a_bad_state_is_refused_and_changes_nothing(make, epochs, change, error)
     with pytest.raises(ValueError, match="state_dict"):
         loader.load_state_dict({"model": 1})
     assert ids(loader) == epochs[0]
+
+
+def test_a_peek_in_the_middle_of_an_epoch_does_not_stop_its_progress(numbered):
+    loader, consumed = numbered(8).batches(batch_size=2), []
+    for _ in loader:
+        consumed.append(loader.state_dict()["consumed"])
+        if len(consumed) == 2:
+            next(iter(loader))
+    assert (consumed, loader.epoch) == ([2, 4, 6, 0], 1)
+
+
+def test_an_epoch_with_no_steps_passes(numbered):
+    loader = numbered(3).batches(batch_size=4, drop_last=True)
+    assert (list(loader), list(loader), loader.epoch) == ([], [], 2)

@@ -185,3 +185,36 @@ def test_a_torch_sampler_gives_what_it_would_give_alone(ds):
 def test_a_sampler_that_does_not_fit_is_refused(ds, sampler, error):
     with pytest.raises((ValueError, LookupError), match=error):
         iter(ds.batches(sampler=sampler()))
+
+
+def test_weights_can_be_replaced_through_the_loader(numbered):
+    loader = numbered(2).batches(batch_size=2, sampler=tsf.Weighted([1, 0]))
+    loader.sampler.weights = [0, 1]
+    assert next(iter(loader))["id"].tolist() == [1, 1]
+
+
+def test_a_sampler_with_a_state_of_its_own_resumes_at_an_epochs_end(numbered):
+    class Own:
+        def __init__(self):
+            self.random = np.random.default_rng(0)
+
+        def __len__(self):
+            return 12
+
+        def __iter__(self):
+            return iter(self.random.permutation(12))
+
+    ds = numbered(12)
+    first, second = (ds.batches(batch_size=12, sampler=Own()) for _ in range(2))
+    list(first)
+    second.load_state_dict(first.state_dict())
+    assert next(iter(second))["id"].tolist() == next(iter(first))["id"].tolist()
+
+
+def test_a_generator_that_is_seeded_anew_is_followed(numbered):
+    generator = torch.Generator()
+    sampler = torch.utils.data.RandomSampler(range(12), generator=generator)
+    loader = numbered(12).batches(batch_size=12, sampler=sampler)
+    for seed in (1, 2):
+        generator.manual_seed(seed)
+        assert [batch["id"].tolist() for batch in loader] == [list(sampler)]

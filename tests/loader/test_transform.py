@@ -121,3 +121,32 @@ def test_workers_last_across_epochs_and_change_nothing(numbered):
     first, second = list(loader), list(loader)
     assert (ids(first), ids(second)) == (ids(plain), ids(plain))
     assert len({batch["pid"][0] for batch in first + second} - {os.getpid()}) == 2
+
+
+def test_stacking_never_changes_a_number_or_a_kind(numbered):
+    def transform(row):
+        odd = row["id"] % 2
+        return {
+            "hash": 2**63 + 1 if odd else 2**62 + 1,
+            "mixed": 2**60 + 1 if odd else 0.5,
+            "nothing": [],
+            "target": {"boxes": np.zeros(2)},
+            "a": row["id"],
+            "b": row["id"],
+        }
+
+    (batch,) = numbered(2).pytorch(batch_size=2, transform=transform)
+    batch["a"] += 1
+    assert batch["hash"].tolist() == [2**62 + 1, 2**63 + 1]
+    assert (batch["mixed"], batch["nothing"]) == ([0.5, 2**60 + 1], [[], []])
+    assert isinstance(batch["target"][0]["boxes"], torch.Tensor)
+    assert batch["b"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("num_workers", [0, 1])
+def test_a_change_to_the_transform_holds_from_the_next_epoch(numbered, num_workers):
+    setting = {}
+    loader = numbered(2).batches(transform=lambda row: dict(setting), num_workers=num_workers)
+    for size in (1, 2, 2, 3):
+        setting["size"] = size
+        assert [batch["size"].item() for batch in loader] == [size, size]

@@ -5,30 +5,30 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tsf.chunk_encoder import pages
 from tsf.chunk_encoder.open_chunk import AnyChunk
 from tsf.chunk_encoder.pages import Page
-from tsf.chunk_encoder.records import Ints
+from tsf.chunk_encoder.records import Ints, sorting_order
 from tsf.chunk_encoder.runs import CHUNK, SHIFT, STAMP, Runs, ranges_of
 from tsf.chunk_encoder.tree import END, Reach, Tree
 
 
 @dataclass(frozen=True)
 class Places:
-    """For each of some cells, its chunk's number in `chunks`, its slot and its stamp.
+    """For each of some cells, its chunk's number in `chunks`, and its slot.
 
-    A cell that was never written has chunk number -1 and stamp 0, and reads as `None`.
+    A cell that was never written has chunk number -1, and reads as `None`.
     """
 
     chunks: list[AnyChunk]
     numbers: Ints
     slots: Ints
-    stamps: Ints
 
     def by_chunk(self) -> Iterator[tuple[AnyChunk, Ints]]:
         """Each chunk that is in use, and which cells lie in it, in order of slot."""
-        order = ((self.numbers << 32) | self.slots).argsort()
+        order = sorting_order((self.numbers << 32) | self.slots)
         edges = self.numbers[order].searchsorted(np.arange(len(self.chunks) + 1))
         for number in np.flatnonzero(np.diff(edges)).tolist():
             yield self.chunks[number], order[edges[number] : edges[number + 1]]
@@ -50,20 +50,27 @@ class CellMap(Tree):
         return runs.chunks[place[CHUNK]], row_id + place[SHIFT]
 
     def places_of(self, ids: Ints) -> Places:
-        numbers = np.full(len(ids), -1)
-        slots, stamps = np.zeros((2, len(ids)), np.int64)
+        numbers, slots = np.empty((2, len(ids)), np.int64)
+        written = np.zeros(len(ids), bool)
         chunks: dict[bytes, tuple[int, AnyChunk]] = {}
         for runs, _, which in self._leaves_of(ids):
             renumbered = np.array(
                 [chunks.setdefault(chunk.name, (len(chunks), chunk))[0] for chunk in runs.chunks]
             )
             wanted = ids[which]
-            run = runs.ids.searchsorted(wanted, "right") - 1
-            written = (run >= 0) & (wanted - runs.ids[run] < runs.counts[run])
-            numbers[which] = np.where(written, renumbered[runs.places[:, CHUNK]][run], -1)
-            slots[which] = np.where(written, wanted + runs.places[:, SHIFT][run], 0)
-            stamps[which] = np.where(written, runs.places[:, STAMP][run], 0)
-        return Places([chunk for _, chunk in chunks.values()], numbers, slots, stamps)
+            run, written[which] = _runs_holding(runs, wanted)
+            numbers[which] = renumbered[runs.places[:, CHUNK]][run]
+            slots[which] = wanted + runs.places[:, SHIFT][run]
+        numbers[~written], slots[~written] = -1, 0
+        return Places([chunk for _, chunk in chunks.values()], numbers, slots)
+
+    def stamps_of(self, ids: Ints) -> Ints:
+        """The stamp of the write that set each cell, or 0 if none did."""
+        stamps = np.zeros(len(ids), np.int64)
+        for runs, _, which in self._leaves_of(ids):
+            run, written = _runs_holding(runs, ids[which])
+            stamps[which] = runs.places[run, STAMP] * written
+        return stamps
 
     def assigned(self, new: Runs) -> Self:
         """With `new` in place of whatever it overlaps. Its runs must ascend and be disjoint."""
@@ -88,3 +95,9 @@ class CellMap(Tree):
             return runs.without(runs.ids, starts[touching], stops[touching])
 
         return self._edited(self.root, starts, stops, cut)
+
+
+def _runs_holding(runs: Runs, ids: Ints) -> tuple[Ints, NDArray[np.bool_]]:
+    """For each id, the nearest run and whether that holds it."""
+    run = runs.ids.searchsorted(ids, "right") - 1
+    return run, (run >= 0) & (ids < (runs.ids + runs.counts)[run])

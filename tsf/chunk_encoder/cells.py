@@ -26,13 +26,9 @@ class Cells(NamedTuple):
         return ((buffer[start:stop], shape) for start, stop, shape in extents)
 
     def stack(self, dtype: np.dtype[Any], shape: Shape) -> NDArray[Any]:
-        """A new array of the cells, which must all be plain arrays of this dtype and shape."""
+        """A new array of the cells. The buffer must hold only arrays of this dtype and shape."""
         count = len(self.starts)
         size = int(self.stops[0] - self.starts[0]) if count else 0
         if not size:
             return np.empty((count, *shape), dtype)
-        # An item starts at every byte of the buffer, so one indexing gathers the whole batch.
-        items = np.ndarray((len(self.buffer) - size + 1, size), np.uint8, self.buffer, 0, (1, 1))
-        if size <= 64:  # Opaque items gather faster than short rows.
-            items = items.view(f"V{size}")[:, 0]
-        return items[self.starts].view(dtype).reshape(count, *shape)
+        return self.buffer.view(dtype).reshape(-1, *shape).take(self.starts // size, axis=0)

@@ -4,6 +4,7 @@ The samples' bytes, end to end, are the chunk's *stream*. Blocks cut the stream 
 that are compressed, checksummed and fetched.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -58,16 +59,16 @@ def encode_chunk(
 ) -> tuple[Chunk, list[Bytes]]:
     """Sample `i` is `stream[offsets[i]:offsets[i + 1]]`, of shape `shapes[shape_numbers[i]]`."""
     cuts = _block_cuts(offsets, block_bytes(codec))
-    blocks = [stream[start:stop] for start, stop in pairwise(cuts.tolist())]
+    blocks = list(_blocks(stream, cuts.tolist()))
     if codec:  # A block that does not shrink is kept as it is.
         blocks = [min(block, memoryview(compress(codec, block)), key=len) for block in blocks]
-    stored_sizes = np.array([len(block) for block in blocks], np.int64)
+    stored_sizes = np.fromiter(map(len, blocks), np.int64)
     index = records.pack(
         {
             "codec": codec,
             "block_sizes": pack_ints(np.diff(cuts)),
             "stored_sizes": pack_ints(stored_sizes) if codec else None,
-            "checksums": np.array([checksum(block) for block in blocks], "<u8").tobytes(),
+            "checksums": _checksums(blocks),
             "sample_sizes": _pack_per_sample(np.diff(offsets)),
             "shapes": shapes,
             "shape_numbers": _pack_per_sample(shape_numbers),
@@ -83,6 +84,15 @@ def encode_chunk(
         bounds=Bounds.of(shapes),
     )
     return chunk, [*blocks, index] if codec else [stream, index]
+
+
+def _blocks(data: memoryview, cuts: list[int]) -> Iterator[memoryview]:
+    """Blocks are many, so this and `_checksums` run no Python for each."""
+    return map(data.__getitem__, map(slice, cuts, cuts[1:]))
+
+
+def _checksums(blocks: Iterable[memoryview]) -> bytes:
+    return np.fromiter(map(checksum, blocks), "<u8").tobytes()
 
 
 def _block_cuts(offsets: Ints, target: int) -> Ints:
@@ -158,14 +168,13 @@ class ChunkIndex:
         first, last = self.block_offsets.searchsorted((start, start + len(out))).tolist()
         edges = self.stored_offsets[first : last + 1]
         stored = memoryview(bytearray(int(edges[-1] - edges[0]))) if self.codec else out
-        blocks = [stored[a:b] for a, b in pairwise((edges - edges[0]).tolist())]
+        cuts = (edges - edges[0]).tolist()
 
         def intact() -> bool:
-            found = np.array([checksum(block) for block in blocks], "<u8")
-            return found.tobytes() == self.checksums[8 * first : 8 * last]
+            return _checksums(_blocks(stored, cuts)) == self.checksums[8 * first : 8 * last]
 
         read(Range(self.store, self.key, int(edges[0]), stored, intact))
         if self.codec:
             targets = pairwise((self.block_offsets[first : last + 1] - start).tolist())
-            for block, (a, b) in zip(blocks, targets, strict=True):
+            for block, (a, b) in zip(_blocks(stored, cuts), targets, strict=True):
                 out[a:b] = block if len(block) == b - a else decompress(self.codec, block, b - a)

@@ -1,6 +1,7 @@
 """A chunk that is being filled. Runs point into it, and read from it, before it is stored."""
 
 from array import array
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,8 +33,7 @@ class ChunkBuffer:
         self.shapes: list[Shape | None] = []
         self._numbers: dict[Shape | None, int] = {}
         self._bounded = 0, Bounds()
-        self._kind: tuple[int, Shape | None] | None = None
-        self._most_slots = _MOST_ALIKE_SLOTS
+        self._kinds: set[tuple[int, Shape | None]] = set()
 
     @property
     def bounds(self) -> Bounds:
@@ -43,34 +43,47 @@ class ChunkBuffer:
             self._bounded = known + len(new), bounds
         return bounds
 
-    def room(self, size: int, shape: Shape | None) -> int:
-        """How many more such samples fit. An empty chunk takes one of any size."""
-        slots = len(self.shape_numbers)
-        alike = not slots or (size, shape) == self._kind
-        free_slots = (self._most_slots if alike else _MOST_VARIED_SLOTS) - slots
-        fitting = min(free_slots, (CHUNK_BYTES - len(self.stream)) // (size or 1))
-        return max(fitting, 0 if slots else 1)
+    def add(self, data: Bytes, shape: Shape | None) -> bool:
+        """Returns False if there is no room. An empty chunk takes a sample of any size."""
+        slots, end = len(self.shape_numbers), len(self.stream) + len(data)
+        if slots >= self._most_slots([(len(data), shape)]) or (slots and end > CHUNK_BYTES):
+            return False
+        number = self._number_of(shape)
+        self.stream += data
+        self.offsets.append(end)
+        self.shape_numbers.append(number)
+        return True
 
-    def add(self, data: Bytes, shape: Shape | None, count: int = 1) -> None:
-        """Adds `count` samples of one size and shape, given end to end."""
-        size = len(data) // count
-        if not self.shape_numbers:
-            self._kind = size, shape
-        elif (size, shape) != self._kind:
-            self._most_slots = _MOST_VARIED_SLOTS
+    def add_many(
+        self, data: memoryview, sizes: Ints, shapes: Sequence[Shape], shape_numbers: Ints
+    ) -> int:
+        """Adds as many of the samples, which are given end to end, as fit. Returns how many."""
+        slots, start = len(self.shape_numbers), len(self.stream)
+        ends = start + np.cumsum(sizes)
+        most_slots = self._most_slots([(int(sizes[0]), shape) for shape in shapes[:2]])
+        count = min(most_slots - slots, int(ends.searchsorted(CHUNK_BYTES, "right")))
+        count = max(count, 0 if slots else 1)
+        if count:
+            used = np.flatnonzero(np.bincount(shape_numbers[:count]))
+            numbers = np.zeros(len(shapes), np.int64)
+            numbers[used] = [self._number_of(shapes[number]) for number in used.tolist()]
+            self.stream += data[: ends[count - 1] - start]
+            self.offsets.frombytes(ends[:count].tobytes())
+            self.shape_numbers.frombytes(numbers[shape_numbers[:count]].tobytes())
+        return count
+
+    def _most_slots(self, kinds: list[tuple[int, Shape | None]]) -> int:
+        """Given the sizes and shapes that are about to be added, or at least two if they vary."""
+        if len(self._kinds) < 2:
+            self._kinds.update(kinds)
+        return _MOST_ALIKE_SLOTS if len(self._kinds) == 1 else _MOST_VARIED_SLOTS
+
+    def _number_of(self, shape: Shape | None) -> int:
         number = self._numbers.get(shape)
         if number is None:
             self.shapes.append(shape)
             number = self._numbers[shape] = len(self.shapes) - 1
-        start = len(self.stream)
-        self.stream += data
-        if count == 1:
-            self.offsets.append(start + size)
-            self.shape_numbers.append(number)
-        else:
-            ends = start + size * np.arange(1, count + 1, dtype=np.int64)
-            self.offsets.frombytes(ends.tobytes())
-            self.shape_numbers.extend(array("q", [number]) * count)
+        return number
 
     def truncate(self, slots: int) -> None:
         """Keeps the first `slots` samples, even if `add` was interrupted halfway."""

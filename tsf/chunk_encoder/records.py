@@ -76,6 +76,11 @@ def unpack_ints(data: bytes) -> Ints:
     return values.view("<i8").ravel()
 
 
+def sorting_order(values: Ints) -> Ints:
+    """`argsort`, but quick for values that are in order already, as they often are."""
+    return np.arange(len(values)) if (values[1:] >= values[:-1]).all() else values.argsort()
+
+
 def offsets_of(sizes: Ints) -> Ints:
     """Where each of consecutive items starts, and then where the last one ends."""
     offsets = np.zeros(len(sizes) + 1, np.int64)

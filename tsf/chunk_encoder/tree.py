@@ -11,7 +11,7 @@ from tsf.chunk_encoder import pages
 from tsf.chunk_encoder.pack import Pack
 from tsf.chunk_encoder.pages import Branch, Node, Page
 from tsf.chunk_encoder.reader import Reader
-from tsf.chunk_encoder.records import Ints
+from tsf.chunk_encoder.records import Ints, sorting_order
 from tsf.chunk_encoder.runs import Runs
 
 END = 2**63 - 1
@@ -75,7 +75,7 @@ class Tree(ABC):
         if isinstance(root, Runs):
             yield root, 0, slice(None)
             return
-        level = [(self.root, 0, keys.argsort())]
+        level = [(self.root, 0, sorting_order(keys))]
         while level:
             below = []
             loaded = pages.load([node for node, _, _ in level], self.reader)

@@ -1,6 +1,8 @@
 """Arrays of numbers, of any shape."""
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -9,9 +11,10 @@ from numpy.typing import NDArray
 
 from tsf.errors import Error, SchemaError
 from tsf.htypes.casting import as_array, cast, storable_dtype
-from tsf.htypes.htype import Htype, Sample, Shape
+from tsf.htypes.htype import Htype, Sample, Samples, Shape
 
 _COPY_BYTES = 1 << 16
+_JOIN_BYTES = 32 << 20  # Joining more would cost memory, and save little.
 
 
 @dataclass(frozen=True)
@@ -25,19 +28,30 @@ class Generic(Htype):
             return Sample(b"", self._empty_shape())  # `[]` says nothing about the dtype.
         array = self._fit(value)
         self.check_shape(array.shape)
-        return Sample(bytes_of(array), array.shape, array.dtype)
+        return Sample(_bytes_of(array), array.shape, array.dtype)
 
-    def encode_many(self, values: Sequence[Any]) -> NDArray[Any] | None:
-        if isinstance(values, list | tuple):
-            kinds = set(map(type, values))
-            if len(kinds) != 1 or not issubclass(kinds.pop(), int | float | np.number | np.bool_):
-                return None
-        try:
-            array = self._fit(values)
-            self.check_shape(array.shape[1:])
-        except Error:
-            return None  # Encoding them one by one will name the row.
-        return array
+    def encode_many(self, values: Sequence[Any]) -> Samples | None:
+        kinds = set(map(type, values)) if isinstance(values, list | tuple) else {np.number}
+        with suppress(Error):  # Encoding them one by one will name the row.
+            if kinds == {np.ndarray}:
+                return self._encode_arrays(values)
+            if len(kinds) == 1 and issubclass(kinds.pop(), int | float | np.number | np.bool_):
+                stacked = self._fit(values)
+                return self._samples(stacked, [stacked.shape[1:]], np.zeros(len(stacked), np.int64))
+        return None
+
+    def _encode_arrays(self, arrays: Sequence[NDArray[Any]]) -> Samples | None:
+        if len({a.dtype for a in arrays}) > 1 or sum(a.nbytes for a in arrays) > _JOIN_BYTES:
+            return None
+        shapes: dict[Shape, int] = {}
+        numbers = np.array([shapes.setdefault(array.shape, len(shapes)) for array in arrays])
+        return self._samples(self._fit(np.concatenate(arrays, axis=None)), list(shapes), numbers)
+
+    def _samples(self, elements: NDArray[Any], shapes: list[Shape], numbers: Any) -> Samples:
+        for shape in shapes if self.shape is not None else ():
+            self.check_shape(shape)
+        sizes = np.array(list(map(math.prod, shapes)), np.int64) * elements.itemsize
+        return Samples(_bytes_of(elements), sizes[numbers], shapes, numbers, elements.dtype)
 
     def decode(self, data: memoryview, shape: Shape) -> Any:
         array = np.frombuffer(data, self.dtype)
@@ -60,7 +74,7 @@ class Generic(Htype):
         return shape
 
 
-def bytes_of(array: NDArray[Any]) -> bytes | memoryview:
+def _bytes_of(array: NDArray[Any]) -> bytes | memoryview:
     """The elements in C order. A large array is not copied if it lies that way already."""
     if array.nbytes <= _COPY_BYTES:
         return array.tobytes()

@@ -26,6 +26,16 @@ class Sample(NamedTuple):
     dtype: np.dtype[Any] | None = None
 
 
+class Samples(NamedTuple):
+    """Many values' bytes, end to end. Sample `i` has the shape `shapes[shape_numbers[i]]`."""
+
+    data: Bytes
+    sizes: NDArray[np.int64]
+    shapes: list[Shape]
+    shape_numbers: NDArray[np.int64]
+    dtype: np.dtype[Any]
+
+
 @dataclass(frozen=True)
 class Htype(ABC):
     """The type of one tensor's samples. A subclass's further fields are its options."""
@@ -50,8 +60,8 @@ class Htype(ABC):
     def decode(self, data: memoryview, shape: Shape) -> Any:
         """The value. It shares no memory with `data`."""
 
-    def encode_many(self, values: Sequence[Any]) -> NDArray[Any] | None:
-        """For a plain htype, the values as one array if that is quick and they all fit."""
+    def encode_many(self, values: Sequence[Any]) -> Samples | None:
+        """All the values at once, if that is quicker than one by one and they all fit."""
         return None
 
     @property

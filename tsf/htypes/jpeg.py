@@ -14,7 +14,7 @@ from tsf.errors import DecodeError
 from tsf.htypes.box import Box
 from tsf.storage import Bytes
 
-_BASELINE, _APP1, _START_OF_SCAN = 0xC0, 0xE1, 0xDA
+_BASELINE, _APP1, _RESTART_INTERVAL, _START_OF_SCAN = 0xC0, 0xE1, 0xDD, 0xDA
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _BARE_MARKERS = frozenset([0x00, 0x01, *range(0xD0, 0xD9)])
 _END_OF_IMAGE = b"\xff\xd9"
@@ -33,11 +33,11 @@ class Header(NamedTuple):
     components: int
     orientation: int
     height_offset: int | None
-    """Where the height is written, if the picture is one scan from top to bottom."""
+    """Where the height is written, if the picture is one unbroken scan from top to bottom."""
 
 
 def read_header(data: Bytes) -> Header:
-    at, orientation = 2, None
+    at, orientation, restarts = 2, None, False
     frame: tuple[int, int] | None = None
     try:
         while True:
@@ -45,6 +45,8 @@ def read_header(data: Bytes) -> Header:
             if data[at] != 0xFF or marker == 0xFF or marker in _BARE_MARKERS:
                 at += 1  # Decoders pass over stray bytes between segments.
                 continue
+            if marker == _END_OF_IMAGE[1]:
+                raise DecodeError("The JPEG file ends inside its header.")
             if marker == _START_OF_SCAN:
                 break
             end = at + 2 + (data[at + 2] << 8 | data[at + 3])
@@ -52,11 +54,11 @@ def read_header(data: Bytes) -> Header:
                 frame = marker, at + 4
             elif marker == _APP1 and orientation is None and data[at + 4 : at + 10] == b"Exif\0\0":
                 orientation = _exif_orientation(data[at + 10 : end])
-            at = end
+            at, restarts = end, restarts or marker == _RESTART_INTERVAL
         if frame is None:
             raise DecodeError("The JPEG file has no frame header.")
         bits, height, width, components = struct.unpack_from(">BHHB", data, frame[1])
-        one_scan = frame[0] == _BASELINE and data[at + 4] == components
+        one_scan = frame[0] == _BASELINE and data[at + 4] == components and not restarts
     except (IndexError, struct.error):
         raise DecodeError("The JPEG file ends inside its header.") from None
     if bits != 8:
@@ -92,23 +94,26 @@ def decode(data: Bytes, header: Header, box: Box, reduction: int) -> NDArray[np.
     top, left = box.top // reduction, box.left // reduction
     bottom, right = -(-box.bottom // reduction), -(-box.right // reduction)
     # Only a decoder that goes to the end finds out that a file was cut short.
-    may_stop_early = data[-2:] == _END_OF_IMAGE
-    if kernel and may_stop_early and (bottom - top, right - left) != (height, width):
-        out = np.empty((bottom - top, right - left, header.components), np.uint8)
-        if kernel.decode_box(data, (top, left, *out.shape[:2]), reduction, out.data):
-            return out
-
-    strict, at = True, header.height_offset
-    # Colour is smoothed between rows, so the last ones decoded differ: go two beyond.
-    if may_stop_early and at and bottom + 2 < height:
-        height, strict = bottom + 2, False  # The decoder will meet data that it does not expect.
-        data = b"".join([data[:at], (height * reduction).to_bytes(2, "big"), data[at + 2 :]])
-    colorspace = "GRAY" if header.components == 1 else "RGB"
+    if data[-2:] == _END_OF_IMAGE and (bottom - top, right - left) != (height, width):
+        if kernel:
+            out = np.empty((bottom - top, right - left, header.components), np.uint8)
+            if kernel.decode_box(data, (top, left, *out.shape[:2]), reduction, out.data):
+                return out
+        # Colour is smoothed between rows, so the last ones decoded differ: go two beyond.
+        elif (at := header.height_offset) and bottom + 2 < height:
+            height = bottom + 2
+            data = b"".join([data[:at], (height * reduction).to_bytes(2, "big"), data[at + 2 :]])
+    pixels = np.empty((height, width, header.components), np.uint8)
     least = (height, width) if reduction > 1 else (0, 0)
     try:
-        pixels: NDArray[np.uint8] = simplejpeg.decode_jpeg(
-            data, colorspace, min_height=least[0], min_width=least[1], strict=strict
+        if least[0] and simplejpeg.decode_jpeg_header(data, *least)[:2] != least:
+            return None
+        colorspace = "GRAY" if header.components == 1 else "RGB"
+        simplejpeg.decode_jpeg(
+            data, colorspace, min_height=least[0], min_width=least[1], buffer=pixels
         )
-    except ValueError:
-        return None
-    return pixels[top:bottom, left:right] if pixels.shape[:2] == (height, width) else None
+    except ValueError as error:
+        # This one warning comes after the last row, of the data that a lowered height leaves over.
+        if not str(error).endswith("extraneous bytes before marker 0xd9"):
+            return None
+    return pixels[top:bottom, left:right]

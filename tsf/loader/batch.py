@@ -113,7 +113,10 @@ class PendingBatch:
         """Some good row, to stand in for a batch whose rows were all skipped."""
         window, rows = self.step.window, len(self._recipe.feed)
         seeds = window.seeds[self.step.rows][:1]
-        for position in range(0, rows, max(1, rows // _FILLER_TRIES)):
+        candidates = window.positions[:_FILLER_TRIES].tolist()
+        if self._recipe.options.sampler is None:  # A sampler may be holding rows out.
+            candidates += range(0, rows, max(1, rows // _FILLER_TRIES))
+        for position in candidates:
             single = Window(window.feed, window.fetcher, np.array([position]), seeds, {})
             step = self.step._replace(window=single, rows=slice(0, 1), is_filler=True)
             decoded = PendingBatch(self._recipe, step, self._meter, None)._finish()

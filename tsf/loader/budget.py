@@ -20,7 +20,8 @@ _MOST_KEPT_ROWS = 1 << 21
 _LIGHT_CELL_BYTES = 256
 _READ_AHEAD_BYTES = 128 << 20
 
-_SPANS_IN_A_WINDOW, _FEWEST_SPANS_IN_A_WINDOW = 1024, 64
+_SPANS_IN_A_WINDOW, _ENOUGH_SPANS_IN_A_WINDOW, _FEWEST_SPANS_IN_A_WINDOW = 1024, 384, 64
+_SHORT_READ_BYTES = 64 << 10
 _BLOCKS_IN_A_SPAN = 20
 
 
@@ -68,7 +69,7 @@ class Budget:
         return light
 
     def span(self, window: int) -> int:
-        """Short enough that a window mixes many spans; long enough that reads waste little.
+        """Short enough that a window mixes many spans; long enough for few, lean reads.
 
         A span's first and last blocks also hold other rows, and so are read twice in an epoch.
         """
@@ -81,7 +82,8 @@ class Budget:
             _BLOCKS_IN_A_SPAN * heaviest.overhang_bytes / cell_bytes,
             window / _FEWEST_SPANS_IN_A_WINDOW,
         )
-        return max(1, int(for_mixing), int(for_reading))
+        for_requests = min(_SHORT_READ_BYTES / cell_bytes, window / _ENOUGH_SPANS_IN_A_WINDOW)
+        return max(1, int(for_mixing), int(for_reading), int(for_requests))
 
     def batches_ahead(self, batch_bytes: float, wanted: int) -> int:
         return max(1, min(wanted, int(_BATCHES * self.memory / max(1, batch_bytes)) - 1))

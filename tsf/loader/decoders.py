@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -104,6 +105,8 @@ def _padded(name: str, htype: Htype, op: Pad, largest: Shape, row_bytes: int) ->
 def _framed(feed: Feed, name: str, op: ImageOp) -> EachSample:
     from tsf.loader.pixels import frame_into
 
+    if op.antialias:
+        import_module("torch")  # Here, or other threads could meet it half imported.
     htype, shape = feed.facts(name).htype, (3, *op.output_size)
 
     def decode(data: memoryview, stored: Shape, seed: int, out: Any) -> NDArray[np.uint8]:

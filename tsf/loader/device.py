@@ -1,28 +1,20 @@
 """The last stage: arrays become torch tensors, pinned or on a device if that was asked for."""
 
-from collections.abc import Callable, Mapping, MutableMapping
-from copy import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
-from tsf.loader.decoders import Columns
+from tsf.loader.nesting import mapped
 
 
-def to_torch(columns: Columns) -> Columns:
-    return {
-        key: [_tensor(item) for item in values] if isinstance(values, list) else _tensor(values)
-        for key, values in columns.items()
-    }
-
-
-def _tensor(value: Any) -> Any:
-    """What torch has no dtype for, such as dates, stays as it is."""
+def to_tensor(value: Any) -> Any:
+    """What is no array, or has a dtype that torch lacks, stays as it is."""
     if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind not in "biufc":
         return value
-    if not value.flags.carray or isinstance(value, np.generic):
-        value = np.array(value, order="C")
+    if isinstance(value, np.generic) or not (value.flags.carray and value.dtype.isnative):
+        value = np.array(value, value.dtype.newbyteorder("="), order="C")
     return torch.from_numpy(value)
 
 
@@ -52,16 +44,16 @@ class Mover:
         """Starts the copies, on any thread. Returns the batch, and an event for `receive`."""
         if self._stream is None:
             with torch.cuda.device(self._cuda_index if self._pins else -1):
-                return _mapped(self._move, batch), None
+                return _each_tensor(self._move, batch), None
         with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
-            return _mapped(self._move, batch), self._stream.record_event()
+            return _each_tensor(self._move, batch), self._stream.record_event()
 
     def receive(self, batch: Any, copied: Any) -> None:
         """On the caller's thread: its stream waits for the copies, and now owns their memory."""
         if copied is not None:
             stream = torch.cuda.current_stream(self._device)
             stream.wait_event(copied)
-            _mapped(lambda tensor: tensor.record_stream(stream), batch)
+            _each_tensor(lambda tensor: tensor.record_stream(stream), batch)
 
     def _move(self, tensor: torch.Tensor) -> torch.Tensor:
         if self._pins and tensor.device.type == "cpu":
@@ -71,15 +63,5 @@ class Mover:
         return tensor.to(self._device, non_blocking=self._stream is not None)
 
 
-def _mapped(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
-    """`value` with `change` applied to each tensor in it, whatever a `collate_fn` built."""
-    if isinstance(value, torch.Tensor):
-        return change(value)
-    if isinstance(value, Mapping):
-        mapping = copy(value) if isinstance(value, MutableMapping) else {}
-        mapping.update({key: _mapped(change, item) for key, item in value.items()})
-        return mapping
-    if isinstance(value, list | tuple):
-        items = [_mapped(change, item) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return value
+def _each_tensor(change: Callable[[torch.Tensor], Any], batch: Any) -> Any:
+    return mapped(lambda value: change(value) if torch.is_tensor(value) else value, batch)

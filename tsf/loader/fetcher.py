@@ -17,6 +17,7 @@ from tsf.chunk_encoder.cells import Cells
 from tsf.chunk_encoder.fetch import READ_BYTES
 from tsf.chunk_encoder.ranges import Range, read_range
 from tsf.chunk_encoder.records import Ints
+from tsf.errors import StorageError
 from tsf.loader.cache import CacheClient, Heat
 from tsf.loader.feed import Reads
 from tsf.loader.meter import Meter
@@ -36,6 +37,7 @@ class Load:
     heats: Ints | None
     """For each cell, how much it is worth to a cache."""
     failures: dict[int, BaseException] = field(default_factory=dict)
+    retried: set[int] = field(default_factory=set)
     running_since: dict[int, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -74,10 +76,11 @@ class Fetcher:
         """Queues the reads of some rows. Each item is a load and those rows' `needs` in it."""
         tasks = []
         for load, needs in wanted:
-            numbers, first_rows = np.unique(needs, return_index=True)
-            idle = load.states[numbers] == _IDLE
-            order = first_rows[idle].argsort()
-            numbers, first_rows = numbers[idle][order].tolist(), first_rows[idle][order].tolist()
+            first_use = np.full(len(load.states), len(needs))
+            np.minimum.at(first_use, needs, np.arange(len(needs)))
+            idle = np.flatnonzero((load.states == _IDLE) & (first_use < len(needs)))
+            idle = idle[first_use[idle].argsort()]
+            numbers, first_rows = idle.tolist(), first_use[idle].tolist()
             load.states[numbers] = _QUEUED
             # A short read from a disk costs less than handing it to a thread.
             fitting = READ_BYTES * len(load.reads) // max(1, load.reads.nbytes)
@@ -92,6 +95,8 @@ class Fetcher:
         if not load.unfinished:
             return None
         with self._progress:
+            if load.failures:
+                self._retry_failures(load, needs)
             while ((states := load.states[needs]) < _DONE).any():
                 if self._stopped:
                     raise CancelledError
@@ -105,6 +110,14 @@ class Fetcher:
         with self._progress:
             self._stopped = True
             self._progress.notify_all()
+
+    def _retry_failures(self, load: Load, needs: Ints) -> None:
+        """A read may have failed long before it was needed, in an outage that is over by now."""
+        for number in set(needs[load.states[needs] == _FAILED].tolist()) - load.retried:
+            if isinstance(load.failures[number], StorageError):
+                load.retried.add(number)
+                load.states[number] = _QUEUED
+                self.pools[1].submit(partial(self._run, load, [number]))
 
     def _repeat_stragglers(self, load: Load, numbers: Ints) -> None:
         if len(self._recent_seconds) < 4:

@@ -10,6 +10,7 @@ from tsf.htypes.casting import as_array
 from tsf.loader.batch import Decoded, PendingBatch
 from tsf.loader.decoders import Columns
 from tsf.loader.meter import Meter, Stage
+from tsf.loader.nesting import mapped
 from tsf.loader.recipe import Recipe
 from tsf.loader.seeding import own_random_states
 from tsf.loader.transform import Job, UserCode, with_index
@@ -36,7 +37,7 @@ class Finisher:
         if recipe.as_torch:
             from tsf.loader import device
 
-            self._convert = device.to_torch
+            self._convert = device.to_tensor
             if options.device is not None or options.pin_memory:
                 self._mover = device.Mover(options.device, options.pin_memory)
         uses_workers = options.runs_user_code and options.num_workers > 0
@@ -48,6 +49,11 @@ class Finisher:
         if self._recipe.options.runs_user_code:
             return self._workers is not None
         return self._mover is not None or self._recipe.batch_bytes > _HEAVY_BATCH_BYTES
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the user's code has changed since the workers took their copies of it."""
+        return self._workers is not None and self._workers.fingerprint != self._code.fingerprint()
 
     def finish(self, pending: PendingBatch) -> Finished:
         options, started = self._recipe.options, perf_counter()
@@ -63,7 +69,7 @@ class Finisher:
         else:
             batch = with_index(decoded.columns, index)
         if options.collate_fn is None:
-            batch = self._convert(batch)
+            batch = self._converted(batch)
         copied = None
         if self._mover is not None:
             ready = perf_counter()
@@ -83,6 +89,15 @@ class Finisher:
         if self._workers is not None:
             self._workers.stop()
 
+    def _converted(self, batch: Columns) -> Columns:
+        convert = self._convert
+        if self._recipe.options.transform is not None:
+            return dict(mapped(convert, batch))
+        return {
+            key: list(map(convert, values)) if isinstance(values, list) else convert(values)
+            for key, values in batch.items()
+        }
+
     def _run_user_code(self, decoded: Decoded, index: Any) -> Any:
         origins = [self._recipe.feed.origin(position) for position in decoded.positions.tolist()]
         job = Job(decoded.columns, decoded.seeds.tolist(), origins, index)
@@ -92,13 +107,6 @@ class Finisher:
             return self._code.run(job)
 
 
-def _to_numpy(columns: Columns) -> Columns:
+def _to_numpy(value: Any) -> Any:
     """Only a transform can have brought torch tensors in."""
-
-    def plain(value: Any) -> Any:
-        return as_array(value) if hasattr(value, "numpy") else value
-
-    return {
-        key: [plain(item) for item in values] if isinstance(values, list) else plain(values)
-        for key, values in columns.items()
-    }
+    return as_array(value) if hasattr(value, "numpy") else value

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from tsf.loader import samplers
 from tsf.loader.meter import Meter
-from tsf.loader.order import Layout, Order, Traversal
+from tsf.loader.order import Layout, Order, OrderOfEpoch, Traversal
 from tsf.loader.pipeline import Pipeline
 from tsf.loader.planner import Progress
 from tsf.loader.recipe import Recipe
@@ -33,7 +33,6 @@ class Loader:
         self._progress = Progress(0, 0)
         self._resuming = False
         self._moves = 0  # Counts the calls that put it somewhere else in the run.
-        self._leader: Pipeline | None = None  # The one whose batches count as progress.
         self._spare: Pipeline | None = None
         self._pipelines: set[Pipeline] = set()
         weakref.finalize(self, _close_all, self._pipelines)
@@ -60,9 +59,9 @@ class Loader:
         return _Epoch(self)
 
     @property
-    def sampler(self) -> Self:
-        """For Lightning, which gives the epoch only by calling `loader.sampler.set_epoch`."""
-        return self
+    def sampler(self) -> Any:
+        """The `sampler` option, except that its `set_epoch` is the loader's, as Lightning needs."""
+        return _SamplerProxy(self)
 
     @property
     def epoch(self) -> int:
@@ -101,25 +100,22 @@ class Loader:
 
     def close(self) -> None:
         """Stops all threads and workers, and frees the buffers. Iterating starts them again."""
-        self._spare = self._leader = None
+        self._spare = None
         _close_all(self._pipelines)
 
     def _move_to(self, progress: Progress) -> None:
         self._progress, self._resuming = progress, progress.consumed > 0
-        self._moves, self._leader = self._moves + 1, None
+        self._moves += 1
 
     def _start_epoch(self) -> Pipeline | None:
         """None if there is no step to take."""
         if not (self._resuming and self._order):
             self._order, self._progress = self._order_of(self.epoch), Progress(self.epoch, 0)
         if self._recipe.steps(self._order.length).remaining(self._progress.consumed):
-            self._leader = self._take_pipeline(self._order)
-            return self._leader
-        if self._progress.consumed:  # All that was left is a step that `drop_last` drops.
-            self.set_epoch(self.epoch + 1)
+            return self._take_pipeline(self._order)
         return None
 
-    def _bind(self, layout: Layout) -> samplers.OrderOfEpoch:
+    def _bind(self, layout: Layout) -> OrderOfEpoch:
         feed, sampler = self._recipe.feed, self._recipe.options.sampler
         if sampler is not None:
             return samplers.bind(sampler, feed, layout)
@@ -128,7 +124,7 @@ class Loader:
 
     def _take_pipeline(self, order: Order) -> Pipeline:
         spare, wanted = self._spare, (self._progress, order.identity)
-        if spare and spare.running and (spare.progress, spare.order.identity) == wanted:
+        if spare and spare.reusable and (spare.progress, spare.order.identity) == wanted:
             self._spare = None
             return spare
         self._drop_spare()
@@ -143,8 +139,6 @@ class Loader:
 
     def _discard(self, pipeline: Pipeline) -> None:
         self._pipelines.discard(pipeline)
-        if pipeline is self._leader:
-            self._leader = None
         pipeline.close()
 
 
@@ -166,8 +160,10 @@ class _Epoch:
         if not self._yielded and self._moves != loader._moves:  # It follows until it has begun.
             self.close()
             self._pipeline, self._moves = loader._start_epoch(), loader._moves
-        pipeline, self._yielded = self._pipeline, True
+        pipeline, first, self._yielded = self._pipeline, not self._yielded, True
         if pipeline is None:
+            if first:  # An epoch with no step to take still passes.
+                loader.set_epoch(loader.epoch + 1)
             raise StopIteration
         epoch = pipeline.progress.epoch
         try:
@@ -181,12 +177,14 @@ class _Epoch:
         now = perf_counter()
         loader._meter.delivered(finished.rows, finished.skipped, now - self._last_batch_at)
         self._last_batch_at = now
-        current = pipeline is loader._leader
+        current = self._moves == loader._moves
         if current:
-            loader._progress, loader._resuming = pipeline.progress, False
+            loader._progress, loader._order = pipeline.progress, pipeline.order
+            loader._resuming = False
         if pipeline.progress.epoch != epoch:
             self._pipeline = None
             if current and pipeline.order.knows_next_epoch:
+                loader._drop_spare()
                 loader._spare = pipeline
             else:
                 loader._discard(pipeline)
@@ -198,6 +196,17 @@ class _Epoch:
             self._loader._discard(pipeline)
 
     __del__ = close
+
+
+class _SamplerProxy:
+    def __init__(self, loader: Loader) -> None:
+        self.__dict__.update(set_epoch=loader.set_epoch, _own=loader._recipe.options.sampler)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__dict__.get("_own"), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._own, name, value)
 
 
 def _check_fit(order: Order, identity: str, consumed: int) -> None:

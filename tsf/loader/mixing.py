@@ -52,9 +52,10 @@ def mix(weights: Mapping[Streamable, float], *, num_samples: int | None = None) 
     if not 0 <= total <= _MOST_SAMPLES:
         raise UnsupportedError(f"A mix's epoch has 0 to {_MOST_SAMPLES:,} rows. Set num_samples.")
     shares = np.cumsum([0, *weights.values()])
-    return Mix(
-        _MixedRows(feeds, np.diff(np.rint(total * (shares / shares[-1]))).astype(int).tolist())
-    )
+    quotas = np.diff(np.rint(total * (shares / shares[-1]))).astype(int).tolist()
+    if total and any(w and not quota for w, quota in zip(weights.values(), quotas, strict=True)):
+        raise ValueError(f"A weight is too small for one row in {total}. Raise num_samples.")
+    return Mix(_MixedRows(feeds, quotas))
 
 
 class _MixedRows(Feed):

@@ -1,14 +1,14 @@
 """Which row each ticket of an epoch stands for: a pure function, with no array of all rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tsf.chunk_encoder.records import Ints, offsets_of
+from tsf.chunk_encoder.records import Ints, checksum, offsets_of
 from tsf.loader.randomness import key_of, permuted
 from tsf.loader.steps import even_start
 
@@ -43,6 +43,22 @@ class Order(ABC):
     def draws(self, positions: Ints) -> NDArray[np.float64] | None:
         """How often an epoch is expected to draw these rows, unless all are drawn alike."""
         return None
+
+
+OrderOfEpoch = Callable[[int], Order]
+
+
+class Listed(Order):
+    """One epoch's rows, as someone else has drawn them."""
+
+    knows_next_epoch = False
+
+    def __init__(self, rows: Ints) -> None:
+        self.length, self.identity = len(rows), f"draws {checksum(rows.data):016x}"
+        self._rows = rows
+
+    def positions(self, epoch: int, tickets: Ints) -> Ints:
+        return self._rows[tickets]
 
 
 class Traversal(Order):
@@ -145,8 +161,7 @@ class Traversal(Order):
         key = key_of(self._layout.seed, "spans", source, pass_number)
         spans, within = np.divmod(turns, span)
         whole = spans < size // span  # A short span stays last.
-        distinct, numbers = np.unique(spans[whole], return_inverse=True)
-        spans[whole] = permuted(key, size // span, distinct)[numbers]
+        spans[whole] = permuted(key, size // span, spans[whole])
         # Rotating gives each pass other spans, and other rows in the short one.
         rotated: Ints = spans * span + within + key_of(key, "rotation") % size
         return rotated % size

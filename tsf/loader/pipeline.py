@@ -67,6 +67,11 @@ class Pipeline:
         """A forked copy is not: it has none of the threads."""
         return not self._closed and os.getpid() == self._pid
 
+    @property
+    def reusable(self) -> bool:
+        """Whether it can go on with another epoch."""
+        return self.running and not self._finisher.is_stale
+
     def next(self) -> Finished:
         try:
             if self.running:

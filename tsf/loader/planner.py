@@ -53,7 +53,10 @@ class Planner:
         while progress.epoch == first.epoch or self._order.knows_next_epoch:
             # A resumed epoch must not fetch the rows that came before.
             if recipe.can_keep_all_rows and (first.consumed == 0 or progress.epoch > first.epoch):
-                self._keep(list(recipe.decoders))
+                # If one window takes every row, and no decoding could overlap the reads, they
+                # need not wait for the order to be worked out.
+                one_window = count == self._steps.remaining(0) and not recipe.decodes_in_threads
+                self._keep(list(recipe.decoders), at_once=one_window)
             else:
                 self._keep(recipe.budget.light_tensors())
             steps, progress = self._window(progress, self._step_count(progress.consumed))
@@ -67,7 +70,7 @@ class Planner:
             count = min(count, -(-budget.window_rows // steps.batch_size))
         return min(count, steps.remaining(consumed))
 
-    def _keep(self, names: list[str]) -> None:
+    def _keep(self, names: list[str], *, at_once: bool = False) -> None:
         """Gives these tensors one buffer for all their rows, to be filled as rows are wanted."""
         for name in names:
             if name in self._kept or name in self._too_large:
@@ -76,7 +79,9 @@ class Planner:
             room -= sum(load.reads.nbytes for load in self._kept.values())
             reads = self._plan(name, np.arange(len(self._recipe.feed)), None)
             if reads.nbytes <= room:
-                self._kept[name] = Load(reads, None)
+                load = self._kept[name] = Load(reads, None)
+                if at_once:
+                    self._fetcher.start([(load, np.arange(len(reads)))])
             else:
                 self._too_large.add(name)
 

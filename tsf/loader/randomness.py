@@ -33,6 +33,10 @@ def permuted(key: int, size: int, values: Ints, *, tabled_up_to: int = 1 << 12) 
     """Where a permutation of `range(size)` sends `values`. A large one is never listed."""
     if size <= tabled_up_to:
         return permutation(key, size)[values]
+    # Where values repeat, each is worked out once.
+    if len(values) and (least := values.min()) + len(values) // 2 > values.max():
+        table = permuted(key, size, np.arange(least, values.max() + 1), tabled_up_to=0)
+        return np.asarray(table[values - least])
     half = np.uint64(((size - 1).bit_length() + 1) // 2)
     mask = (np.uint64(1) << half) - np.uint64(1)
     result = values.astype(np.uint64)

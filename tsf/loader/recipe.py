@@ -28,14 +28,14 @@ class Recipe:
             raise ValueError("A mix draws by its own weights, and takes no sampler.")
         ops = dict(options.decode or {})
         facts = {name: feed.facts(name) for name in names}
-        for name in ops.keys() - facts.keys():
-            feed.facts(name)  # Raises if there is no such tensor at all.
-            raise SchemaError(f"decode names {name!r}, which is not among `tensors`.")
+        if unloaded := ops.keys() - facts.keys():
+            feed.facts(min(unloaded))  # Raises if there is no such tensor at all.
+            raise SchemaError(f"decode names {min(unloaded)!r}, which is not among `tensors`.")
         self.budget = Budget(parse_size(options.memory, "memory"), len(feed), facts)
         self.decoders = {name: decoder_for(feed, name, ops.get(name)) for name in names}
         added = [key for decoder in self.decoders.values() for key in decoder.keys[1:]]
-        for key in {*added, *["index"] * options.return_index} & set(names):
-            raise SchemaError(f"The loader adds the key {key!r}, which is also a tensor's name.")
+        if taken := {*added, *["index"] * options.return_index} & set(names):
+            raise SchemaError(f"The loader adds the key {min(taken)!r}, which a tensor has taken.")
 
     @property
     def decodes_in_threads(self) -> bool:

@@ -3,10 +3,8 @@
 import operator
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,11 +13,9 @@ from tsf.chunk_encoder.records import Ints, checksum
 from tsf.errors import SchemaError
 from tsf.htypes.casting import as_array
 from tsf.loader.feed import Feed
-from tsf.loader.order import Layout, Order
+from tsf.loader.order import Layout, Listed, Order, OrderOfEpoch
 from tsf.loader.randomness import key_of, permutation, uniform
-from tsf.loader.seeding import own_random_states, seed_all
-
-OrderOfEpoch = Callable[[int], Order]
+from tsf.loader.torch_sampler import bind_torch_sampler
 
 _BUCKET_POOL_STEPS = 512
 
@@ -99,7 +95,7 @@ class Balanced(Sampler):
         if column.htype.name == "json" or any(length != 1 for length in bounds.axes):
             raise SchemaError("Balanced needs one label a row.").at(tensor=self.name)
         if not len(selection):
-            return lambda epoch: _Listed(np.empty(0, np.int64))
+            return lambda epoch: Listed(np.empty(0, np.int64))
         if column.htype.plain and not bounds.has_none:
             labels = selection.stack(column).ravel()
             _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
@@ -165,48 +161,7 @@ class _Bucketed(Order):
         yield from self._split(rows[half:])
 
 
-class _Listed(Order):
-    knows_next_epoch = False
-
-    def __init__(self, rows: Ints) -> None:
-        self.length, self.identity = len(rows), f"draws {checksum(rows.data):016x}"
-        self._rows = rows
-
-    def positions(self, epoch: int, tickets: Ints) -> Ints:
-        return self._rows[tickets]
-
-
 def bind(sampler: Sampler | Iterable[int], feed: Feed, layout: Layout) -> OrderOfEpoch:
     if isinstance(sampler, Sampler):
         return sampler._bind(feed, layout)
-    if getattr(sampler, "num_replicas", 1) > 1:
-        raise ValueError("The loader deals rows to ranks itself. Leave DistributedSampler out.")
-    if not isinstance(sampler, Sized) and isinstance(sampler, Iterator):
-        raise ValueError("A sampler must be able to give its rows again in each epoch.")
-    generator: Any = getattr(sampler, "generator", None)
-    starting_states = [generator.get_state()] if hasattr(generator, "get_state") else []
-
-    def draw(epoch: int) -> Ints:
-        if starting_states:
-            generator.set_state(starting_states[epoch])
-        if hasattr(sampler, "set_epoch"):
-            sampler.set_epoch(epoch)
-        with own_random_states():
-            seed_all(key_of(layout.seed, "sampler", epoch))
-            rows = np.fromiter(map(operator.index, sampler), np.int64)
-        if len(starting_states) == epoch + 1:
-            starting_states.append(generator.get_state())
-        if starting_states:  # Left as it was found, so that a copy of the loader draws the same.
-            generator.set_state(starting_states[0])
-        return rows
-
-    def order(epoch: int) -> Order:
-        while 0 < len(starting_states) <= epoch:  # Its generator goes through the earlier epochs.
-            draw(len(starting_states) - 1)
-        rows = draw(epoch)
-        if len(rows) and not 0 <= rows.min() <= rows.max() < len(feed):
-            raise IndexError(f"The sampler drew a position outside the {len(feed)} rows.")
-        return _Listed(rows)
-
-    # One with no length is drawn to learn that, and must not be drawn again to be streamed.
-    return order if isinstance(sampler, Sized) else lru_cache(maxsize=1)(order)
+    return bind_torch_sampler(sampler, len(feed), layout.seed)

@@ -47,7 +47,8 @@ class State(NamedTuple):
             raise StateError(
                 f"The state is for {data} at commit {commit}, but this loader has "
                 f"{feed.identity()} at commit {feed.commit()}. Take the same rows from "
-                "tsf.open(url, version=state['commit'])."
+                "tsf.open(url, version=state['commit']). If the commits are equal, the views "
+                "differ, or one of them has uncommitted changes."
             )
         return state
 

@@ -1,13 +1,18 @@
 """Runs users' `transform` and `collate_fn` on a decoded batch."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 
+from tsf.chunk_encoder.records import checksum
 from tsf.errors import Error, SchemaError
+from tsf.htypes.casting import as_array
 from tsf.loader.decoders import Columns
 from tsf.loader.feed import Origin
 from tsf.loader.randomness import key_of
@@ -26,6 +31,13 @@ class Job(NamedTuple):
 class UserCode:
     transform: Callable[[dict[str, Any]], Any] | None
     collate_fn: Callable[[list[Any]], Any] | None
+
+    def fingerprint(self) -> int | None:
+        """Changes when the code's attributes, closures or a script's globals do."""
+        try:
+            return checksum(cloudpickle.dumps(self))
+        except Exception:  # noqa: BLE001 - under fork, the code need not pickle at all
+            return None
 
     def run(self, job: Job, starting_row: Callable[[int], None] = lambda row: None) -> Any:
         """Changes the global random states: each row's draws are keyed by its own seed."""
@@ -47,7 +59,9 @@ class UserCode:
         if job.index is not None:
             rows = [with_index(row, index) for row, index in zip(rows, job.index, strict=True)]
         seed_all(key_of(job.seeds[0], "collate"))
-        return self.collate_fn(rows)
+        batch = self.collate_fn(rows)
+        lacks_index = isinstance(batch, dict) and "index" not in batch
+        return with_index(batch, job.index) if lacks_index else batch
 
 
 def with_index(batch: Any, index: Any) -> Any:
@@ -61,7 +75,11 @@ def with_index(batch: Any, index: Any) -> Any:
 def _name_row(error: Exception, origin: Origin) -> None:
     """The error keeps its type, so that the caller can catch what the transform raised."""
     place = f"in the transform of row {origin.row} of {origin.dataset!r}"
-    if isinstance(error, Error) or len(error.args) != 1 or not isinstance(error.args[0], str):
+    if (
+        isinstance(error, Error | KeyError)
+        or len(error.args) != 1
+        or not isinstance(error.args[0], str)
+    ):
         error.add_note(f"Raised {place}.")
     else:
         error.args = (f"{error.args[0]} ({place})",)
@@ -76,36 +94,42 @@ def _collate(rows: list[Any], given: list[dict[str, Any]], columns: Columns) -> 
             )
         if row.keys() != rows[0].keys():
             raise SchemaError(f"The transform gave the keys {list(rows[0])}, then {list(row)}.")
-    batch = {}
+    batch: Columns = {}
     for key in rows[0]:
         values = [row[key] for row in rows]
         # Python shares small ints, so a renamed one cannot be told from one that was computed.
-        names = [key] if isinstance(values[0], int) else [key, *columns]
-        for name in filter(columns.__contains__, names):
+        shared = all(isinstance(value, int) and -5 <= value <= 256 for value in values)
+        for name in filter(columns.__contains__, [key] if shared else [key, *columns]):
             if all(value is row[name] for value, row in zip(values, given, strict=True)):
-                batch[key] = columns[name]  # Passed on untouched, so it keeps its tensor's rule.
+                # Passed on untouched, so it keeps its tensor's rule.
+                used = any(column is columns[name] for column in batch.values())
+                batch[key] = deepcopy(columns[name]) if used else columns[name]
                 break
         else:
             batch[key] = _stacked(values)
     return batch
 
 
-def _stacked(values: Sequence[Any]) -> Any:
+def _stacked(values: list[Any]) -> Any:
     """One array if the values are arrays or numbers of one shape; otherwise a list."""
     torch = sys.modules.get("torch")
     if torch and all(isinstance(value, torch.Tensor) for value in values):
         return torch.stack(values) if len({value.shape for value in values}) == 1 else values
-    arrays = [_numbers(value) for value in values]
-    if any(array is None for array in arrays):
+    if not all(map(_is_numbers, values)) or all(type(v) is list and not v for v in values):
         return values
-    return np.stack(arrays) if len({array.shape for array in arrays}) == 1 else arrays
+    with suppress(Error):  # The shapes differ, or no one dtype holds all the numbers.
+        if (stacked := as_array(values)).dtype.kind not in "OSU":
+            return stacked
+    with suppress(Error):
+        arrays = list(map(as_array, values))
+        if all(array.dtype.kind not in "OSU" for array in arrays) and any(a.ndim for a in arrays):
+            return arrays
+    return values
 
 
-def _numbers(value: Any) -> Any:
-    if not isinstance(value, np.ndarray | np.generic | int | float | complex | list | tuple):
-        return None
-    try:
-        array = np.asarray(value)
-    except ValueError:  # Nested lists of unequal lengths.
-        return None
-    return None if array.dtype.kind in "OSU" else array
+def _is_numbers(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_numbers, value[:1]))
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind not in "OSU"
+    return isinstance(value, int | float | complex)

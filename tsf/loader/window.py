@@ -34,15 +34,14 @@ class Window:
 
     def wait(self, rows: slice) -> None:
         for load, _, needs in self.tensors.values():
-            if load.unfinished:
-                self.fetcher.wait(load, needs[rows])
+            self.fetcher.wait(load, needs[rows])
 
     def cells(self, name: str, rows: slice, errors: dict[int, Error]) -> Cells:
         """Waits for the rows' cells. A damaged one is `None`, and is entered in `errors`."""
         if name not in self.tensors:
             return self._read_singly(name, rows, {}, errors)
         load, cells, needs = self.tensors[name]
-        failed = self.fetcher.wait(load, needs[rows]) if load.unfinished else None
+        failed = self.fetcher.wait(load, needs[rows])
         if failed is None:
             return cells.take(rows)
         for row in np.flatnonzero(failed) + rows.start:

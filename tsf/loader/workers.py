@@ -24,6 +24,7 @@ class Workers:
     """Started as torch starts its own, by multiprocessing's default method."""
 
     def __init__(self, code: UserCode, count: int) -> None:
+        self.fingerprint = code.fingerprint()
         self._all: list[_Worker] = []
         self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
         try:

@@ -1,17 +1,16 @@
 """Fills one tensor's chunks, and remembers which row each new slot belongs to."""
 
 from array import array
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tsf.chunk_encoder.cell_map import CellMap
 from tsf.chunk_encoder.open_chunk import ChunkBuffer, OpenChunk
 from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.runs import Runs
 from tsf.chunk_encoder.shapes import Shape
-from tsf.htypes.generic import bytes_of
+from tsf.htypes.htype import Samples
 from tsf.storage import Bytes
 from tsf.table.uploads import Uploads
 
@@ -45,24 +44,23 @@ class ColumnWriter:
         return bool(self._closed or self._open.row_ids)
 
     def write(self, row_id: int, data: Bytes, shape: Shape | None) -> None:
-        if not self._buffer.room(len(data), shape):
-            self._next_chunk()
         try:
-            self._buffer.add(data, shape)
+            while not self._buffer.add(data, shape):
+                self._next_chunk()
             self._open.row_ids.append(row_id)
         except BaseException:
             self._drop_unclaimed_slots()
             raise
 
-    def write_many(self, row_ids: Ints, samples: NDArray[Any]) -> None:
+    def write_many(self, row_ids: Ints, samples: Samples) -> None:
         """After a failure, `forget` must be called."""
-        shape, size = samples.shape[1:], samples[:1].nbytes
+        data, sizes, numbers = memoryview(samples.data), samples.sizes, samples.shape_numbers
         while len(row_ids):
-            if count := min(len(row_ids), self._buffer.room(size, shape)):
-                self._buffer.add(bytes_of(samples[:count]), shape, count)
-                self._open.row_ids.frombytes(row_ids[:count].tobytes())
-                row_ids, samples = row_ids[count:], samples[count:]
-            else:
+            count = self._buffer.add_many(data, sizes, samples.shapes, numbers)
+            self._open.row_ids.frombytes(row_ids[:count].tobytes())
+            data = data[sizes[:count].sum() :]
+            row_ids, sizes, numbers = row_ids[count:], sizes[count:], numbers[count:]
+            if len(row_ids):
                 self._next_chunk()
 
     def retract(self, row_id: int) -> None:

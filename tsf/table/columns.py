@@ -16,7 +16,7 @@ from tsf.htypes.image import Image
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
 
-_MOST_LIST_ROWS, _MOST_ARRAY_ROWS = 1 << 16, 1 << 20
+_MOST_LIST_ROWS, _MOST_ARRAY_ROWS = 1 << 13, 1 << 20
 
 
 @dataclass(frozen=True)

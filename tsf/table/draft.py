@@ -9,11 +9,10 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tsf.chunk_encoder.records import Ints
 from tsf.errors import Error
-from tsf.htypes.htype import Sample
+from tsf.htypes.htype import Sample, Samples
 from tsf.table.column_writer import ColumnWriter
 from tsf.table.snapshot import Column, Snapshot
 from tsf.table.uploads import Uploads
@@ -134,12 +133,12 @@ class Draft:
             self._folded = folded
             raise
 
-    def write_many(self, name: str, row_ids: Ints, samples: NDArray[Any]) -> None:
+    def write_many(self, name: str, row_ids: Ints, samples: Samples) -> None:
         """Only in a transaction."""
         self._bound_memory()
         self._admit(self._folded.columns[name], samples.dtype)
         self._writer(self._folded.columns[name]).write_many(row_ids, samples)
-        self._unchecked_bytes += samples.nbytes + _SLOT_BYTES * len(samples)
+        self._unchecked_bytes += len(samples.data) + _SLOT_BYTES * len(row_ids)
 
     def add_rows(self, count: int) -> None:
         """Adds the rows from `next_id` on, whose cells were written in this transaction."""

@@ -118,7 +118,7 @@ def _write_part(draft: Draft, name: str, values: Any, row_ids: Ints, positions: 
     if isinstance(draft.schema.column(name).htype, Undecided):
         _set_htype(draft, name, htypes.infer(next((v for v in values if v is not None), None)))
     samples = draft.schema.column(name).htype.encode_many(values)
-    if samples is not None and samples.shape[:1] == row_ids.shape:
+    if samples is not None and len(samples.sizes) == len(row_ids):
         draft.write_many(name, row_ids, samples)
         return
     for value, row_id, position in zip(values, row_ids.tolist(), positions, strict=True):
