@@ -282,3 +282,16 @@ def test_a_small_model_learns_digits_from_rows_sorted_by_class(numbered):
                 parameter.data -= 0.5 * parameter.grad
     test = whole(ds[held_out])
     assert (model(test["x"]).argmax(1) == test["labels"]).float().mean() > 0.9
+
+
+def test_a_batchs_memory_is_used_again_only_when_nothing_refers_to_it(ds):
+    ds.create_tensor("x", htype="image")
+    ds.extend({"x": np.arange(120, dtype=np.uint8).reshape(-1, 1, 1, 1)})
+    loader = ds.pytorch(batch_size=4, decode={"x": tsf.Resize(300)})
+    kept, addresses = [], set()
+    for step, batch in enumerate(loader):
+        addresses.add(batch["x"].data_ptr())
+        if step % 3 == 0:
+            kept.append(batch["x"][1, 2].numpy()[::2])
+    assert [set(part.ravel().tolist()) for part in kept] == [{row} for row in range(1, 120, 12)]
+    assert len(addresses) < 30

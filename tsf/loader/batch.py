@@ -16,6 +16,7 @@ from tsf.loader.meter import Meter
 from tsf.loader.planner import Step
 from tsf.loader.pool import Pool
 from tsf.loader.recipe import Recipe
+from tsf.loader.recycler import Recycler
 from tsf.loader.window import Window
 
 SAMPLES_A_TASK = 16
@@ -32,11 +33,13 @@ class Decoded(NamedTuple):
 
 
 class PendingBatch:
-    def __init__(self, recipe: Recipe, step: Step, meter: Meter, pool: Pool | None) -> None:
+    def __init__(
+        self, recipe: Recipe, step: Step, meter: Meter, pool: Pool | None, recycler: Recycler
+    ) -> None:
         """Starts what is decoded sample by sample: on the pool or, with none, here and now."""
         self.step = step
         self.tasks: list[Future[None]] = []
-        self._recipe, self._meter = recipe, meter
+        self._recipe, self._meter, self._recycler = recipe, meter, recycler
         self._errors: dict[int, Error] = {}  # By row of the window.
         self._outputs: dict[str, Any] = {}
         for name, decoder in recipe.decoders.items():
@@ -55,7 +58,9 @@ class PendingBatch:
     def _tasks_for(self, name: str, decoder: EachSample) -> list[Callable[[], None]]:
         start, stop = self.step.rows.start, self.step.rows.stop
         slot, count = decoder.slot, stop - start
-        self._outputs[name] = np.empty((count, *slot[0]), slot[1]) if slot else [None] * count
+        self._outputs[name] = (
+            self._recycler.empty((count, *slot[0]), slot[1]) if slot else [None] * count
+        )
         size = max(1, min(SAMPLES_A_TASK, count // 4))
         parts = [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
         return [partial(self._decode_samples, name, decoder, part) for part in parts]
@@ -119,7 +124,7 @@ class PendingBatch:
         for position in candidates:
             single = Window(window.feed, window.fetcher, np.array([position]), seeds, {})
             step = self.step._replace(window=single, rows=slice(0, 1), is_filler=True)
-            decoded = PendingBatch(self._recipe, step, self._meter, None)._finish()
+            decoded = PendingBatch(self._recipe, step, self._meter, None, self._recycler)._finish()
             if not decoded.skipped:
                 return decoded._replace(skipped=skipped)
         raise skipped[0]

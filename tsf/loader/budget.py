@@ -11,7 +11,7 @@ from tsf.chunk_encoder.fetch import READ_BYTES
 from tsf.loader.feed import TensorFacts
 
 # Shares of `memory`. Two windows are held, one in use and one on its way, unless all rows fit.
-_WINDOW, _ALL_ROWS, _LIGHT_TENSORS, _BATCHES, _REQUESTS = 0.33, 0.7, 0.08, 0.14, 0.05
+_WINDOW, _ALL_ROWS, _LIGHT_TENSORS, _BATCHES, _REQUESTS = 0.33, 0.7, 0.08, 0.2, 0.05
 _LEEWAY = 1.1  # Windows are sized by the mean row, and cut short if they turn out this much larger.
 
 _CELL_OVERHEAD, _ROW_OVERHEAD = 40, 160  # Bytes of bookkeeping.
@@ -21,7 +21,7 @@ _LIGHT_CELL_BYTES = 256
 _READ_AHEAD_BYTES = 128 << 20
 
 _SPANS_IN_A_WINDOW, _ENOUGH_SPANS_IN_A_WINDOW, _FEWEST_SPANS_IN_A_WINDOW = 1024, 384, 64
-_SHORT_READ_BYTES = 64 << 10
+_SHORT_READ_BYTES = 256 << 10
 _BLOCKS_IN_A_SPAN = 20
 
 
@@ -88,5 +88,7 @@ class Budget:
     def batches_ahead(self, batch_bytes: float, wanted: int) -> int:
         return max(1, min(wanted, int(_BATCHES * self.memory / max(1, batch_bytes)) - 1))
 
-    def requests(self, wanted: int) -> int:
-        return max(4, min(wanted, int(_REQUESTS * self.memory / (READ_BYTES / 2))))
+    @property
+    def request_bytes(self) -> float:
+        """For all the requests that are in flight."""
+        return _REQUESTS * self.memory

@@ -20,13 +20,16 @@ from tsf.chunk_encoder.records import Ints
 from tsf.errors import StorageError
 from tsf.loader.cache import CacheClient, Heat
 from tsf.loader.feed import Reads
+from tsf.loader.host import usable_cores
 from tsf.loader.meter import Meter
 from tsf.loader.pool import Pool
 
 _IDLE, _QUEUED, _DONE, _FAILED = range(4)
 
 _STRAGGLER_FACTOR, _LEAST_STRAGGLER_SECONDS = 3, 0.05
-_MOST_LOCAL_READS_A_TASK = 64
+_MOST_LOCAL_READS, _MOST_LOCAL_READS_A_TASK = 16, 64
+_FEWEST_REQUESTS, _USUAL_REQUESTS, _MOST_REQUESTS, _MOST_REPEATS = 4, 32, 256, 8
+_REQUESTS_A_SECOND = 2000  # About what one process can make.
 
 
 @dataclass(eq=False)
@@ -52,16 +55,18 @@ class Load:
 
 
 def _buffer(nbytes: int) -> NDArray[np.uint8]:
-    """malloc holds on to freed blocks of up to 32 MB, which would add a window to the two held."""
-    if 1 << 20 <= nbytes <= 32 << 20:
+    """Mapped, since malloc may hold on to a freed block, which would add a window to those held."""
+    if nbytes >= 1 << 20:
         return np.frombuffer(mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY), np.uint8)
     return np.empty(nbytes, np.uint8)
 
 
 class Fetcher:
-    def __init__(self, threads: int, remote: bool, cache: CacheClient | None, meter: Meter) -> None:
-        self.pools = [Pool("fetch", threads), Pool("fetch-again", max(2, threads // 8))]
-        self._remote, self._cache, self._meter = remote, cache, meter
+    def __init__(self, remote: bool, room: float, cache: CacheClient | None, meter: Meter) -> None:
+        """`room` is the bytes that requests in flight may hold."""
+        threads = _FEWEST_REQUESTS if remote else min(2 * usable_cores(), _MOST_LOCAL_READS)
+        self.pools = [Pool("fetch", threads), Pool("fetch-again", _MOST_REPEATS)]
+        self._remote, self._room, self._cache, self._meter = remote, room, cache, meter
         self._progress = threading.Condition()
         self._recent_seconds: deque[float] = deque(maxlen=32)
         self._stopped = False
@@ -87,6 +92,8 @@ class Fetcher:
             step = 1 if self._remote else max(1, min(_MOST_LOCAL_READS_A_TASK, fitting))
             for i in range(0, len(numbers), step):
                 tasks.append((first_rows[i], partial(self._run, load, numbers[i : i + step])))
+        if self._remote and tasks:
+            self._widen(max(load.reads.nbytes / max(1, len(load.reads)) for load, _ in wanted))
         for _, task in sorted(tasks, key=lambda item: item[0]):
             self.pools[0].submit(task)
 
@@ -110,6 +117,14 @@ class Fetcher:
         with self._progress:
             self._stopped = True
             self._progress.notify_all()
+
+    def _widen(self, read_bytes: float) -> None:
+        """Allows as many requests in flight as hide the latency seen, if there is room."""
+        with self._progress:
+            latency = min(self._recent_seconds, default=0)
+        wanted = min(max(_USUAL_REQUESTS, latency * _REQUESTS_A_SECOND), _MOST_REQUESTS)
+        pool = self.pools[0]
+        pool.most_threads = max(pool.most_threads, int(min(wanted, self._room / (1 + read_bytes))))
 
     def _retry_failures(self, load: Load, needs: Ints) -> None:
         """A read may have failed long before it was needed, in an outage that is over by now."""

@@ -20,9 +20,9 @@ from tsf.loader.order import Order
 from tsf.loader.planner import Planner, Progress, Step
 from tsf.loader.pool import Pool
 from tsf.loader.recipe import Recipe
+from tsf.loader.recycler import Recycler
 
 _WINDOWS_HELD = 2
-_REMOTE_REQUESTS, _MOST_LOCAL_READS = 64, 16
 _BATCHES_AHEAD = 8
 _STOP_SECONDS = 5  # A thread that is stuck in a request ends by itself when that times out.
 
@@ -39,9 +39,8 @@ class Pipeline:
         cache = CacheClient(options.cache, order.identity, meter) if options.cache else None
         self._finisher = Finisher(recipe, meter)  # It may fork, so it comes before any thread.
 
-        remote = recipe.feed.remote
-        requests = _REMOTE_REQUESTS if remote else min(2 * cores, _MOST_LOCAL_READS)
-        self._fetcher = Fetcher(budget.requests(requests), remote, cache, meter)
+        self._fetcher = Fetcher(recipe.feed.remote, budget.request_bytes, cache, meter)
+        self._recycler = Recycler()
         self._decoding = Pool("decode", cores)
         workers = options.num_workers if options.runs_user_code else 0
         self._finishing = Pool("finish", workers or min(cores, 4))
@@ -128,6 +127,7 @@ class Pipeline:
         for pool in computing + reading if threading.main_thread().is_alive() else computing:
             pool.join(deadline)
         self._pending.clear()
+        self._recycler.clear()
         self._steps, self._windows = iter(()), queue.SimpleQueue()
 
     def _plan(self, windows: Iterator[Iterator[Step]]) -> None:
@@ -161,7 +161,7 @@ class Pipeline:
                 if self._failure is not None:
                     raise self._failure
             self._steps = self._windows.get()
-        pending = PendingBatch(self._recipe, step, self._meter, self._decoding)
+        pending = PendingBatch(self._recipe, step, self._meter, self._decoding, self._recycler)
         finishing = None
         if self._in_background:
             finishing = self._finishing.submit(partial(self._finisher.finish, pending))

@@ -3,11 +3,13 @@
 They are daemons, unlike an executor's, so that reads queued far ahead never delay an exit.
 """
 
+import os
 import queue
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -48,6 +50,9 @@ class Pool:
                 thread.join(max(0, deadline - time.monotonic()))
 
     def _work(self) -> None:
+        if hasattr(os, "SCHED_BATCH"):  # So that waking this thread never displaces the caller.
+            with suppress(OSError):
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         while self._run_next():
             pass
 

@@ -1,0 +1,60 @@
+"""Guards on what makes the loader fast: Python calls for each batch, and requests to start."""
+
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import tsf
+from tests.support.pictures import file_of, smooth_picture
+
+
+def python_calls_a_batch(loader):
+    """In a second epoch, on all threads."""
+    calls, counting = [], False
+
+    def profile(frame, event, argument):
+        if counting and event == "call":
+            calls.append(None)
+
+    threading.setprofile(profile)
+    sys.setprofile(profile)
+    try:
+        with loader:
+            list(loader)
+            counting = True
+            list(loader)
+    finally:
+        sys.setprofile(None)
+        threading.setprofile(None)
+    return len(calls) / len(loader)
+
+
+@pytest.mark.parametrize("ragged", [False, True])
+def test_arrays_take_no_python_call_for_each_row(ds, ragged):
+    rows = [np.zeros(700 + i % 7 * ragged, np.int32) for i in range(12_800)]
+    ds.extend({"x": rows, "y": range(12_800)})
+    loader = ds.pytorch(batch_size=128, shuffle=True, decode={"x": tsf.Pad()} if ragged else None)
+    assert python_calls_a_batch(loader) < 60
+
+
+def test_a_photo_takes_a_few_dozen_python_calls(ds):
+    ds.extend({"x": [tsf.read(file_of(smooth_picture(60, 80)))] * 3200})
+    decode = {"x": tsf.RandomResizedCrop(32, antialias=False)}
+    assert python_calls_a_batch(ds.pytorch(batch_size=64, shuffle=True, decode=decode)) < 64 * 45
+
+
+def test_opening_and_an_epoch_take_few_requests_and_later_epochs_none(proxy):
+    values = np.zeros((8000, 3072), np.uint8)
+    with tsf.create(proxy.url) as ds:
+        ds.extend({"x": values, "y": range(8000)})
+
+    proxy.reset()
+    loader = tsf.open(proxy.url, read_only=True).pytorch(batch_size=64, shuffle=True)
+    assert len(proxy.requests) == 5
+    for _ in range(3):
+        list(loader)
+    repeats = loader.stats()["repeated_requests"]
+    assert len(proxy.requests) - repeats <= 5 + 4 + 25  # Then 4 indexes, and a read a megabyte.
+    assert sum(request.bytes for request in proxy.requests) - repeats * 2**20 < 1.01 * values.nbytes
