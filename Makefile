@@ -28,7 +28,7 @@ bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # One stamp for each extra of pyproject.toml.
-.venv/installed-%: pyproject.toml setup.py tsf/htypes/_jpeg_kernel.c | $(BIN)/pip
+.venv/installed-%: pyproject.toml setup.py $(wildcard tsf/htypes/kernel/*) | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check torch==2.13.0 --editable ".[$*]"
 	@touch $@
 

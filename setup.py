@@ -1,10 +1,13 @@
+from glob import glob
+
 from setuptools import Extension, setup
 
-# Built only where there is a compiler and libjpeg-turbo's headers. tsf works without it.
+# Built only where there is GCC or Clang. tsf works without it.
 kernel = Extension(
     "tsf.htypes._jpeg_kernel",
-    ["tsf/htypes/_jpeg_kernel.c"],
-    libraries=["jpeg"],
+    ["tsf/htypes/kernel/module.c"],
+    depends=sorted(glob("tsf/htypes/kernel/*.h")),
+    extra_compile_args=["-O3", "-fwrapv", "-Wno-psabi"],
     optional=True,
     py_limited_api=True,
 )

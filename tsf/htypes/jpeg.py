@@ -94,13 +94,13 @@ def decode(data: Bytes, header: Header, box: Box, reduction: int) -> NDArray[np.
     top, left = box.top // reduction, box.left // reduction
     bottom, right = -(-box.bottom // reduction), -(-box.right // reduction)
     # Only a decoder that goes to the end finds out that a file was cut short.
-    if data[-2:] == _END_OF_IMAGE and (bottom - top, right - left) != (height, width):
-        if kernel:
-            out = np.empty((bottom - top, right - left, header.components), np.uint8)
-            if kernel.decode_box(data, (top, left, *out.shape[:2]), reduction, out.data):
+    if data[-2:] == _END_OF_IMAGE:
+        if kernel and reduction == 1:
+            out = np.empty((box.height, box.width, header.components), np.uint8)
+            if kernel.decode_box(data, top, left, bottom, right, out):
                 return out
         # Colour is smoothed between rows, so the last ones decoded differ: go two beyond.
-        elif (at := header.height_offset) and bottom + 2 < height:
+        if (at := header.height_offset) and bottom + 2 < height:
             height = bottom + 2
             data = b"".join([data[:at], (height * reduction).to_bytes(2, "big"), data[at + 2 :]])
     pixels = np.empty((height, width, header.components), np.uint8)
