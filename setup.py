@@ -4,7 +4,7 @@ from setuptools import Extension, setup
 
 # Built only where there is GCC or Clang. tsf works without it.
 kernel = Extension(
-    "tsf.htypes._jpeg_kernel",
+    "tsf.htypes._kernel",
     ["tsf/htypes/kernel/module.c"],
     depends=sorted(glob("tsf/htypes/kernel/*.h")),
     extra_compile_args=["-O3", "-fwrapv", "-Wno-psabi"],

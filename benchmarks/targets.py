@@ -75,7 +75,6 @@ TARGETS = [
     versus("Photos from S3 at 30 ms", "photos-s3", 1.3),
     versus("Photos from S3 at 100 ms", "photos-s3-100", 1.3),
     versus("Photos from S3 at 100 ms, beside DataLoader", "photos-s3-100", 12, "files"),
-    once_started("Photos from S3 at 30 ms", "photos-s3", 0.8),
     once_started("Photos from S3 at 30 ms", "photos-s3", 0.9),
     once_started("Photos from S3 at 100 ms", "photos-s3-100", 0.9),
     versus("Time to train, from S3 / disk", "training", 1.05, "tsf", "tsf-from-s3", "seconds"),

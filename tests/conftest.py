@@ -11,6 +11,7 @@ from tests.support.proxy import Proxy
 from tests.support.s3_server import ACCESS_KEY, BUCKET, SECRET_KEY, running_s3_server
 from tests.support.spy import Spy
 from tsf.chunk_encoder import open_chunk, pages
+from tsf.htypes import compiled
 from tsf.storage import open_store, retry
 
 
@@ -98,6 +99,17 @@ def ds(memory_url):
     dataset = tsf.create(memory_url)
     yield dataset
     dataset.reset()
+
+
+@pytest.fixture(params=["plain", "kernel"])
+def path(request, monkeypatch):
+    """Pictures are decoded and scaled without the compiled kernel, and with it."""
+    if request.param == "plain":
+        monkeypatch.setattr(compiled, "kernel", None)
+    elif compiled.kernel is None:
+        assert not os.environ.get("CI"), "CI must build the kernel"
+        pytest.skip("the kernel was not built")
+    return request.param
 
 
 @pytest.fixture

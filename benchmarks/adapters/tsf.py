@@ -11,7 +11,6 @@ from benchmarks.workloads import BATCH_SIZE, CROP_SIZE
 for module in (
     "cv2",
     "PIL.Image",
-    "s3fs",
     "simplejpeg",
     "torch",
     "tsf.loader.device",

@@ -1,7 +1,5 @@
 """Both ways of decoding only a box, against decoding the whole picture."""
 
-import os
-
 import numpy as np
 import pytest
 
@@ -11,15 +9,7 @@ from tsf.htypes import jpeg
 from tsf.htypes.box import Box
 from tsf.htypes.image_decoding import decode
 
-
-@pytest.fixture(params=["plain", "kernel"], autouse=True)
-def path(request, monkeypatch):
-    if request.param == "plain":
-        monkeypatch.setattr(jpeg, "kernel", None)
-    elif jpeg.kernel is None:
-        assert not os.environ.get("CI"), "CI must build the kernel"
-        pytest.skip("the kernel was not built")
-    return request.param
+pytestmark = pytest.mark.usefixtures("path")
 
 
 def noise(height, width):
@@ -50,10 +40,23 @@ def test_boxes_of_every_sample_jpeg(samples):
 
 
 @pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:2", "4:2:0"])
-@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 3}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"progressive": True},
+        {"restart_marker_blocks": 3},
+        {"optimize": True, "quality": 100},
+        {"quality": 5},
+    ],
+)
 def test_boxes_at_every_kind_of_edge(subsampling, options):
     for size in [(67, 83), (48, 32), (3, 5)]:
         check_boxes(file_of(noise(*size), subsampling=subsampling, **options), 150)
+
+
+def test_boxes_of_gray_pictures():
+    check_boxes(file_of(noise(67, 83)[:, :, 0]), 100)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

@@ -83,18 +83,24 @@ GROWTH = """
 @on_linux
 def test_streaming_ten_times_memory_grows_the_process_by_little_more_than_memory(sorted_rows):
     with child(GROWTH, sorted_rows.url, '{"batch_size": 100, "memory": "30MB"}') as process:
-        peaks = result_of(process)
-    assert max(peaks) <= 1.25 * 30e6
-    assert peaks[2] <= peaks[0] + 0.2 * 30e6
+        assert max(result_of(process)) <= 1.25 * 30e6
 
 
 @on_linux
-def test_a_million_tiny_rows_stay_flat_over_three_epochs(numbered):
+def test_a_million_tiny_rows_stay_within_memory_over_three_epochs(numbered):
     options = '{"batch_size": 1000, "memory": "30MB"}'
     with child(GROWTH, numbered(1_000_000).url, options) as process:
-        peaks = result_of(process)
-    assert max(peaks) <= 1.25 * 30e6
-    assert peaks[2] <= peaks[0] + 0.2 * 30e6
+        assert max(result_of(process)) <= 1.25 * 30e6
+
+
+def test_epochs_leave_nothing_behind(numbered, traced):
+    """The resident set wanders with the allocator's moods, so this counts what is allocated."""
+    loader = numbered(100_000).batches(batch_size=500, shuffle=True, memory="3MB")
+    held = []
+    for _ in range(8):
+        sum(1 for _ in loader)
+        held.append(settled(lambda: traced()[0] // 100_000))
+    assert held[-1] <= held[1] + 2
 
 
 @on_linux

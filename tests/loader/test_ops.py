@@ -11,6 +11,8 @@ from PIL import Image, ImageOps
 import tsf
 from tests.support.pictures import file_of, smooth_picture
 
+pytestmark = pytest.mark.usefixtures("path")
+
 
 def decoded(ds, op):
     """As `(N, H, W, 3)`."""

@@ -1,5 +1,6 @@
 """The stored bytes of a batch of cells, side by side in one buffer."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.shapes import Shape, Shapes
+from tsf.errors import ShapeError
 
 
 class Cells(NamedTuple):
@@ -25,10 +27,12 @@ class Cells(NamedTuple):
         extents = zip(self.starts.tolist(), self.stops.tolist(), self.shapes.tolist(), strict=True)
         return ((buffer[start:stop], shape) for start, stop, shape in extents)
 
-    def stack(self, dtype: np.dtype[Any], shape: Shape) -> NDArray[Any]:
-        """A new array of the cells. The buffer must hold only arrays of this dtype and shape."""
-        count = len(self.starts)
-        size = int(self.stops[0] - self.starts[0]) if count else 0
+    def stacks(self, dtype: np.dtype[Any], shape: Shape, parts: list[slice]) -> list[NDArray[Any]]:
+        """A new array of each part. The buffer must hold only arrays of this dtype and shape."""
+        size = math.prod(shape) * dtype.itemsize
+        if (self.stops - self.starts != size).any():
+            raise ShapeError("A row was erased while these were being read. Start again.")
         if not size:
-            return np.empty((count, *shape), dtype)
-        return self.buffer.view(dtype).reshape(-1, *shape).take(self.starts // size, axis=0)
+            return [np.empty((len(self.starts[part]), *shape), dtype) for part in parts]
+        arrays, numbers = self.buffer.view(dtype).reshape(-1, *shape), self.starts // size
+        return [arrays.take(numbers[part], axis=0) for part in parts]

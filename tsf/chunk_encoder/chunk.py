@@ -1,7 +1,8 @@
 """A stored chunk: blocks, then an index.
 
 The samples' bytes, end to end, are the chunk's *stream*. Blocks cut the stream into the units
-that are compressed, checksummed and fetched.
+that are compressed, checksummed and fetched. The blocks that start within one megabyte are a
+*stretch*, whose own checksum lets a long read be verified in one call.
 """
 
 from collections.abc import Iterable, Iterator
@@ -15,10 +16,11 @@ from tsf.chunk_encoder import records
 from tsf.chunk_encoder.compression import compress, decompress
 from tsf.chunk_encoder.ranges import Range, ReadRange
 from tsf.chunk_encoder.records import Ints, checksum, offsets_of, pack_ints, unpack_ints
-from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes, shape_array
+from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes, pack_shapes, unpack_shapes
 from tsf.storage import Bytes, Store
 
 LARGE_SAMPLE_BLOCK = 128 << 10
+STRETCH_BYTES = 1 << 20
 
 
 def block_bytes(codec: str | None) -> int:
@@ -59,31 +61,45 @@ def encode_chunk(
 ) -> tuple[Chunk, list[Bytes]]:
     """Sample `i` is `stream[offsets[i]:offsets[i + 1]]`, of shape `shapes[shape_numbers[i]]`."""
     cuts = _block_cuts(offsets, block_bytes(codec))
-    blocks = list(_blocks(stream, cuts.tolist()))
-    if codec:  # A block that does not shrink is kept as it is.
-        blocks = [min(block, memoryview(compress(codec, block)), key=len) for block in blocks]
-    stored_sizes = np.fromiter(map(len, blocks), np.int64)
+    stored, stored_cuts = _compressed(stream, cuts, codec) if codec else (stream, cuts)
+    stretches = _blocks(stored, stored_cuts[_stretch_edges(cuts)].tolist())
     index = records.pack(
         {
             "codec": codec,
             "block_sizes": pack_ints(np.diff(cuts)),
-            "stored_sizes": pack_ints(stored_sizes) if codec else None,
-            "checksums": _checksums(blocks),
+            "stored_sizes": pack_ints(np.diff(stored_cuts)) if codec else None,
+            "checksums": _checksums(_blocks(stored, stored_cuts.tolist())),
+            "stretch_checksums": _checksums(stretches),
             "sample_sizes": _pack_per_sample(np.diff(offsets)),
-            "shapes": shapes,
+            "shapes": pack_shapes(shapes),
             "shape_numbers": _pack_per_sample(shape_numbers),
         }
     )
     chunk = Chunk(
         name=name,
-        index_offset=int(stored_sizes.sum()),
+        index_offset=len(stored),
         index_size=len(index),
         index_checksum=checksum(index),
         slots=len(shape_numbers),
         nbytes=len(stream),
         bounds=Bounds.of(shapes),
     )
-    return chunk, [*blocks, index] if codec else [stream, index]
+    return chunk, [stored, index]
+
+
+def _compressed(stream: memoryview, cuts: Ints, codec: str) -> tuple[memoryview, Ints]:
+    """A block that does not shrink is kept as it is."""
+    blocks = [
+        min(b, memoryview(compress(codec, b)), key=len) for b in _blocks(stream, cuts.tolist())
+    ]
+    return memoryview(b"".join(blocks)), offsets_of(np.fromiter(map(len, blocks), np.int64))
+
+
+def _stretch_edges(cuts: Ints) -> Ints:
+    """The number of each stretch's first block, and then the number of blocks."""
+    return np.unique(
+        np.append(cuts.searchsorted(np.arange(0, cuts[-1], STRETCH_BYTES)), len(cuts) - 1)
+    )
 
 
 def _blocks(data: memoryview, cuts: list[int]) -> Iterator[memoryview]:
@@ -121,6 +137,7 @@ class ChunkIndex:
     block_offsets: Ints
     stored_offsets: Ints
     checksums: bytes
+    stretch_checksums: dict[tuple[int, int], bytes]  # By the range of blocks.
     sample_offsets: Ints | int  # An int is the size that all samples share.
     shapes: Shapes
     shape_numbers: Ints | int
@@ -129,7 +146,7 @@ class ChunkIndex:
     def from_record(cls, store: Store, key: str, record: dict[str, Any]) -> "ChunkIndex":
         codec, sizes, numbers = record["codec"], record["sample_sizes"], record["shape_numbers"]
         blocks = offsets_of(unpack_ints(record["block_sizes"]))
-        shapes = [None if shape is None else tuple(shape) for shape in record["shapes"]]
+        stretches = enumerate(pairwise(_stretch_edges(blocks).tolist()))
         return cls(
             store=store,
             key=key,
@@ -137,8 +154,11 @@ class ChunkIndex:
             block_offsets=blocks,
             stored_offsets=offsets_of(unpack_ints(record["stored_sizes"])) if codec else blocks,
             checksums=record["checksums"],
+            stretch_checksums={
+                edges: record["stretch_checksums"][8 * i : 8 * i + 8] for i, edges in stretches
+            },
             sample_offsets=sizes if isinstance(sizes, int) else offsets_of(unpack_ints(sizes)),
-            shapes=shape_array(shapes),
+            shapes=unpack_shapes(record["shapes"]),
             shape_numbers=numbers if isinstance(numbers, int) else unpack_ints(numbers),
         )
 
@@ -168,13 +188,17 @@ class ChunkIndex:
         first, last = self.block_offsets.searchsorted((start, start + len(out))).tolist()
         edges = self.stored_offsets[first : last + 1]
         stored = memoryview(bytearray(int(edges[-1] - edges[0]))) if self.codec else out
-        cuts = (edges - edges[0]).tolist()
+
+        def blocks() -> Iterator[memoryview]:
+            return _blocks(stored, (edges - edges[0]).tolist())
 
         def intact() -> bool:
-            return _checksums(_blocks(stored, cuts)) == self.checksums[8 * first : 8 * last]
+            if whole := self.stretch_checksums.get((first, last)):
+                return _checksums([stored]) == whole
+            return _checksums(blocks()) == self.checksums[8 * first : 8 * last]
 
         read(Range(self.store, self.key, int(edges[0]), stored, intact))
         if self.codec:
             targets = pairwise((self.block_offsets[first : last + 1] - start).tolist())
-            for block, (a, b) in zip(_blocks(stored, cuts), targets, strict=True):
+            for block, (a, b) in zip(blocks(), targets, strict=True):
                 out[a:b] = block if len(block) == b - a else decompress(self.codec, block, b - a)

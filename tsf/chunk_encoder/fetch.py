@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from tsf.chunk_encoder.chunk import STRETCH_BYTES
 from tsf.chunk_encoder.extents import Extents
 from tsf.chunk_encoder.ranges import ReadRange
 from tsf.chunk_encoder.records import Ints, offsets_of
 
-READ_BYTES = 1 << 20
+READ_BYTES = STRETCH_BYTES
 
 
 class Fetch:

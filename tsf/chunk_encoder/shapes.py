@@ -1,11 +1,13 @@
 """What is known of many samples' shapes without listing them."""
 
 from collections.abc import Iterable, Sequence
-from itertools import zip_longest
+from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tsf.chunk_encoder.records import pack_ints, unpack_ints
 
 Shape = tuple[int, ...]
 
@@ -17,6 +19,21 @@ _NO_AXIS = -1
 
 def shape_array(shapes: Sequence[Shape | None]) -> Shapes:
     return np.fromiter(shapes, object, len(shapes))
+
+
+def pack_shapes(shapes: Sequence[Shape | None]) -> list[bytes]:
+    """One more than each shape's axes, or 0 for None; and all the lengths, end to end."""
+    counts = [0 if shape is None else 1 + len(shape) for shape in shapes]
+    lengths = np.fromiter(chain.from_iterable(filter(None, shapes)), np.int64)
+    return [pack_ints(np.array(counts)), pack_ints(lengths)]
+
+
+def unpack_shapes(record: list[bytes]) -> Shapes:
+    counts, lengths = (unpack_ints(part).tolist() for part in record)
+    remaining = iter(lengths)
+    if len(set(counts)) == 1 and counts[0] > 1:  # The usual case needs no Python for each.
+        return shape_array(list(zip(*[remaining] * (counts[0] - 1), strict=True)))
+    return shape_array([tuple(islice(remaining, n - 1)) if n else None for n in counts])
 
 
 class Bounds(NamedTuple):

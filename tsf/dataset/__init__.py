@@ -7,7 +7,7 @@ from typing import Any
 from tsf.dataset.dataset import Dataset
 from tsf.errors import located
 from tsf.storage import open_store
-from tsf.version_control import marker, repository
+from tsf.version_control import repository
 from tsf.version_control.repository import MAIN, Repository, Version
 from tsf.version_control.workspace import Workspace
 
@@ -48,7 +48,7 @@ def open(
     """
     store = open_store(url, storage_options)
     with located(dataset=store.url):
-        found = Repository(store, marker.read(store), single_writer=single_writer)
+        found = Repository.open(store, single_writer=single_writer)
         resolved = found.resolve(MAIN if version is None else version)
         workspace = Workspace(found, resolved, read_only=read_only)
         if not read_only and resolved.branch is not None:

@@ -1,16 +1,14 @@
 """The fast path for JPEG files: a header parser, and decoding on libjpeg-turbo."""
 
-import os
 import struct
-from contextlib import suppress
-from importlib import import_module
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
 from tsf.errors import DecodeError
+from tsf.htypes import compiled
 from tsf.htypes.box import Box
 from tsf.storage import Bytes
 
@@ -19,12 +17,6 @@ _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _BARE_MARKERS = frozenset([0x00, 0x01, *range(0xD0, 0xD9)])
 _END_OF_IMAGE = b"\xff\xd9"
 _ORIENTATION_TAG = 0x0112
-
-kernel: Any = None
-"""The compiled module that decodes only a box, if it was built."""
-if os.environ.get("TSF_NO_KERNEL", "0") == "0":
-    with suppress(ImportError):
-        kernel = import_module("tsf.htypes._jpeg_kernel")
 
 
 class Header(NamedTuple):
@@ -95,9 +87,9 @@ def decode(data: Bytes, header: Header, box: Box, reduction: int) -> NDArray[np.
     bottom, right = -(-box.bottom // reduction), -(-box.right // reduction)
     # Only a decoder that goes to the end finds out that a file was cut short.
     if data[-2:] == _END_OF_IMAGE:
-        if kernel and reduction == 1:
+        if compiled.kernel and reduction == 1:
             out = np.empty((box.height, box.width, header.components), np.uint8)
-            if kernel.decode_box(data, top, left, bottom, right, out):
+            if compiled.kernel.decode_box(data, top, left, bottom, right, out):
                 return out
         # Colour is smoothed between rows, so the last ones decoded differ: go two beyond.
         if (at := header.height_offset) and bottom + 2 < height:

@@ -1,4 +1,4 @@
-"""The decode stage: one step's cells become columns, less any rows that are skipped."""
+"""The decode stage: steps' cells become columns, less any rows that are skipped."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tsf.chunk_encoder.records import Ints
 from tsf.errors import DecodeError, Error
-from tsf.loader.decoders import Columns, EachSample
+from tsf.loader.decoders import Columns, EachSample, WholeBatch
 from tsf.loader.meter import Meter
 from tsf.loader.planner import Step
 from tsf.loader.pool import Pool
@@ -30,6 +30,29 @@ class Decoded(NamedTuple):
     seeds: NDArray[np.uint64]
     is_filler: bool
     skipped: list[Error]
+
+
+def decode_together(recipe: Recipe, steps: list[Step], meter: Meter) -> list[Decoded]:
+    """Consecutive steps whose decoders all take whole batches, at the fixed cost of one.
+
+    Raises for any bad row. It is for a `PendingBatch` of each step to skip it, or to name it.
+    """
+    window, rows = steps[0].window, slice(steps[0].rows.start, steps[-1].rows.stop)
+    parts = [slice(step.rows.start - rows.start, step.rows.stop - rows.start) for step in steps]
+    if not window.wait(rows):
+        raise Error("A read failed.")
+    inputs = {name: window.cells(name, rows, {}) for name in recipe.decoders}
+    started = perf_counter()
+    batches: list[Columns] = [{} for _ in steps]
+    for name, decoder in recipe.decoders.items():
+        assert isinstance(decoder, WholeBatch)
+        for columns, values in zip(batches, decoder.decode(inputs[name], parts), strict=True):
+            columns.update(zip(decoder.keys, values, strict=True))
+    meter.time("collate", "working", started)
+    return [
+        Decoded(columns, window.positions[step.rows], window.seeds[step.rows], step.is_filler, [])
+        for columns, step in zip(batches, steps, strict=True)
+    ]
 
 
 class PendingBatch:
@@ -76,6 +99,8 @@ class PendingBatch:
                     decoder.decode(data, shape, seeds[i], output[first + i])
                 elif shape is not None:
                     output[first + i] = decoder.decode(data, shape, seeds[i], None)
+                elif decoder.slot and rows.start + i not in self._errors:
+                    raise DecodeError("The row was erased after the loader was made.")
             except DecodeError as error:
                 dataset, row = window.feed.origin(int(window.positions[rows.start + i]))
                 error.at(dataset=dataset, tensor=name, row=row)
@@ -106,7 +131,7 @@ class PendingBatch:
                 if isinstance(decoder, EachSample):
                     values = decoder.finish(outputs[name])
                 else:
-                    values = decoder.decode(inputs[name])
+                    (values,) = decoder.decode(inputs[name], [slice(0, len(positions))])
             except Error as error:
                 error.at(tensor=name)
                 raise
@@ -126,7 +151,7 @@ class PendingBatch:
             step = self.step._replace(window=single, rows=slice(0, 1), is_filler=True)
             decoded = PendingBatch(self._recipe, step, self._meter, None, self._recycler)._finish()
             if not decoded.skipped:
-                return decoded._replace(skipped=skipped)
+                return decoded._replace(skipped=[] if self.step.is_filler else skipped)
         raise skipped[0]
 
 

@@ -19,6 +19,7 @@ _MOST_WINDOW_ROWS = 1 << 20
 _MOST_KEPT_ROWS = 1 << 21
 _LIGHT_CELL_BYTES = 256
 _READ_AHEAD_BYTES = 128 << 20
+_TOGETHER_BYTES, _MOST_TOGETHER = 4 << 20, 32
 
 _SPANS_IN_A_WINDOW, _ENOUGH_SPANS_IN_A_WINDOW, _FEWEST_SPANS_IN_A_WINDOW = 1024, 384, 64
 _SHORT_READ_BYTES = 256 << 10
@@ -84,6 +85,10 @@ class Budget:
         )
         for_requests = min(_SHORT_READ_BYTES / cell_bytes, window / _ENOUGH_SPANS_IN_A_WINDOW)
         return max(1, int(for_mixing), int(for_reading), int(for_requests))
+
+    def batches_together(self, batch_bytes: float) -> int:
+        room = min(_TOGETHER_BYTES, _BATCHES * self.memory / 8)
+        return max(1, min(_MOST_TOGETHER, int(room / max(1, batch_bytes))))
 
     def batches_ahead(self, batch_bytes: float, wanted: int) -> int:
         return max(1, min(wanted, int(_BATCHES * self.memory / max(1, batch_bytes)) - 1))

@@ -1,7 +1,7 @@
 """Turns one tensor's stored cells into its part of a batch."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -18,7 +18,7 @@ from tsf.htypes.casting import as_array, cast
 from tsf.htypes.htype import Htype
 from tsf.loader.feed import Feed
 from tsf.loader.ops import ImageOp, Op, Pad
-from tsf.loader.padding import Padded, pad_arrays, pad_cells
+from tsf.loader.padding import pad_arrays, pad_cells
 
 Columns = dict[str, Any]
 """For each key of a batch, an array or a list with an item for each row."""
@@ -26,11 +26,14 @@ Columns = dict[str, Any]
 
 @dataclass(frozen=True)
 class WholeBatch:
-    """For cells that are cheap to decode, or that could not be decoded without the GIL."""
+    """For cells that are cheap to decode, or that could not be decoded without the GIL.
+
+    `decode(cells, parts)` gives a value for each key, for each of the consecutive batches `parts`.
+    """
 
     keys: tuple[str, ...]
     row_bytes: float
-    decode: Callable[[Cells], tuple[Any, ...]]
+    decode: Callable[[Cells, list[slice]], Sequence[tuple[Any, ...]]]
 
 
 @dataclass(frozen=True)
@@ -79,11 +82,20 @@ def decoder_for(feed: Feed, name: str, op: Op | None) -> Decoder:
             return EachSample((name,), largest_bytes, decode, slot)
         if shape is None:
             return WholeBatch((name,), mean_bytes, partial(_each, htype.decode))
-        return WholeBatch((name,), mean_bytes, lambda cells: (cells.stack(htype.dtype, shape),))
+        return WholeBatch((name,), mean_bytes, partial(_stacked, htype.dtype, shape))
 
 
-def _each(decode: Callable[[memoryview, Shape], Any], cells: Cells) -> tuple[list[Any]]:
-    return ([None if shape is None else decode(data, shape) for data, shape in cells.samples()],)
+def _each(
+    decode: Callable[[memoryview, Shape], Any], cells: Cells, parts: list[slice]
+) -> list[tuple[list[Any]]]:
+    values = [None if shape is None else decode(data, shape) for data, shape in cells.samples()]
+    return [(values[part],) for part in parts]
+
+
+def _stacked(
+    dtype: np.dtype[Any], shape: Shape, cells: Cells, parts: list[slice]
+) -> list[tuple[NDArray[Any]]]:
+    return [(stacked,) for stacked in cells.stacks(dtype, shape, parts)]
 
 
 def _decode(htype: Htype, data: memoryview, shape: Shape, seed: int, out: Any) -> Any:
@@ -96,10 +108,11 @@ def _decode(htype: Htype, data: memoryview, shape: Shape, seed: int, out: Any) -
 def _padded(name: str, htype: Htype, op: Pad, largest: Shape, row_bytes: int) -> Decoder:
     keys, axes = (name, name + ".shape"), len(largest)
     fill = cast(as_array(op.value), htype.dtype, may_round=True)
-    pad: Callable[..., Padded] = pad_cells if htype.plain else pad_arrays
     if htype.plain:
-        return WholeBatch(keys, row_bytes, lambda cells: pad(cells, fill, axes))
-    return EachSample(keys, row_bytes, partial(_decode, htype), None, lambda v: pad(v, fill, axes))
+        return WholeBatch(keys, row_bytes, partial(pad_cells, fill, axes))
+    return EachSample(
+        keys, row_bytes, partial(_decode, htype), None, partial(pad_arrays, fill, axes)
+    )
 
 
 def _framed(feed: Feed, name: str, op: ImageOp) -> EachSample:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tsf.errors import Error
 from tsf.htypes.casting import as_array
-from tsf.loader.batch import Decoded, PendingBatch
+from tsf.loader.batch import Decoded
 from tsf.loader.decoders import Columns
 from tsf.loader.meter import Meter, Stage
 from tsf.loader.nesting import mapped
@@ -15,8 +15,6 @@ from tsf.loader.recipe import Recipe
 from tsf.loader.seeding import own_random_states
 from tsf.loader.transform import Job, UserCode, with_index
 from tsf.loader.workers import Workers
-
-_HEAVY_BATCH_BYTES = 1 << 20
 
 
 class Finished(NamedTuple):
@@ -45,25 +43,22 @@ class Finisher:
 
     @property
     def in_background(self) -> bool:
-        """A light batch is quicker to build on the caller's thread than to hand over."""
-        if self._recipe.options.runs_user_code:
-            return self._workers is not None
-        return self._mover is not None or self._recipe.batch_bytes > _HEAVY_BATCH_BYTES
+        """Without workers, a user's code runs on the caller's thread."""
+        return self._workers is not None or not self._recipe.options.runs_user_code
 
     @property
     def is_stale(self) -> bool:
         """Whether the user's code has changed since the workers took their copies of it."""
         return self._workers is not None and self._workers.fingerprint != self._code.fingerprint()
 
-    def finish(self, pending: PendingBatch) -> Finished:
+    def finish(self, decoded: Decoded) -> Finished:
         options, started = self._recipe.options, perf_counter()
-        decoded = pending.finish()
         index = None
         if options.return_index:
             index = np.full(1, -1) if decoded.is_filler else decoded.positions.copy()
         slowest: Stage = "collate"
         if options.runs_user_code:
-            slowest, started = "transform", self._meter.time("transform", "waiting", started)
+            slowest = "transform"
             batch = self._run_user_code(decoded, index)
             self._meter.time("transform", "working", started)
         else:
@@ -77,8 +72,7 @@ class Finisher:
             if self._meter.time("device", "working", ready) - ready > ready - started:
                 slowest = "device"
         rows = 0 if decoded.is_filler else len(decoded.positions)
-        skipped = [] if pending.step.is_filler else decoded.skipped
-        return Finished(batch, rows, skipped, copied, slowest)
+        return Finished(batch, rows, decoded.skipped, copied, slowest)
 
     def hand_over(self, finished: Finished) -> None:
         """On the caller's thread."""

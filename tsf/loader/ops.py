@@ -1,14 +1,15 @@
 """What `decode=` can do with a tensor."""
 
 import math
-import random
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from numbers import Integral
 from typing import Literal, NamedTuple
 
 from tsf.htypes.box import Box
+from tsf.loader.randomness import uniform_draws
 
 Size = int | Sequence[int]
 
@@ -43,7 +44,7 @@ class ImageOp(ABC):
     def __post_init__(self) -> None:
         _pair(self.size)
 
-    @property
+    @cached_property
     def output_size(self) -> tuple[int, int]:
         return _pair(self.size)
 
@@ -98,18 +99,19 @@ class RandomResizedCrop(ImageOp):
             raise ValueError("scale and ratio are each (least, greatest), above 0.")
 
     def framing(self, height: int, width: int, seed: int) -> Framing:
-        draw = random.Random(seed)  # Only random() and uniform() are promised never to change.
-        flip = draw.random() < 0.5 and self.flip
+        draws = uniform_draws(seed)
+        flip = next(draws) < 0.5 and self.flip
+        (least, greatest), (tallest, widest) = self.scale, self.ratio
         for _ in range(10):
-            area = height * width * draw.uniform(*self.scale)
-            ratio = math.exp(draw.uniform(math.log(self.ratio[0]), math.log(self.ratio[1])))
+            area = height * width * (least + (greatest - least) * next(draws))
+            ratio = tallest * (widest / tallest) ** next(draws)
             rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
             if 0 < rows <= height and 0 < columns <= width:
-                top = int(draw.random() * (height - rows + 1))
-                left = int(draw.random() * (width - columns + 1))
+                top = int(next(draws) * (height - rows + 1))
+                left = int(next(draws) * (width - columns + 1))
                 return Framing(Box(top, left, rows, columns), self.output_size, flip)
-        rows = max(1, min(height, round(width / self.ratio[0])))
-        columns = max(1, min(width, round(height * self.ratio[1])))
+        rows = max(1, min(height, round(width / tallest)))
+        columns = max(1, min(width, round(height * widest)))
         return Framing(_middle(height, width, rows, columns), self.output_size, flip)
 
 

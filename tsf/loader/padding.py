@@ -1,7 +1,6 @@
 """Puts samples of different shapes into one array."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsf.chunk_encoder.cells import Cells
-from tsf.chunk_encoder.records import Ints
+from tsf.chunk_encoder.records import Ints, offsets_of
 from tsf.chunk_encoder.shapes import Shape
 from tsf.errors import ShapeError
 
@@ -17,33 +16,42 @@ Padded = tuple[NDArray[Any], Ints]
 """The array, and each sample's true shape. A `None` is all padding, with a shape of zeros."""
 
 
-def pad_arrays(samples: Sequence[NDArray[Any] | None], fill: NDArray[Any], axes: int) -> Padded:
+def pad_arrays(fill: NDArray[Any], axes: int, samples: Sequence[NDArray[Any] | None]) -> Padded:
     """`fill` is a scalar of the result's dtype; `axes` is the most that a sample can have."""
     shapes = _matrix([None if sample is None else sample.shape for sample in samples], axes)
-    padded = _filled(shapes, fill)
-    _place(samples, padded)
+    padded = np.full((len(shapes), *shapes.max(axis=0).tolist()), fill)
+    for row, sample in enumerate(samples):
+        if sample is not None and sample.size:
+            padded[row, ...][tuple(map(slice, sample.shape))] = sample
     return padded, shapes
 
 
-def pad_cells(cells: Cells, fill: NDArray[Any], axes: int) -> Padded:
-    """The same, straight from the bytes of plain arrays."""
+def pad_cells(fill: NDArray[Any], axes: int, cells: Cells, parts: list[slice]) -> list[Padded]:
+    """The same for each of consecutive batches, straight from the bytes of plain arrays."""
     if axes == 1:
-        shapes = ((cells.stops - cells.starts) // fill.itemsize)[:, None]
-    else:
-        shapes = _matrix(cells.shapes.tolist(), axes)
-    padded = _filled(shapes, fill)
-    if shapes.shape[1] > 1 and (shapes[:, 1:] != padded.shape[2:]).any():
-        views = (
-            None if shape is None else np.frombuffer(data, fill.dtype).reshape(shape)
-            for data, shape in cells.samples()
-        )
-        _place(views, padded)
-    elif padded.size:  # Only the first axis is ragged, so each sample starts its row unbroken.
-        source, target = cells.buffer.data, padded.reshape(-1).view(np.uint8).data
-        rows = range(0, len(target), math.prod(padded.shape[1:]) * fill.itemsize)
-        for row, start, stop in zip(rows, cells.starts.tolist(), cells.stops.tolist(), strict=True):
-            target[row : row + stop - start] = source[start:stop]
-    return padded, shapes
+        return _pad_rows(fill, cells, parts)
+    arrays = [
+        None if shape is None else np.frombuffer(data, fill.dtype).reshape(shape)
+        for data, shape in cells.samples()
+    ]
+    return [pad_arrays(fill, axes, arrays[part]) for part in parts]
+
+
+def _pad_rows(fill: NDArray[Any], cells: Cells, parts: list[slice]) -> list[Padded]:
+    """For samples of one axis, such as tokens, with as little Python for each as can be."""
+    sizes, firsts = cells.stops - cells.starts, [part.start for part in parts]
+    widths = np.maximum.reduceat(sizes, firsts)
+    offsets = offsets_of(widths.repeat(np.diff([*firsts, len(sizes)])))
+    memory = np.full(offsets[-1] // fill.itemsize, fill)
+    source, target = cells.buffer.data, memory.view(np.uint8).data
+    places = offsets[:-1], offsets[:-1] + sizes, cells.starts, cells.stops
+    for at, end, start, stop in zip(*(place.tolist() for place in places), strict=True):
+        target[at:end] = source[start:stop]
+    edges, lengths = offsets // fill.itemsize, (sizes // fill.itemsize)[:, None]
+    return [
+        (memory[edges[p.start] : edges[p.stop]].reshape(p.stop - p.start, width), lengths[p])
+        for p, width in zip(parts, (widths // fill.itemsize).tolist(), strict=True)
+    ]
 
 
 def _matrix(shapes: list[Shape | None], axes: int) -> Ints:
@@ -55,13 +63,3 @@ def _matrix(shapes: list[Shape | None], axes: int) -> Ints:
     zeros = (0,) * axes
     lengths = chain.from_iterable([shape or zeros for shape in shapes])
     return np.fromiter(lengths, np.int64, len(shapes) * axes).reshape(len(shapes), axes)
-
-
-def _filled(shapes: Ints, fill: NDArray[Any]) -> NDArray[Any]:
-    return np.full((len(shapes), *shapes.max(axis=0).tolist()), fill)
-
-
-def _place(samples: Iterable[NDArray[Any] | None], padded: NDArray[Any]) -> None:
-    for row, sample in enumerate(samples):
-        if sample is not None and sample.size:
-            padded[row, ...][tuple(map(slice, sample.shape))] = sample

@@ -8,9 +8,12 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, Future
 from functools import partial
+from itertools import islice
 from time import perf_counter
+from typing import NamedTuple
 
-from tsf.loader.batch import SAMPLES_A_TASK, PendingBatch
+from tsf.errors import Error
+from tsf.loader.batch import SAMPLES_A_TASK, PendingBatch, decode_together
 from tsf.loader.cache import CacheClient
 from tsf.loader.fetcher import Fetcher
 from tsf.loader.finisher import Finished, Finisher
@@ -23,8 +26,16 @@ from tsf.loader.recipe import Recipe
 from tsf.loader.recycler import Recycler
 
 _WINDOWS_HELD = 2
-_BATCHES_AHEAD = 8
+_BATCHES_AHEAD, _GROUPS_AHEAD = 8, 3
 _STOP_SECONDS = 5  # A thread that is stuck in a request ends by itself when that times out.
+
+
+class _Started(NamedTuple):
+    """Steps whose batches are on their way. There is a `pending` only for a step by itself."""
+
+    steps: list[Step]
+    pending: PendingBatch | None
+    finishing: Future[list[Finished]] | None
 
 
 class Pipeline:
@@ -46,8 +57,10 @@ class Pipeline:
         self._finishing = Pool("finish", workers or min(cores, 4))
         self._planning = Pool("plan", 1)
         self._in_background = self._finisher.in_background
-        self._depth = 0
-        if self._in_background or recipe.decodes_in_threads:
+        self._together, self._depth = recipe.steps_at_a_time, 0
+        if self._together > 1:
+            self._depth = _GROUPS_AHEAD
+        elif self._in_background or recipe.decodes_in_threads:
             to_fill_threads = 2 * cores * SAMPLES_A_TASK // max(options.batch_size, SAMPLES_A_TASK)
             wanted = max(_BATCHES_AHEAD, to_fill_threads, 2 * workers)
             self._depth = budget.batches_ahead(recipe.batch_bytes, wanted)
@@ -56,7 +69,8 @@ class Pipeline:
         self._room = threading.Semaphore(_WINDOWS_HELD)
         self._windows: queue.SimpleQueue[Iterator[Step]] = queue.SimpleQueue()
         self._steps: Iterator[Step] = iter(())
-        self._pending: deque[tuple[PendingBatch, Future[Finished] | None]] = deque()
+        self._pending: deque[_Started] = deque()
+        self._ready: deque[tuple[Step, Finished]] = deque()
         self._failure: BaseException | None = None
         planner = Planner(recipe, order, seed, self._fetcher)
         self._planning.submit(partial(self._plan, planner.windows(progress)))
@@ -81,34 +95,45 @@ class Pipeline:
         raise RuntimeError("The loader was closed, failed or forked in the middle of this epoch.")
 
     def _next(self) -> Finished:
-        """Waits for each stage in turn, which shows the one that is to blame."""
-        meter, now = self._meter, perf_counter()
         if self._between_epochs:
             self._between_epochs = False
             self._room.release()
-        if not self._pending:
-            self._start_batch(wait=True)
-        self._top_up()
-        pending, finishing = self._pending.popleft()
-        step = pending.step
-        now = meter.time("plan", "caller_waited", now)
-        step.window.wait(step.rows)
-        now = meter.time("fetch", "caller_waited", now)
-        if pending.tasks:
-            for task in pending.tasks:
-                task.result()
-            now = meter.time("decode", "caller_waited", now)
-        finished = finishing.result() if finishing else self._finisher.finish(pending)
+        while not self._ready:
+            self._finish_oldest()
+        step, finished = self._ready.popleft()
         self._finisher.hand_over(finished)
-        meter.time(finished.slowest, "caller_waited", now)
         self.progress = step.after
         # There may be no next epoch, so no more is fetched for it until it starts.
         self._between_epochs = step.after.consumed == 0
         if step.ends_window and not self._between_epochs:
-            del pending, step  # The window's memory goes before the next may come.
+            del step  # The window's memory goes before the next may come.
             self._room.release()
-        self._top_up()
         return finished
+
+    def _finish_oldest(self) -> None:
+        """Waits for each stage in turn, which shows the one that is to blame."""
+        meter, now = self._meter, perf_counter()
+        if not self._pending:
+            self._start_next(wait=True)
+        self._top_up()
+        steps, pending, finishing = self._pending.popleft()
+        now = meter.time("plan", "caller_waited", now)
+        steps[0].window.wait(slice(steps[0].rows.start, steps[-1].rows.stop))
+        now = meter.time("fetch", "caller_waited", now)
+        if pending and pending.tasks:
+            for task in pending.tasks:
+                task.result()
+            now = meter.time("decode", "caller_waited", now)
+        try:
+            batches = finishing.result() if finishing else self._finish(steps, pending)
+        except Error:
+            if pending:
+                raise
+            self._pending.extendleft(reversed([self._start([step]) for step in steps]))
+            return
+        meter.time(batches[0].slowest, "caller_waited", now)
+        self._ready.extend(zip(steps, batches, strict=True))
+        self._top_up()
 
     def close(self) -> None:
         if not self.running:
@@ -127,6 +152,7 @@ class Pipeline:
         for pool in computing + reading if threading.main_thread().is_alive() else computing:
             pool.join(deadline)
         self._pending.clear()
+        self._ready.clear()
         self._recycler.clear()
         self._steps, self._windows = iter(()), queue.SimpleQueue()
 
@@ -150,22 +176,39 @@ class Pipeline:
         self._windows.put(iter(()))  # Wakes a caller that waits for a window.
 
     def _top_up(self) -> None:
-        while len(self._pending) < self._depth and self._start_batch(wait=False):
+        while len(self._pending) < self._depth and self._start_next(wait=False):
             pass
 
-    def _start_batch(self, *, wait: bool) -> bool:
-        while (step := next(self._steps, None)) is None:
+    def _start_next(self, *, wait: bool) -> bool:
+        while not (steps := list(islice(self._steps, self._together))):
             if self._windows.empty():
                 if not wait:
                     return False
                 if self._failure is not None:
                     raise self._failure
             self._steps = self._windows.get()
-        pending = PendingBatch(self._recipe, step, self._meter, self._decoding, self._recycler)
-        finishing = None
-        if self._in_background:
-            finishing = self._finishing.submit(partial(self._finisher.finish, pending))
-        self._pending.append((pending, finishing))
-        if step.ends_window:
+        self._pending.append(self._start(steps))
+        if steps[-1].ends_window:
             self._steps = iter(())
         return True
+
+    def _start(self, steps: list[Step]) -> _Started:
+        pending = finishing = None
+        if len(steps) == 1:
+            pending = PendingBatch(
+                self._recipe, steps[0], self._meter, self._decoding, self._recycler
+            )
+        if self._in_background:
+            finishing = self._finishing.submit(partial(self._finish, steps, pending))
+        return _Started(steps, pending, finishing)
+
+    def _finish(self, steps: list[Step], pending: PendingBatch | None) -> list[Finished]:
+        if pending is None:
+            return list(
+                map(self._finisher.finish, decode_together(self._recipe, steps, self._meter))
+            )
+        started = perf_counter()
+        decoded = pending.finish()
+        if self._recipe.options.runs_user_code:
+            self._meter.time("transform", "waiting", started)
+        return [self._finisher.finish(decoded)]

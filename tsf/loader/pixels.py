@@ -8,12 +8,20 @@ import PIL.Image
 from numpy.typing import NDArray
 
 from tsf.errors import DecodeError
+from tsf.htypes import compiled
 from tsf.loader.ops import Framing
 
 
 def frame_into(out: NDArray[Any], part: NDArray[Any], framing: Framing, antialias: bool) -> None:
     """`part` is the framing's box of a picture, as `(H, W, C)`, and `out` is `(3, H, W)`."""
-    part = _middle(_scaled(_as_rgb(part), framing.scaled, antialias), out.shape[1], out.shape[2])
+    part, (_, height, width) = _as_rgb(part), out.shape
+    if compiled.kernel:
+        scaled_height, scaled_width = framing.scaled
+        down = scaled_height, round((scaled_height - height) / 2), height
+        across = scaled_width, round((scaled_width - width) / 2), width
+        if compiled.kernel.resize_into(out, part, down, across, antialias, framing.flip):
+            return
+    part = _middle(_scaled(part, framing.scaled, antialias), height, width)
     if framing.flip:
         part = cv2.flip(part, 1)
     cv2.split(part, list(out))

@@ -1,5 +1,7 @@
 """Random numbers as pure functions of a key, the same on every machine and NumPy version."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,6 +25,13 @@ def hashed(key: int, values: Ints | NDArray[np.uint64]) -> NDArray[np.uint64]:
 def uniform(key: int, values: Ints) -> NDArray[np.float64]:
     """From 0 up to 1."""
     return (hashed(key, values) >> np.uint64(11)) / 2.0**53
+
+
+def uniform_draws(seed: int) -> Iterator[float]:
+    """From 0 up to 1, for one row. Seeding a `random.Random` takes longer than its few draws."""
+    while True:
+        seed = checksum(b"next", seed)
+        yield (seed >> 11) / 2.0**53
 
 
 def permutation(key: int, size: int) -> Ints:

@@ -46,6 +46,13 @@ class Recipe:
         return self.options.batch_size * sum(d.row_bytes for d in self.decoders.values())
 
     @property
+    def steps_at_a_time(self) -> int:
+        """Light batches are built several at a time, or fixed costs would be most of the work."""
+        if self.decodes_in_threads or self.options.runs_user_code:
+            return 1
+        return self.budget.batches_together(self.batch_bytes)
+
+    @property
     def can_keep_all_rows(self) -> bool:
         """Whether this rank reads every row in every epoch, and has room for them all."""
         walks_all = self.options.sampler is None and self.feed.sizes == self.feed.quotas

@@ -32,9 +32,10 @@ class Window:
     tensors: Mapping[str, Fetched]
     """One that is absent is read row by row."""
 
-    def wait(self, rows: slice) -> None:
-        for load, _, needs in self.tensors.values():
-            self.fetcher.wait(load, needs[rows])
+    def wait(self, rows: slice) -> bool:
+        """Returns whether all their reads succeeded."""
+        failed = [self.fetcher.wait(load, needs[rows]) for load, _, needs in self.tensors.values()]
+        return all(reads is None for reads in failed)
 
     def cells(self, name: str, rows: slice, errors: dict[int, Error]) -> Cells:
         """Waits for the rows' cells. A damaged one is `None`, and is entered in `errors`."""

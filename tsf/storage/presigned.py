@@ -1,4 +1,4 @@
-"""Ranged reads over kept-alive connections, on presigned URLs.
+"""Reads over kept-alive connections, on presigned URLs.
 
 botocore spends about 3 ms of CPU on a request, and this a tenth of that. One signature serves
 every range of an object. A presigned URL is a secret: it never enters a message.
@@ -11,14 +11,17 @@ import weakref
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from http.client import HTTPConnection, HTTPResponse, HTTPSConnection
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 SIGNATURE_LIFE_S = 3600
 SIGNATURES_KEPT = 8192
 _IDLE_S = 12  # Routers forget an idle connection without a word, and a request on it would stall.
 _LONGEST_ERROR_BODY = 2**16
+
+Result = TypeVar("Result")
 
 
 class Refusal(NamedTuple):
@@ -56,27 +59,32 @@ class PresignedReader:
 
     def read_into(self, key: str, start: int, out: memoryview) -> Refusal | None:
         """Fills `out`, or says why not. A broken connection or a malformed reply raises."""
+        headers = {"Range": f"bytes={start}-{start + len(out) - 1}"}
+        receive = partial(_receive_range, start, out)
         signed = self._signed.get(key)
         if signed and time.time() < signed.renew_at:
-            refusal = self._get(signed.target, start, out)
+            refusal = self._get(signed.target, headers, receive)
             # A signature dies early with the temporary credentials that made it.
             if refusal is None or refusal.status not in (400, 403):
                 return refusal
-        return self._get(self._sign_anew(key), start, out)
+        return self._get(self._sign_anew(key), headers, receive)
+
+    def read_whole(self, url: str) -> bytes | Refusal:
+        return self._get(_target_of(url), {}, _receive_whole)
 
     def _sign_anew(self, key: str) -> str:
-        url = urlsplit(self._sign(key))
-        target = f"{url.path}?{url.query}" if url.query else url.path
+        target = _target_of(self._sign(key))
         self._signed[key] = _Signed(target, time.time() + SIGNATURE_LIFE_S / 2)
         if len(self._signed) > SIGNATURES_KEPT:
             self._signed.popitem(last=False)
         return target
 
-    def _get(self, target: str, start: int, out: memoryview) -> Refusal | None:
-        headers = {"Range": f"bytes={start}-{start + len(out) - 1}"}
+    def _get(
+        self, target: str, headers: dict[str, str], receive: Callable[[HTTPResponse], Result]
+    ) -> Result:
         connection, response = self._send(target, headers)
         try:
-            refusal = _receive(response, start, out)
+            return receive(response)
         finally:
             # Only a reply that was read to its end leaves the connection fit for another.
             if response.isclosed() and not response.length and not response.will_close:
@@ -84,7 +92,6 @@ class PresignedReader:
             else:
                 response.close()
                 connection.close()
-        return refusal
 
     def _send(self, target: str, headers: dict[str, str]) -> tuple[HTTPConnection, HTTPResponse]:
         if connection := self._take_idle():
@@ -132,11 +139,24 @@ def covers(content_range: str, start: int, stop: int) -> bool:
     raise ConnectionError(f"asked for bytes {start}-{stop - 1} and got {content_range!r}")
 
 
-def _receive(response: HTTPResponse, start: int, out: memoryview) -> Refusal | None:
+def _target_of(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.path or '/'}?{parts.query}".removesuffix("?")
+
+
+def _refusal_in(response: HTTPResponse) -> Refusal:
+    body = response.read(_LONGEST_ERROR_BODY) if response.status >= 300 else b""
+    region = response.getheader("x-amz-bucket-region") or _element(body, b"Region")
+    return Refusal(response.status, _element(body, b"Code") or response.reason, region)
+
+
+def _receive_whole(response: HTTPResponse) -> bytes | Refusal:
+    return response.read() if response.status == 200 else _refusal_in(response)
+
+
+def _receive_range(start: int, out: memoryview, response: HTTPResponse) -> Refusal | None:
     if response.status != 206:
-        body = response.read(_LONGEST_ERROR_BODY) if response.status >= 300 else b""
-        region = response.getheader("x-amz-bucket-region") or _element(body, b"Region")
-        return Refusal(response.status, _element(body, b"Code") or response.reason, region)
+        return _refusal_in(response)
     if not covers(response.getheader("Content-Range", ""), start, start + len(out)):
         return Refusal(416, "InvalidRange", None)
     filled = response.readinto(out)

@@ -1,21 +1,28 @@
-"""Single attempts at S3 requests: ranged reads on presigned URLs, and the rest through s3fs."""
+"""Single attempts at S3 requests: reads on presigned URLs, and the rest through s3fs."""
 
 import os
 import ssl
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
+from urllib.parse import unquote_plus
+from xml.etree import ElementTree
 
+import fsspec.config
 from botocore.httpsession import get_cert_path
 from botocore.utils import get_environ_proxies
 from fsspec.asyn import sync
-from fsspec.config import apply_config
-from s3fs import S3FileSystem
 
-from tsf.storage.presigned import SIGNATURE_LIFE_S, PresignedReader, covers
+from tsf.storage.per_process import PerProcess
+from tsf.storage.presigned import SIGNATURE_LIFE_S, PresignedReader, Refusal, covers
 from tsf.storage.s3_errors import RangeError, RegionError, error_for, translated
+from tsf.storage.s3_signer import Signer
 from tsf.storage.store import PARALLEL_REQUESTS, Listed
+
+Result = TypeVar("Result")
+Page = tuple[list[Listed], str | None]
+"""Some objects, less the markers of folders, and the next page's token."""
 
 _CONFIG = {
     "max_pool_connections": 2 * PARALLEL_REQUESTS,
@@ -24,37 +31,55 @@ _CONFIG = {
 }
 _NEED_HEADERS = {"ExpectedBucketOwner", "RequestPayer", "SSECustomerKey"}
 _FALLBACK_S = 600
+_CONNECT_TIMEOUT_S, _READ_TIMEOUT_S = 5, 15  # As in s3fs.
 
 
 class S3Client:
     def __init__(self, place: str, options: Mapping[str, Any], region: str | None) -> None:
-        with translated():
-            self._fs = _connect(options, region)
-        self._bucket, prefix, _ = self._fs.split_path(place.strip("/"))
-        self._prefix = f"{prefix}/" if prefix else ""
-        self._reader = _presigned_reader(self._fs, self._bucket)
+        self._options = options = _with_defaults(options, region)
+        self._filesystem: PerProcess[Any] = PerProcess()
         self._use_s3fs_until = 0.0
+        self._bucket, _, prefix = place.strip("/").partition("/")
+        with translated():
+            self._signer = Signer.if_usual(self._bucket, options)
+        if self._signer:
+            self._region, self._reader = self._signer.region, _reader_beside(self._signer)
+        else:
+            self._bucket, prefix, _ = self._fs.split_path(place.strip("/"))
+            self._region = self._fs.s3.meta.region_name
+            self._reader = _reader_through(self._fs, self._bucket)
+        self._prefix = f"{prefix}/" if prefix else ""
+
+    @property
+    def _fs(self) -> Any:
+        return self._filesystem.get(partial(_connect, self._options))
 
     def get(self, key: str) -> bytes:
-        return self._download(key)[0]
+        def through_s3fs() -> bytes:
+            return self._download(key)[0]
+
+        if not (self._signer and (reader := self._usable_reader())):
+            return through_s3fs()
+        reply = reader.read_whole(self._signer.object_url(self._prefix + key))
+        return self._after(reply, through_s3fs) if isinstance(reply, Refusal) else reply
 
     def read_into(self, key: str, start: int, out: memoryview) -> bool:
-        if self._reader is None or time.monotonic() < self._use_s3fs_until:
+        if not (reader := self._usable_reader()):
             return self._read_through_s3fs(key, start, out)
-        refusal = self._reader.read_into(self._prefix + key, start, out)
-        if refusal is None:
-            return True
-        error = error_for(refusal.status, refusal.code)
-        if isinstance(error, RangeError):
-            return False
-        if isinstance(error, FileNotFoundError | ConnectionError):
-            raise error
-        if refusal.region not in (None, self._fs.s3.meta.region_name):
-            raise RegionError(str(refusal.region))
-        # s3fs has the last word. If it can read what a presigned URL cannot, it takes over.
-        filled = self._read_through_s3fs(key, start, out)
-        self._use_s3fs_until = time.monotonic() + _FALLBACK_S
-        return filled
+        refusal = reader.read_into(self._prefix + key, start, out)
+        if refusal is None or refusal.status == 416:
+            return refusal is None
+        return self._after(refusal, partial(self._read_through_s3fs, key, start, out))
+
+    def list_page(self, prefix: str, size: int, token: str | None) -> Page:
+        if not (self._signer and (reader := self._usable_reader())):
+            return self._list_through_s3fs(prefix, size, token)
+        query = {"list-type": 2, "prefix": self._prefix + prefix, "max-keys": size}
+        query |= {"encoding-type": "url"} | ({"continuation-token": token} if token else {})
+        reply = reader.read_whole(self._signer.listing_url(query))
+        if isinstance(reply, Refusal):
+            return self._after(reply, partial(self._list_through_s3fs, prefix, size, token))
+        return self._page_of(_parse_listing(reply))
 
     def put(self, key: str, data: bytes) -> None:
         with translated():
@@ -72,12 +97,26 @@ class S3Client:
         reply = self._call("delete_objects", Delete={"Objects": objects, "Quiet": True})
         return [failed["Key"].removeprefix(self._prefix) for failed in reply.get("Errors", ())]
 
-    def list_page(
-        self, prefix: str, size: int, token: str | None
-    ) -> tuple[list[Listed], str | None]:
-        """Up to `size` objects, less the markers of folders, and the next page's token."""
+    def _usable_reader(self) -> PresignedReader | None:
+        return self._reader if time.monotonic() >= self._use_s3fs_until else None
+
+    def _after(self, refusal: Refusal, through_s3fs: Callable[[], Result]) -> Result:
+        """s3fs has the last word. If it can read what a presigned URL cannot, it takes over."""
+        error = error_for(refusal.status, refusal.code)
+        if isinstance(error, FileNotFoundError | ConnectionError):
+            raise error
+        if refusal.region not in (None, self._region):
+            raise RegionError(str(refusal.region))
+        result = through_s3fs()
+        self._use_s3fs_until = time.monotonic() + _FALLBACK_S
+        return result
+
+    def _list_through_s3fs(self, prefix: str, size: int, token: str | None) -> Page:
         resume = {"ContinuationToken": token} if token else {}
         reply = self._call("list_objects_v2", Prefix=self._prefix + prefix, MaxKeys=size, **resume)
+        return self._page_of(reply)
+
+    def _page_of(self, reply: Mapping[str, Any]) -> Page:
         page = [
             Listed(entry["Key"].removeprefix(self._prefix), entry["Size"])
             for entry in reply.get("Contents", ())
@@ -121,18 +160,48 @@ class S3Client:
         return True
 
 
-def _connect(options: Mapping[str, Any], region: str | None) -> Any:
-    options = apply_config(S3FileSystem, dict(options))
-    config = _CONFIG | (options.get("config_kwargs") or {})
+def _with_defaults(options: Mapping[str, Any], region: str | None) -> dict[str, Any]:
+    settings = fsspec.config.conf
+    options = {**settings.get("s3", {}), **settings.get("s3a", {}), **options}
     client = (options.get("client_kwargs") or {}) | ({"region_name": region} if region else {})
-    ours = {"config_kwargs": config, "client_kwargs": client, "skip_instance_cache": True}
-    fs = S3FileSystem(**{**options, **ours, "use_listings_cache": False})
-    fs.retries = 1
-    fs.connect()
+    return options | {"client_kwargs": client}
+
+
+def _connect(options: Mapping[str, Any]) -> Any:
+    from s3fs import S3FileSystem  # Slow to import, and most readers never need it.
+
+    config = _CONFIG | (options.get("config_kwargs") or {})
+    ours = {"config_kwargs": config, "skip_instance_cache": True, "use_listings_cache": False}
+    with translated():
+        fs = S3FileSystem(**{**options, **ours})
+        fs.retries = 1
+        fs.connect()
     return fs
 
 
-def _presigned_reader(fs: Any, bucket: str) -> PresignedReader | None:
+def _parse_listing(xml: bytes) -> dict[str, Any]:
+    """In the form that botocore gives."""
+    root = ElementTree.fromstring(xml)
+    if not root.tag.endswith("ListBucketResult"):
+        raise ConnectionError("the reply is not a listing")
+    decode = unquote_plus if root.findtext("{*}EncodingType") == "url" else str
+    contents = [
+        {"Key": decode(entry.findtext("{*}Key", "")), "Size": int(entry.findtext("{*}Size", ""))}
+        for entry in root.iterfind("{*}Contents")
+    ]
+    token = root.findtext("{*}NextContinuationToken")
+    return {"Contents": contents, "NextContinuationToken": token}
+
+
+def _reader_beside(signer: Signer) -> PresignedReader | None:
+    origin = signer.bucket_url
+    if origin.partition(":")[0] in get_environ_proxies(origin):
+        return None
+    tls = _tls_context(signer.session, None) if origin.startswith("https:") else None
+    return PresignedReader(origin, signer.object_url, tls, _CONNECT_TIMEOUT_S, _READ_TIMEOUT_S)
+
+
+def _reader_through(fs: Any, bucket: str) -> PresignedReader | None:
     """None where requests need what only botocore can give them."""
     config = fs.s3.meta.config
     sign = partial(_presign, fs, bucket)
@@ -141,7 +210,8 @@ def _presigned_reader(fs: Any, bucket: str) -> PresignedReader | None:
     proxies = get_environ_proxies(origin) if config.proxies is None else config.proxies
     if needs_headers or config.client_cert or origin.partition(":")[0] in proxies:
         return None
-    tls = _tls_context(fs) if origin.startswith("https:") else None
+    verify = fs.client_kwargs.get("verify")
+    tls = _tls_context(fs.session, verify) if origin.startswith("https:") else None
     return PresignedReader(origin, sign, tls, config.connect_timeout, config.read_timeout)
 
 
@@ -151,11 +221,10 @@ def _presign(fs: Any, bucket: str, key: str) -> str:
         return str(sync(fs.loop, presign, "get_object", where, SIGNATURE_LIFE_S))
 
 
-def _tls_context(fs: Any) -> ssl.SSLContext:
+def _tls_context(session: Any, verify: bool | str | None) -> ssl.SSLContext:
     """Trusts what botocore trusts, by the same order of settings."""
-    verify = fs.client_kwargs.get("verify")
     if verify is None:
-        bundle = fs.session.get_config_variable("ca_bundle")
+        bundle = session.get_config_variable("ca_bundle")
         verify = bundle or os.environ.get("REQUESTS_CA_BUNDLE", True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if verify:

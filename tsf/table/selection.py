@@ -91,7 +91,9 @@ class Selection:
             return stacked
         row = 0
         for part, cells in self._batches(column):
-            stacked[row : row + len(part)] = cells.stack(htype.dtype, shape or ())
+            stacked[row : row + len(part)] = cells.stacks(htype.dtype, shape or (), [slice(None)])[
+                0
+            ]
             row += len(part)
         return stacked
 

@@ -31,7 +31,9 @@ class Refs:
 
 
 class RefLog:
-    def __init__(self, store: Store, dataset_id: str) -> None:
+    def __init__(self, store: Store, dataset_id: str, first_key: str = "") -> None:
+        """`first_key` is what lists first under `refs/`, if that has just been looked up."""
+        self._first_key = first_key
         self._store = store
         self._dataset_id = dataset_id
         self._known: Refs | None = None
@@ -77,7 +79,9 @@ class RefLog:
         raise ConflictError(f"Other writers got in first {_ATTEMPTS} times in a row. Try again.")
 
     def _newest_listed(self) -> int:
-        prefix = keys.ref_log(self._dataset_id)
+        prefix, first_key, self._first_key = keys.ref_log(self._dataset_id), self._first_key, ""
+        if first_key.startswith(prefix) and (sequence := keys.ref_sequence(first_key)) is not None:
+            return sequence
         for limit in (1, None):  # The second pass is for a stray file that lists first.
             for listed in self._store.list(prefix, limit):
                 if (sequence := keys.ref_sequence(listed.key)) is not None:

@@ -1,9 +1,11 @@
 """A stored dataset as a whole: making it, finding its versions, and removing it."""
 
 import heapq
+import operator
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from tsf.chunk_encoder.row_list import RowList
 from tsf.errors import (
     AlreadyExistsError,
     CorruptionError,
+    Error,
     NotFoundError,
     ReadOnlyError,
     UnsupportedError,
@@ -42,13 +45,25 @@ class Version(NamedTuple):
 
 
 class Repository:
-    def __init__(self, store: Store, marker_data: bytes, *, single_writer: bool) -> None:
+    def __init__(
+        self, store: Store, marker_data: bytes, *, single_writer: bool, first_key: str = ""
+    ) -> None:
         self.store = store
         self.reader = Reader(store)
-        self._refs = RefLog(store, marker.dataset_id_in(marker_data))
+        self._refs = RefLog(store, marker.dataset_id_in(marker_data), first_key)
         self._marker_data = marker_data
         self._single_writer = single_writer
         self._known_writable = False
+
+    @classmethod
+    def open(cls, store: Store, *, single_writer: bool) -> "Repository":
+        def first_key() -> str:
+            with suppress(Error):  # The marker's error says more.
+                return next((listed.key for listed in store.list(keys.REFS, 1)), "")
+            return ""
+
+        marker_data, key = store.map(operator.call, [partial(marker.read, store), first_key])
+        return cls(store, marker_data, single_writer=single_writer, first_key=key)
 
     @classmethod
     def create(cls, store: Store, *, overwrite: bool, single_writer: bool) -> "Repository":

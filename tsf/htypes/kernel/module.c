@@ -1,14 +1,12 @@
-/* Decodes just one box of a JPEG file, to the very pixels that libjpeg gives.
+/* The optional kernel: it decodes a box of a JPEG file, and scales a picture into a batch.
  *
- * Most of a decoder's time goes on Huffman codes, and libjpeg reads them all even when it is asked
- * for a region. This passes over those outside the box several at a time.
- *
- * It is optional, and never has the last word: whatever it declines, because it is unusual or
- * damaged, the plain path decodes or reports. */
+ * It never has the last word. Whatever it declines, because it is unusual or damaged, the plain
+ * path does or reports. */
 
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 
+#include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,143 +21,22 @@ typedef uint8_t byte;
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (lanes){__VA_ARGS__})
 #endif
 
+/* Without these instructions, the plain path is the quicker. */
+#ifdef __x86_64__
+#define QUICKLY __attribute__((target("avx2,bmi,bmi2,fma")))
+#define HAS __builtin_cpu_supports
+#define IS_WORTHWHILE (HAS("avx2") && HAS("bmi2") && HAS("fma"))
+#else
+#define QUICKLY
+#define IS_WORTHWHILE 1
+#endif
+
 #include "codes.h"
 #include "file.h"
 #include "pixels.h"
 
-#define SLACK 4096 /* more bytes than an MCU can take, so that only an MCU's end needs a check */
-#define ROWS 32    /* of samples, in a ring: two rows of MCUs */
-
-struct box {
-    int top, left, bottom, right;
-};
-
-struct decoding {
-    struct file file;
-    struct box box, mcus; /* the pixels that are wanted, and the MCUs that they need */
-    const byte *start, *end; /* of the coded blocks */
-    int *samples;            /* for each channel, `ROWS` rows; then three rows to work in */
-    size_t stride;
-    byte *out;
-};
-
-INLINE int *row_of(const struct decoding *d, int channel, int row) {
-    return d->samples + (channel * ROWS + row % ROWS) * d->stride;
-}
-
-INLINE void write_row(const struct decoding *d, int y) {
-    const struct file *file = &d->file;
-    int across = file->channels[0].across, down = file->channels[0].down;
-    int left = d->mcus.left * 8 * across, skipped = d->box.left - left;
-    int count = d->box.right - d->box.left;
-    byte *out = d->out + (size_t)(y - d->box.top) * count * file->channel_count;
-    if (file->channel_count == 1) {
-        write_gray(row_of(d, 0, y) + skipped, count, out);
-        return;
-    }
-    int *colour[2] = {row_of(d, 1, y), row_of(d, 2, y)};
-    for (int i = 0; i < 2 && across == 2; i++) {
-        int near = y / down, beside = near + (y & 1 ? 1 : -1) * (down - 1);
-        int far = Py_MAX(0, Py_MIN((file->height - 1) / down, beside));
-        int width = (Py_MIN(file->width, d->mcus.right * 16) - left + 1) / 2;
-        colour[i] = row_of(d, 3, i);
-        widen(row_of(d, 1 + i, near), row_of(d, 1 + i, far), width, down == 2, row_of(d, 3, 2), colour[i]);
-    }
-    write_rgb(row_of(d, 0, y) + skipped, colour[0] + skipped, colour[1] + skipped, count, out);
-}
-
-INLINE int restart(struct reader *in, int number) {
-    drop(in, in->count & 7);
-    refill(in);
-    int found = in->bits >> 48 == 0xFFD0u + number % 8;
-    drop(in, 16);
-    return found;
-}
-
-INLINE int decode_rows(const struct decoding *d) {
-    const struct file *file = &d->file;
-    int mcu_width = 8 * file->channels[0].across, mcu_height = 8 * file->channels[0].down;
-    int columns = (file->width + mcu_width - 1) / mcu_width, interval = file->restart_interval;
-    int firsts[3] = {0}, block[65] = {0}, next_row = d->box.top, since_restart = 0, restarts = 0;
-    byte places[2 * ENDS]; /* Whatever lands beyond the block goes to a place of no account. */
-    memset(places, 64, sizeof places);
-    memcpy(places, ZIGZAG, sizeof ZIGZAG);
-
-    struct reader in = {d->start};
-    refill(&in);
-    for (int row = 0; row < d->mcus.bottom; row++) {
-        for (int column = 0; column < columns; column++, since_restart++) {
-            if (interval && since_restart == interval) {
-                if (!restart(&in, restarts++)) return 0;
-                firsts[0] = firsts[1] = firsts[2] = since_restart = 0;
-            }
-            int wanted = row >= d->mcus.top && column >= d->mcus.left && column < d->mcus.right;
-            for (int number = 0; number < file->channel_count; number++) {
-                const struct channel *channel = file->channels + number;
-                for (int i = 0; i < channel->across * channel->down; i++) {
-                    if (!read_first(&in, channel->first_codes, firsts + number)) return 0;
-                    if (!wanted) {
-                        if (!skip_others(&in, channel->other_codes)) return 0;
-                        continue;
-                    }
-                    block[0] = firsts[number];
-                    if (!read_others(&in, channel->other_codes, places, block)) return 0;
-                    int y = row * channel->down + i / 2, x = (column - d->mcus.left) * channel->across + i % 2;
-                    transform_block(block, channel->scales, row_of(d, number, 8 * y) + 8 * x, d->stride);
-                }
-            }
-            if (in.at - in.count / 8 > d->end) return 0;
-        }
-        /* The last row of these MCUs may need colour from the next. */
-        int ready = row + 1 < d->mcus.bottom ? (row + 1) * mcu_height - 1 : d->box.bottom;
-        for (; next_row < Py_MIN(ready, d->box.bottom); next_row++) write_row(d, next_row);
-    }
-    return 1;
-}
-
-#ifdef __x86_64__
-__attribute__((target("avx2,bmi,bmi2"))) static int decode_rows_quickly(const struct decoding *d) {
-    return decode_rows(d);
-}
-
-/* Without these instructions, libjpeg is the quicker. */
-static int is_worthwhile(void) {
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
-}
-#else
-#define decode_rows_quickly decode_rows
-#define is_worthwhile() 1
-#endif
-
-static int decode(struct decoding *d, const Py_buffer *data, const Py_buffer *out) {
-    struct file *file = &d->file;
-    struct box box = d->box;
-    if (!is_worthwhile() || !read_header(file, data->buf, data->len)) return 0;
-    if (box.top < 0 || box.top >= box.bottom || box.bottom > file->height) return 0;
-    if (box.left < 0 || box.left >= box.right || box.right > file->width) return 0;
-    if (out->len != (int64_t)(box.bottom - box.top) * (box.right - box.left) * file->channel_count) return 0;
-
-    /* Where colour is at half size, a pixel needs its neighbour's too. */
-    int across = file->channels[0].across, down = file->channels[0].down;
-    d->mcus.top = Py_MAX(0, box.top - (down - 1)) / (8 * down);
-    d->mcus.left = Py_MAX(0, box.left - (across - 1)) / (8 * across);
-    d->mcus.bottom = (Py_MIN(file->height, box.bottom + down - 1) - 1) / (8 * down) + 1;
-    d->mcus.right = (Py_MIN(file->width, box.right + across - 1) - 1) / (8 * across) + 1;
-    d->stride = (d->mcus.right - d->mcus.left) * 8 * across;
-    d->out = out->buf;
-
-    int filled = 0;
-    byte *blocks = malloc(data->len + SLACK);
-    d->samples = malloc((3 * ROWS + 3) * d->stride * sizeof(int));
-    if (blocks && d->samples) {
-        d->start = blocks;
-        d->end = memset(copy_blocks(file, blocks), 0, SLACK);
-        filled = decode_rows_quickly(d);
-    }
-    free(blocks);
-    free(d->samples);
-    return filled;
-}
+#include "box.h"
+#include "resize.h"
 
 static PyObject *decode_box(PyObject *module, PyObject *arguments) {
     Py_buffer data, out;
@@ -180,9 +57,43 @@ static PyObject *decode_box(PyObject *module, PyObject *arguments) {
     return PyBool_FromLong(filled);
 }
 
-static PyMethodDef methods[] = {{"decode_box", decode_box, METH_VARARGS, NULL}, {NULL}};
-static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "_jpeg_kernel", NULL, 0, methods};
+static int is_rgb(const Py_buffer *picture) {
+    if (picture->ndim != 3 || strcmp(picture->format, "B") || picture->shape[2] != 3) return 0;
+    return picture->strides[1] == 3 && picture->strides[2] == 1 && picture->len < INT_MAX;
+}
 
-PyMODINIT_FUNC PyInit__jpeg_kernel(void) {
-    return PyModuleDef_Init(&module);
+static PyObject *resize_into(PyObject *module, PyObject *arguments) {
+    PyObject *array;
+    Py_buffer picture, out;
+    struct resizing r = {0};
+    int antialias, flip, filled = 0;
+    if (!PyArg_ParseTuple(arguments, "w*O(iii)(iii)pp", &out, &array, &r.down.scaled, &r.down.first,
+                          &r.down.count, &r.across.scaled, &r.across.first, &r.across.count,
+                          &antialias, &flip))
+        return NULL;
+    if (PyObject_GetBuffer(array, &picture, PyBUF_RECORDS_RO) == 0) {
+        if (is_rgb(&picture) && out.len == (int64_t)3 * r.down.count * r.across.count) {
+            r.picture = picture.buf, r.stride = picture.strides[0], r.out = out.buf;
+            r.down.size = picture.shape[0], r.across.size = picture.shape[1];
+            Py_BEGIN_ALLOW_THREADS
+            filled = resize(&r, antialias, flip);
+            Py_END_ALLOW_THREADS
+        }
+        PyBuffer_Release(&picture);
+    }
+    PyBuffer_Release(&out);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(filled);
+}
+
+static PyMethodDef methods[] = {
+    {"decode_box", decode_box, METH_VARARGS, NULL},
+    {"resize_into", resize_into, METH_VARARGS, NULL},
+    {NULL},
+};
+static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "_kernel", NULL, 0, methods};
+
+PyMODINIT_FUNC PyInit__kernel(void) {
+    if (IS_WORTHWHILE) return PyModuleDef_Init(&module);
+    PyErr_SetString(PyExc_ImportError, "The kernel needs a processor with AVX2.");
+    return NULL;
 }

@@ -1,0 +1,60 @@
+"""URLs that are signed without a client, against those that botocore makes. Nothing is sent."""
+
+from urllib.parse import parse_qs, urlsplit
+
+import botocore.session
+import pytest
+from botocore.config import Config
+
+from tsf.storage import open_store
+from tsf.storage.s3_signer import Signer
+
+
+@pytest.mark.parametrize("endpoint", [None, "http://127.0.0.1:1", "https://localhost:2/"])
+@pytest.mark.parametrize("region", ["eu-west-1", "ap-southeast-2"])
+def test_urls_are_those_of_botocore(monkeypatch, endpoint, region):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    options = {"endpoint_url": endpoint, "client_kwargs": {"region_name": region}}
+    config = Config(
+        signature_version="s3v4", s3={} if endpoint else {"addressing_style": "virtual"}
+    )
+    client = botocore.session.Session().create_client(
+        "s3", region, endpoint_url=endpoint, config=config
+    )
+    key = "a b/é+~*/key"
+    ours = urlsplit(Signer.if_usual("my-bucket", options).object_url(key))
+    theirs = urlsplit(
+        client.generate_presigned_url("get_object", {"Bucket": "my-bucket", "Key": key})
+    )
+    assert ours[:3] == theirs[:3]
+    assert parse_qs(ours.query).keys() == parse_qs(theirs.query).keys()
+    assert f"/{region}/s3/" in parse_qs(ours.query)["X-Amz-Credential"][0]
+
+
+@pytest.mark.parametrize(
+    ("bucket", "options", "environment"),
+    [
+        ("dotted.bucket", {}, {}),
+        ("express--use1-az4--x-s3", {}, {}),
+        ("bucket", {"requester_pays": True}, {}),
+        ("bucket", {"client_kwargs": {"verify": False}}, {}),
+        ("bucket", {}, {"AWS_DEFAULT_REGION": "cn-north-1"}),
+        ("bucket", {}, {"AWS_USE_FIPS_ENDPOINT": "true"}),
+        ("bucket", {}, {"AWS_ENDPOINT_URL": "http://127.0.0.1:1/gateway"}),
+    ],
+)
+def test_unusual_settings_are_left_to_a_client(monkeypatch, bucket, options, environment):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    assert Signer.if_usual("bucket", {})
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    assert Signer.if_usual(bucket, options) is None
+
+
+def test_gets_and_lists_are_presigned_whatever_the_prefix(proxy):
+    url = f"{proxy.url}/a b+é&=%41"
+    open_store(url).put("c+ d", b"data")
+    proxy.reset()
+    assert [listed.key for listed in open_store(url).list("c+")] == ["c+ d"]
+    assert open_store(url).get("c+ d") == b"data"
+    assert [(r.presigned, r.status) for r in proxy.requests] == [(True, 200)] * 2

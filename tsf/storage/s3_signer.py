@@ -1,0 +1,85 @@
+"""Presigns URLs without a client, which would take longer to build than a dataset to open.
+
+That is done only for the usual settings, where it is plain which URL a client would make.
+"""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from botocore.auth import S3SigV4QueryAuth
+from botocore.awsrequest import AWSRequest
+from botocore.exceptions import NoCredentialsError
+from botocore.session import Session
+
+from tsf.storage.presigned import SIGNATURE_LIFE_S
+from tsf.storage.s3_errors import translated
+
+_USUAL_OPTIONS = {"anon", "endpoint_url", "key", "profile", "region_name", "secret", "token"}
+_UNUSUAL_SETTINGS = [
+    "ignore_configured_endpoint_urls",
+    "s3",
+    "use_dualstack_endpoint",
+    "use_fips_endpoint",
+]
+_USUAL_BUCKET = re.compile(r"(?!.*--)[a-z0-9][a-z0-9-]+[a-z0-9]")
+_USUAL_REGION = re.compile(r"(af|ap|ca|eu|il|me|mx|sa|us)-[a-z]+-\d")
+
+
+class Signer:
+    def __init__(self, session: Any, bucket_url: str, region: str, *, anonymous: bool) -> None:
+        self.session, self.region = session, region
+        self.bucket_url = bucket_url
+        self._credentials = None if anonymous else session.get_credentials()
+        if self._credentials is None and not anonymous:
+            raise NoCredentialsError
+
+    @classmethod
+    def if_usual(cls, bucket: str, options: Mapping[str, Any]) -> "Signer | None":
+        """`options` are those of s3fs."""
+        options = {**(options.get("client_kwargs") or {}), **options}
+        options.pop("client_kwargs", None)
+        if options.keys() - _USUAL_OPTIONS or not _USUAL_BUCKET.fullmatch(bucket):
+            return None
+        session = Session(profile=options.get("profile"))
+        profile = session.get_scoped_config()
+        if "services" in profile or any(map(session.get_config_variable, _UNUSUAL_SETTINGS)):
+            return None
+        endpoint = (
+            options.get("endpoint_url")
+            or os.environ.get("AWS_ENDPOINT_URL_S3")
+            or os.environ.get("AWS_ENDPOINT_URL")
+            or profile.get("endpoint_url")
+        )
+        region = options.get("region_name") or session.get_config_variable("region") or "us-east-1"
+        url = _bucket_url(bucket, region, endpoint)
+        if url is None or bool(options.get("key")) != bool(options.get("secret")):
+            return None
+        if options.get("key"):
+            session.set_credentials(options["key"], options["secret"], options.get("token"))
+        return cls(session, url, region, anonymous=bool(options.get("anon")))
+
+    def object_url(self, key: str) -> str:
+        return self._signed(f"{self.bucket_url}/{quote(key, safe='/~')}")
+
+    def listing_url(self, query: Mapping[str, object]) -> str:
+        return self._signed(f"{self.bucket_url}?{urlencode(query, quote_via=quote)}")
+
+    def _signed(self, url: str) -> str:
+        request = AWSRequest("GET", url)
+        if self._credentials is not None:
+            with translated():
+                current = self._credentials.get_frozen_credentials()
+            S3SigV4QueryAuth(current, "s3", self.region, SIGNATURE_LIFE_S).add_auth(request)
+        return str(request.url)
+
+
+def _bucket_url(bucket: str, region: str, endpoint: str | None) -> str | None:
+    if endpoint:
+        usual = re.fullmatch(r"https?://[\w.:-]+/?", endpoint) and "amazonaws." not in endpoint
+        return f"{endpoint.rstrip('/')}/{bucket}" if usual else None
+    return (
+        f"https://{bucket}.s3.{region}.amazonaws.com" if _USUAL_REGION.fullmatch(region) else None
+    )
