@@ -1,12 +1,14 @@
 """tsf: a versioned tensor storage format that streams into PyTorch."""
 
 from tsf import dataset
-from tsf.dataset import create, delete, exists, open
+from tsf.dataset import copy, create, delete, exists, open
 from tsf.dataset.dataset import Dataset
+from tsf.dataset.diff import Diff
 from tsf.dataset.tensor import Tensor
 from tsf.dataset.view import View
 from tsf.errors import (
     AlreadyExistsError,
+    Conflict,
     ConflictError,
     CorruptionError,
     DecodeError,
@@ -36,10 +38,12 @@ __all__ = [
     "Cache",
     "CenterCrop",
     "Commit",
+    "Conflict",
     "ConflictError",
     "CorruptionError",
     "Dataset",
     "DecodeError",
+    "Diff",
     "Error",
     "Loader",
     "NotFoundError",
@@ -55,6 +59,7 @@ __all__ = [
     "UnsupportedError",
     "View",
     "Weighted",
+    "copy",
     "create",
     "dataset",
     "delete",

@@ -1,8 +1,9 @@
 """The kinds of error. Each also derives from the built-in that a Python user would catch."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, Literal, Self
 
 
 class Error(Exception):
@@ -54,8 +55,27 @@ class ReadOnlyError(Error, PermissionError):
     """A write through a handle, or to a place, that only reads."""
 
 
+@dataclass(frozen=True)
+class Conflict:
+    """One thing that two sides changed in different ways, and its value on each.
+
+    `row` is a position on our side or, if we deleted the row, on theirs. `key` names an `info`
+    entry, or a part of the schema. A side that deleted the thing has None.
+    """
+
+    kind: Literal["cell", "delete", "info", "schema"]
+    tensor: str | None
+    row: int | None
+    base: Any
+    ours: Any
+    theirs: Any
+    key: str | None = None
+
+
 class ConflictError(Error, RuntimeError):
-    """Other changes, committed or not, are in the way. Nothing was lost."""
+    """Other changes, committed or not, are in the way. The dataset is as it was."""
+
+    conflicts: Sequence[Conflict] = ()
 
 
 class CorruptionError(Error, OSError):

@@ -1,25 +1,38 @@
 """The two trees of runs, against a list and a dict."""
 
+import operator
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from tsf.chunk_encoder import pages
 from tsf.chunk_encoder.cell_map import CellMap
 from tsf.chunk_encoder.chunk import Chunk
+from tsf.chunk_encoder.id_set import IdSet
 from tsf.chunk_encoder.pack import Pack
-from tsf.chunk_encoder.reader import Reader
+from tsf.chunk_encoder.reader import Erasures, Reader
 from tsf.chunk_encoder.row_list import RowList
-from tsf.chunk_encoder.runs import Runs, ranges_of
+from tsf.chunk_encoder.runs import Runs
 from tsf.chunk_encoder.shapes import Bounds
 from tsf.storage import open_store
 
 
+def reader_of(store):
+    return Reader(store, SimpleNamespace(erasures=Erasures()))
+
+
+def ranges_of(ids):
+    return IdSet.of(ids).starts, IdSet.of(ids).stops
+
+
 def reopened(tree):
     """Saved, and read back with nothing cached."""
-    pack, store = Pack(inline_bytes=60), tree.reader.store
+    store = tree.reader.store
+    pack = Pack(store, inline_bytes=60)
     record = tree.saved(pack).to_record()
-    pack.save(store)
-    return type(tree).from_record(Reader(store), record)
+    pack.save()
+    return type(tree).from_record(reader_of(store), record)
 
 
 def height(tree):
@@ -36,7 +49,7 @@ def made_up_chunk(rng):
 @pytest.mark.parametrize("seed", range(6))
 def test_row_list_acts_as_a_list(memory_url, small_pages, seed):
     rng = np.random.default_rng(seed)
-    tree, model, history, tallest = RowList(Reader(open_store(memory_url))), [], [], 0
+    tree, model, history, tallest = RowList(reader_of(open_store(memory_url))), [], [], 0
     for _ in range(120):
         if not model or rng.random() < 0.6:
             first = model[-1] + 1000 if model and rng.random() < 0.3 else int(rng.integers(2**62))
@@ -58,14 +71,18 @@ def test_row_list_acts_as_a_list(memory_url, small_pages, seed):
         assert [tree.id_at(i) for i in order[:10].tolist()] == [model[i] for i in order[:10]]
         some = np.sort(order[:20])
         asked = np.array([*(model[i] for i in some), 5, 2**62 + 5])
-        assert tree.find(asked).tolist() == some.tolist()
+        assert sorted(tree.find(IdSet.of(asked))) == some.tolist()
+    for (old, before), (new, after) in zip(history, history[3:], strict=False):
+        deleted, added = old.changes_to(new)
+        assert [before[i] for i in deleted.slots()] == sorted(set(before) - set(after))
+        assert [after[i] for i in added.slots()] == sorted(set(after) - set(before))
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_cell_map_acts_as_a_dict(memory_url, small_pages, seed):
     rng = np.random.default_rng(seed)
     universe = np.concatenate([base + np.arange(150) for base in (0, 2**40, 2**63 - 2**40)])
-    tree, model, history, tallest = CellMap(Reader(open_store(memory_url))), {}, [], 0
+    tree, model, history, tallest = CellMap(reader_of(open_store(memory_url))), {}, [], 0
     for stamp in range(1, 80):
         start = int(rng.integers(len(universe)))
         nearby = universe[start : start + int(rng.choice([1, 10, 200, 450]))]
@@ -76,7 +93,7 @@ def test_cell_map_acts_as_a_dict(memory_url, small_pages, seed):
             tree = tree.assigned(Runs.of_cells(starts, stops - starts, (chunk,), 0, slots, stamp))
             model = model | {id: (chunk, slot, stamp) for slot, id in enumerate(ids.tolist())}
         else:
-            tree, gone = tree.without(ids), set(ids.tolist())
+            tree, gone = tree.without(IdSet.of(ids)), set(ids.tolist())
             model = {id: place for id, place in model.items() if id not in gone}
         if rng.random() < 0.3:
             tree = reopened(tree)
@@ -98,6 +115,19 @@ def test_cell_map_acts_as_a_dict(memory_url, small_pages, seed):
         assert len(tree) == len(model)
         for id in ids[:20].tolist():
             assert tree.place_of(id) == (model[id][:2] if id in model else None)
+    for (old, before), (new, after) in zip(history, history[3:], strict=False):
+        changed = old.changed_in(new)
+        assert changed.ids().tolist() == [id for id in universe if before.get(id) != after.get(id)]
+        assert not old.overlaid(new, changed).changed_in(new, moved=True)
+
+
+def test_id_sets_act_as_sets():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        first, second = (rng.integers(30, size=rng.integers(25)) for _ in range(2))
+        for operate in (operator.or_, operator.and_, operator.sub):
+            found = operate(IdSet.of(first), IdSet.of(second))
+            assert found.ids().tolist() == sorted(operate(set(first), set(second)))
 
 
 def test_scattered_edits_cost_a_few_bytes_a_run(memory_url):
@@ -110,14 +140,14 @@ def test_scattered_edits_cost_a_few_bytes_a_run(memory_url):
         starts, stops - starts, (made_up_chunk(rng),), 0, ids.searchsorted(starts), 2
     )
 
-    tree = reopened(CellMap(Reader(store)).assigned(whole).assigned(edits))
+    tree = reopened(CellMap(reader_of(store)).assigned(whole).assigned(edits))
 
     assert (tree.stamps_of(ids) == 2).all()
     assert sum(listed.size for listed in store.list()) < 4 * 2 * len(starts)
 
 
 def test_an_edit_rewrites_only_the_pages_on_its_path(local_url, spy):
-    tree = RowList(Reader(open_store(local_url))).appended(7, 2_000_000)
+    tree = RowList(reader_of(open_store(local_url))).appended(7, 2_000_000)
     tree = reopened(tree.without(np.arange(0, 2_000_000, 10)))
     spy.reset()
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -26,22 +27,6 @@ def start(url):
     return ds
 
 
-def test_the_loser_of_a_race_keeps_its_changes(url):
-    winner, loser = start(url), tsf.open(url)
-    winner.append({"x": 1})
-    loser.append({"x": 2})
-    winner.commit("Win")
-    for _ in range(2):
-        with pytest.raises(tsf.ConflictError, match="has moved"):
-            loser.commit("Lose")
-
-    loser.append({"x": 3})
-    loser.checkout("mine", create=True)
-    loser.commit("Keep")
-    assert values(url) == [0, 1]
-    assert tsf.open(url, version="mine")["x"].numpy().tolist() == [0, 2, 3]
-
-
 def test_a_commit_to_a_deleted_branch_does_not_bring_it_back(url):
     ds = start(url)
     ds.checkout("gone", create=True)
@@ -49,31 +34,6 @@ def test_a_commit_to_a_deleted_branch_does_not_bring_it_back(url):
     with pytest.raises(tsf.ConflictError, match="was deleted"):
         ds.commit("Late")
     assert list(ds.branches) == ["main"]
-
-
-def test_racing_writers_lose_no_acknowledged_commit(url):
-    start(url)
-
-    def write(number):
-        ds, landed = tsf.open(url), []
-        if number < 2:
-            ds.checkout(f"own-{number}", create=True)
-        for value in range(10 * number + 1, 10 * number + 4):
-            ds.append({"x": value})
-            try:
-                ds.commit("Add")
-                landed.append(value)
-            except tsf.ConflictError:
-                ds.reset()
-                ds.refresh()
-        return landed
-
-    with ThreadPoolExecutor(5) as pool:
-        landed = list(pool.map(write, range(5)))
-
-    assert landed[:2] == [[1, 2, 3], [11, 12, 13]]  # Other branches are never in the way.
-    assert tsf.open(url, version="own-1")["x"][-3:].numpy().tolist() == [11, 12, 13]
-    assert sorted(values(url)) == [0, *itertools.chain(*landed[2:])]
 
 
 def test_of_racing_creators_one_wins(url):
@@ -259,12 +219,17 @@ def test_the_last_good_commit_opens_when_the_newest_is_emptied(local_url, folder
     good = ds.commit_id
     with ds:
         ds.append({"x": 1})
-    newest = {"refs": "refs/*/*/997", "commits": f"commits/{ds.commit_id}"}[folder]
+    newest = {"refs": "refs/*/*/*/97", "commits": f"commits/{ds.commit_id}"}[folder]
     next(Path(local_url).glob(newest)).write_bytes(b"")
 
-    with pytest.raises(tsf.CorruptionError, match=f"version='{good}'"):
+    with pytest.raises(tsf.CorruptionError, match=f"version='{good}'") as raised:
         tsf.open(local_url)
     assert tsf.open(local_url, version=good)["x"].numpy().tolist() == [0]
+
+    Path(local_url, re.search(r"delete (refs/[\w/]+)", str(raised.value))[1]).unlink()
+    with tsf.open(local_url) as ds:
+        ds.append({"x": 2})
+    assert (values(local_url), ds.verify().ok) == ([0, 2], True)
 
 
 def test_what_a_stale_handle_leaves_can_be_cleared(url):

@@ -128,7 +128,7 @@ def test_an_unknown_or_ambiguous_version_is_refused(one, monkeypatch):
         with pytest.raises(tsf.NotFoundError, match=r"no version.*'main'"):
             one.checkout(version)
     random_name = keys.random_name
-    monkeypatch.setattr(keys, "random_name", lambda: b"\xab\xcd" + random_name()[2:])
+    monkeypatch.setattr(keys, "random_name", lambda *at: b"\xab\xcd" + random_name(*at)[2:])
     one.commit("Second")
     one.commit("Third")
     with pytest.raises(tsf.NotFoundError, match="Several commits"):

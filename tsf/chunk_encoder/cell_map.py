@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tsf.chunk_encoder import pages
+from tsf.chunk_encoder.id_set import IdSet, pieces_between
 from tsf.chunk_encoder.open_chunk import AnyChunk
 from tsf.chunk_encoder.pages import Page
 from tsf.chunk_encoder.records import Ints, sorting_order
-from tsf.chunk_encoder.runs import CHUNK, SHIFT, STAMP, Runs, ranges_of
-from tsf.chunk_encoder.tree import END, Reach, Tree
+from tsf.chunk_encoder.runs import CHUNK, END, SHIFT, STAMP, Runs
+from tsf.chunk_encoder.tree import Leaf, Reach, Tree
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class CellMap(Tree):
                 [chunks.setdefault(chunk.name, (len(chunks), chunk))[0] for chunk in runs.chunks]
             )
             wanted = ids[which]
-            run, written[which] = _runs_holding(runs, wanted)
+            run, written[which] = runs.holding(wanted)
             numbers[which] = renumbered[runs.places[:, CHUNK]][run]
             slots[which] = wanted + runs.places[:, SHIFT][run]
         numbers[~written], slots[~written] = -1, 0
@@ -68,12 +68,39 @@ class CellMap(Tree):
         """The stamp of the write that set each cell, or 0 if none did."""
         stamps = np.zeros(len(ids), np.int64)
         for runs, _, which in self._leaves_of(ids):
-            run, written = _runs_holding(runs, ids[which])
+            run, written = runs.holding(ids[which])
             stamps[which] = runs.places[run, STAMP] * written
         return stamps
 
+    def runs_of(self, ids: IdSet) -> Runs:
+        return _joined(self.leaves(ids)).within(ids)
+
+    def changed_in(self, other: Self, within: IdSet | None = None, *, moved: bool = False) -> IdSet:
+        """The ids whose stamps differ between the maps or, with `moved`, whose places do."""
+        ours, theirs = self.unshared(other, within)
+        both, split = _joined(ours + theirs), sum(len(runs) for runs, _ in ours)
+        lefts, rights = pieces_between(both.ids, both.ids + both.counts)
+        places = np.zeros((2, len(lefts), 3), np.int64)
+        for side, runs in enumerate([both[:split], both[split:]]):
+            if len(runs):
+                run, held = runs.holding(lefts)
+                places[side, held] = runs.places[run[held]]
+        unlike = places[0] != places[1]
+        differs = unlike.any(axis=1) if moved else unlike[:, STAMP]
+        changed = IdSet.of_ranges(lefts[differs], rights[differs])
+        return changed if within is None else changed & within
+
+    def overlaid(self, source: Self, ids: IdSet) -> Self:
+        """With these cells as they are in `source`, even where that has none."""
+        if not ids:
+            return self
+        runs = source.runs_of(ids)
+        return self.without(ids - runs.id_set()).assigned(runs)
+
     def assigned(self, new: Runs) -> Self:
         """With `new` in place of whatever it overlaps. Its runs must ascend and be disjoint."""
+        if not len(new):
+            return self
         if self.root is None:
             return self._over(pages.leaves_for(new))
 
@@ -85,11 +112,10 @@ class CellMap(Tree):
 
         return self._edited(self.root, new.ids, new.ids + new.counts, overlay)
 
-    def without(self, ids: Ints) -> Self:
-        """`ids` must ascend and be distinct."""
-        if self.root is None or not len(ids):
+    def without(self, ids: IdSet) -> Self:
+        if self.root is None or not ids:
             return self
-        starts, stops = ranges_of(ids)
+        starts, stops = ids.starts, ids.stops
 
         def cut(runs: Runs, reach: Reach, touching: slice) -> Runs:
             return runs.without(runs.ids, starts[touching], stops[touching])
@@ -97,7 +123,5 @@ class CellMap(Tree):
         return self._edited(self.root, starts, stops, cut)
 
 
-def _runs_holding(runs: Runs, ids: Ints) -> tuple[Ints, NDArray[np.bool_]]:
-    """For each id, the nearest run and whether that holds it."""
-    run = runs.ids.searchsorted(ids, "right") - 1
-    return run, (run >= 0) & (ids < (runs.ids + runs.counts)[run])
+def _joined(leaves: list[Leaf]) -> Runs:
+    return Runs.concatenate([Runs.of_no_cells(), *(runs for runs, _ in leaves)])

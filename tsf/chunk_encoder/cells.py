@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tsf.chunk_encoder.id_set import expand_ranges
 from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.shapes import Shape, Shapes
 from tsf.errors import ShapeError
+
+_SMALL_CELL_BYTES = 32  # Below this, an index for each byte costs less than a slice for each cell.
 
 
 class Cells(NamedTuple):
@@ -26,6 +29,13 @@ class Cells(NamedTuple):
         buffer = self.buffer.data
         extents = zip(self.starts.tolist(), self.stops.tolist(), self.shapes.tolist(), strict=True)
         return ((buffer[start:stop], shape) for start, stop, shape in extents)
+
+    def end_to_end(self) -> NDArray[np.uint8]:
+        """A copy of the cells' bytes, in order."""
+        sizes = self.stops - self.starts
+        if len(self.buffer) < _SMALL_CELL_BYTES * len(sizes):
+            return self.buffer[expand_ranges(self.starts, sizes)]
+        return np.frombuffer(b"".join([data for data, _ in self.samples()]), np.uint8)
 
     def stacks(self, dtype: np.dtype[Any], shape: Shape, parts: list[slice]) -> list[NDArray[Any]]:
         """A new array of each part. The buffer must hold only arrays of this dtype and shape."""

@@ -17,6 +17,7 @@ from tsf.chunk_encoder.compression import compress, decompress
 from tsf.chunk_encoder.ranges import Range, ReadRange
 from tsf.chunk_encoder.records import Ints, checksum, offsets_of, pack_ints, unpack_ints
 from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes, pack_shapes, unpack_shapes
+from tsf.errors import CorruptionError
 from tsf.storage import Bytes, Store
 
 LARGE_SAMPLE_BLOCK = 128 << 10
@@ -45,6 +46,10 @@ class Chunk(NamedTuple):
     nbytes: int
     bounds: Bounds
 
+    @property
+    def stored_bytes(self) -> int:
+        return self.index_offset + self.index_size
+
     @classmethod
     def from_record(cls, record: list[Any]) -> "Chunk":
         name, offset, size, digest, slots, nbytes, bounds = record
@@ -58,6 +63,7 @@ def encode_chunk(
     shapes: list[Shape | None],
     shape_numbers: Ints,
     codec: str | None,
+    gone: Ints | None = None,
 ) -> tuple[Chunk, list[Bytes]]:
     """Sample `i` is `stream[offsets[i]:offsets[i + 1]]`, of shape `shapes[shape_numbers[i]]`."""
     cuts = _block_cuts(offsets, block_bytes(codec))
@@ -73,6 +79,7 @@ def encode_chunk(
             "sample_sizes": _pack_per_sample(np.diff(offsets)),
             "shapes": pack_shapes(shapes),
             "shape_numbers": _pack_per_sample(shape_numbers),
+            "gone": None if gone is None else pack_ints(gone),
         }
     )
     chunk = Chunk(
@@ -141,6 +148,8 @@ class ChunkIndex:
     sample_offsets: Ints | int  # An int is the size that all samples share.
     shapes: Shapes
     shape_numbers: Ints | int
+    gone: Ints | None
+    """The slots that an erasure emptied because no version used them."""
 
     @classmethod
     def from_record(cls, store: Store, key: str, record: dict[str, Any]) -> "ChunkIndex":
@@ -160,6 +169,7 @@ class ChunkIndex:
             sample_offsets=sizes if isinstance(sizes, int) else offsets_of(unpack_ints(sizes)),
             shapes=unpack_shapes(record["shapes"]),
             shape_numbers=numbers if isinstance(numbers, int) else unpack_ints(numbers),
+            gone=None if record["gone"] is None else unpack_ints(record["gone"]),
         )
 
     @property
@@ -169,6 +179,8 @@ class ChunkIndex:
 
     def extents(self, slots: Any) -> tuple[Any, Any, Any]:
         """The start and stop in the stream, and the shape, of one slot or an array of them."""
+        if self.gone is not None and np.isin(slots, self.gone).any():
+            raise CorruptionError("The value is gone: no version kept it when rows were erased.")
         offsets, numbers = self.sample_offsets, self.shape_numbers
         if isinstance(numbers, int):
             shapes = self.shapes[slots * 0 + numbers]
@@ -182,6 +194,11 @@ class ChunkIndex:
         """The range, or ranges, moved out to the edges of blocks."""
         edges = self.block_offsets
         return edges[edges.searchsorted(starts, "right") - 1], edges[edges.searchsorted(stops)]
+
+    def damaged_blocks(self, stored: memoryview) -> Ints:
+        """`stored` is the whole object."""
+        found = _checksums(_blocks(stored, self.stored_offsets.tolist()))
+        return np.flatnonzero(np.frombuffer(found, "<u8") != np.frombuffer(self.checksums, "<u8"))
 
     def read_into(self, start: int, out: memoryview, read: ReadRange) -> None:
         """Fills `out` from the stream. Both ends must lie on the edges of blocks."""

@@ -37,7 +37,7 @@ def read_shapes(reader: Reader, places: Places) -> Shapes:
     shapes: Shapes = np.empty(len(places.slots), object)
     varied = []
     for chunk, which in places.by_chunk():
-        bounds = chunk.bounds
+        bounds = reader.current(chunk).bounds
         if bounds.varied:
             varied.append((chunk, which))
         else:

@@ -1,11 +1,15 @@
 """Turns the extents of many cells into few reads."""
 
+from functools import partial
+
 import numpy as np
 
+from tsf.chunk_encoder.cells import Cells
 from tsf.chunk_encoder.chunk import STRETCH_BYTES
 from tsf.chunk_encoder.extents import Extents
-from tsf.chunk_encoder.ranges import ReadRange
+from tsf.chunk_encoder.ranges import ReadRange, read_range
 from tsf.chunk_encoder.records import Ints, offsets_of
+from tsf.storage import Store
 
 READ_BYTES = STRETCH_BYTES
 
@@ -51,6 +55,12 @@ class Fetch:
 
     def __len__(self) -> int:
         return len(self._reads)
+
+    def cells(self, store: Store) -> Cells:
+        """Runs every read."""
+        buffer = np.empty(self.nbytes, np.uint8)
+        store.map(partial(self.run, buffer=buffer.data, read=read_range), range(len(self)))
+        return Cells(buffer, self.starts, self.stops, self.shapes)
 
     def run(self, number: int, buffer: memoryview, read: ReadRange, direct: bool = True) -> None:
         """Unless `direct`, only verified bytes reach the buffer, so a read may be repeated."""

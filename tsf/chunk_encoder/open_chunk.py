@@ -10,6 +10,7 @@ from tsf.chunk_encoder.chunk import Chunk, encode_chunk
 from tsf.chunk_encoder.ranges import ReadRange
 from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.shapes import Bounds, Shape, shape_array
+from tsf.errors import ConflictError, NotFoundError
 from tsf.storage import Bytes, Store, keys
 
 CHUNK_BYTES = 8 << 20
@@ -55,12 +56,13 @@ class ChunkBuffer:
         return True
 
     def add_many(
-        self, data: memoryview, sizes: Ints, shapes: Sequence[Shape], shape_numbers: Ints
+        self, data: memoryview, sizes: Ints, shapes: Sequence[Shape | None], shape_numbers: Ints
     ) -> int:
         """Adds as many of the samples, which are given end to end, as fit. Returns how many."""
         slots, start = len(self.shape_numbers), len(self.stream)
         ends = start + np.cumsum(sizes)
-        most_slots = self._most_slots([(int(sizes[0]), shape) for shape in shapes[:2]])
+        extremes = int(sizes.min()), int(sizes.max())
+        most_slots = self._most_slots([(size, shape) for size in extremes for shape in shapes[:2]])
         count = min(most_slots - slots, int(ends.searchsorted(CHUNK_BYTES, "right")))
         count = max(count, 0 if slots else 1)
         if count:
@@ -112,7 +114,10 @@ def _ints(values: "array[int]") -> Ints:
 
 
 class OpenChunk:
-    """`state` is the buffer until the chunk is durable, and from then on the stored chunk."""
+    """`state` is the buffer until the chunk is durable, and from then on the stored chunk.
+
+    `name` only tells it from others in memory. The stored chunk has a name of its own.
+    """
 
     def __init__(self, buffer: ChunkBuffer, codec: str | None) -> None:
         self.name = keys.random_name()
@@ -134,21 +139,40 @@ class OpenChunk:
         return self.state.bounds
 
     def save(self, store: Store) -> Chunk:
-        """Stores the chunk unless that is done. Nothing may be added once this has been called."""
+        """Stores the chunk unless that is done. Nothing may be added once this has been called.
+
+        One that is older than the clean-up's cutoff may go at any moment, and is stored anew.
+        """
         state = self.state
         if isinstance(state, Chunk):
+            if keys.time_of(state.name.hex()) < store.cutoff:
+                self.state = state = _renewed(state, store)
             return state
         chunk, parts = encode_chunk(
-            self.name,
+            store.new_name(),
             memoryview(state.stream),
             _ints(state.offsets),
             state.shapes,
             _ints(state.shape_numbers),
             self._codec,
         )
-        store.put(keys.chunk(self.name), *parts)
+        store.put(keys.chunk(chunk.name), *parts)
         self.state = chunk
         return chunk
+
+
+def _renewed(chunk: Chunk, store: Store) -> Chunk:
+    try:
+        data = store.get(keys.chunk(chunk.name))
+    except NotFoundError:
+        raise ConflictError(
+            "gc() or erase() has deleted data that was not yet committed, so nothing was "
+            "committed. Call reset() and write it again. Give gc() an older_than that is longer "
+            "than any writer takes to commit."
+        ) from None
+    renewed = chunk._replace(name=store.new_name())
+    store.put(keys.chunk(renewed.name), data)
+    return renewed
 
 
 AnyChunk = Chunk | OpenChunk

@@ -6,8 +6,8 @@ from tsf.storage import Store, keys
 
 
 class Pack:
-    def __init__(self, inline_bytes: int) -> None:
-        self._name = keys.random_name()
+    def __init__(self, store: Store, inline_bytes: int) -> None:
+        self._store, self._name = store, store.new_name()
         self._data = bytearray()
         self._inline_bytes = inline_bytes
 
@@ -20,6 +20,6 @@ class Pack:
         self._data += page
         return location
 
-    def save(self, store: Store) -> None:
+    def save(self) -> None:
         if self._data:
-            store.put(keys.pack(self._name), self._data)
+            self._store.put(keys.pack(self._name), self._data)

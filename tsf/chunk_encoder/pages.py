@@ -1,6 +1,6 @@
 """The pages of a tree of runs: leaves hold runs, and branches hold summaries of other pages."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -29,6 +29,8 @@ class Node:
     So the first is an estimate, and the second may be wider than the truth but never narrower.
     """
 
+    height: int
+    """0 for a leaf, and for a branch more than any of its children's."""
     count: int
     least_id: int
     greatest_id: int
@@ -36,14 +38,20 @@ class Node:
     bounds: Bounds
     page: "Page | Address"
 
+    @property
+    def identity(self) -> Hashable:
+        """Equal only for nodes that have the same page."""
+        return id(self.page) if isinstance(self.page, Page) else self.page
+
     def to_record(self) -> list[Any]:
-        return [self.count, self.least_id, self.greatest_id, self.nbytes, self.bounds, self.page]
+        summary = self.count, self.least_id, self.greatest_id, self.nbytes, self.bounds
+        return [self.height, *summary, self.page]
 
     @classmethod
     def from_record(cls, record: list[Any]) -> "Node":
-        count, least_id, greatest_id, nbytes, bounds, address = record
+        height, count, least_id, greatest_id, nbytes, bounds, address = record
         page = address_from_record(address)
-        return cls(count, least_id, greatest_id, nbytes, Bounds.from_record(bounds), page)
+        return cls(height, count, least_id, greatest_id, nbytes, Bounds.from_record(bounds), page)
 
 
 @dataclass(frozen=True)
@@ -120,6 +128,7 @@ def _leaf_node(runs: Runs) -> Node:
         sample_bytes = np.array([chunk.nbytes / chunk.slots for chunk in runs.chunks])
         nbytes = round((sample_bytes[runs.places[:, CHUNK]] * runs.counts).sum())
     return Node(
+        height=0,
         count=int(runs.offsets[-1]),
         least_id=int(runs.ids.min()),
         greatest_id=int((runs.ids + runs.counts).max()) - 1,
@@ -131,6 +140,7 @@ def _leaf_node(runs: Runs) -> Node:
 
 def _branch_node(children: Sequence[Node]) -> Node:
     return Node(
+        height=1 + max(child.height for child in children),
         count=sum(child.count for child in children),
         least_id=min(child.least_id for child in children),
         greatest_id=max(child.greatest_id for child in children),

@@ -4,8 +4,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tsf.chunk_encoder.records import damaged
-from tsf.errors import NotFoundError
+from tsf.errors import CorruptionError, NotFoundError
 from tsf.storage import Store
+
+
+class MissingError(CorruptionError):
+    """An object is not there, which an erasure may explain."""
 
 
 class Range(NamedTuple):
@@ -25,8 +29,9 @@ def read_range(wanted: Range) -> None:
     try:
         wanted.store.read_into(wanted.key, wanted.start, wanted.out)
     except NotFoundError:
-        raise damaged(
-            wanted.key, "is missing, unless the dataset was deleted or replaced"
+        raise MissingError(
+            f"The object {wanted.key} is missing. If this version was not cleaned up, nor the "
+            "dataset deleted or replaced, restore the object from a copy."
         ) from None
     if not wanted.intact():
         raise damaged(wanted.key)

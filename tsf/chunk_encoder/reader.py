@@ -1,14 +1,17 @@
 """Verified reads of pages and chunks, with a cache of what they parse to."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from tsf.chunk_encoder import records
 from tsf.chunk_encoder.chunk import Chunk, ChunkIndex
+from tsf.chunk_encoder.id_set import IdSet
 from tsf.chunk_encoder.open_chunk import AnyChunk, ChunkBuffer, OpenChunk
-from tsf.chunk_encoder.ranges import Range, ReadRange, read_range
+from tsf.chunk_encoder.ranges import MissingError, Range, ReadRange, read_range
 from tsf.chunk_encoder.records import Parsed
+from tsf.errors import Error
 from tsf.storage import Store, keys
 from tsf.storage.lru import LRU
 
@@ -36,13 +39,46 @@ def address_from_record(record: bytes | list[Any]) -> Address:
     return record if isinstance(record, bytes) else Location(*record)
 
 
+class Erasures(NamedTuple):
+    rows: IdSet = IdSet()
+    chunks: Mapping[bytes, Chunk] = {}
+    """For a chunk that pages name, the one that now stands in for it, with the same slots."""
+
+
+class ErasureLog(Protocol):
+    erasures: Erasures
+
+    def newest(self) -> object:
+        """Brings `erasures` up to date. It stays the same object unless they have changed."""
+
+
 class Reader:
     """Stored objects never change, so nothing that is cached here can go stale."""
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, store: Store, log: ErasureLog) -> None:
+        self.store, self._log = store, log
         self._metadata = LRU(_METADATA_CACHE_BYTES)
         self._blocks = LRU(_BLOCK_CACHE_BYTES)
+
+    @property
+    def erasures(self) -> Erasures:
+        return self._log.erasures
+
+    def following_erasures(self, read: Callable[[], Parsed]) -> Parsed:
+        """Calls `read` again if a chunk that it missed turns out to have been replaced."""
+        while True:
+            known = self._log.erasures
+            try:
+                return read()
+            except MissingError:
+                with suppress(Error):
+                    self._log.newest()
+                if self._log.erasures is known:
+                    raise
+
+    def current(self, chunk: AnyChunk) -> Chunk | ChunkBuffer:
+        state = chunk.state if isinstance(chunk, OpenChunk) else chunk
+        return self.erasures.chunks.get(state.name, state) if isinstance(state, Chunk) else state
 
     def page(self, address: Address, parse: Callable[[Any], Parsed]) -> Parsed:
         page: Parsed | None = self._metadata.get(address)
@@ -62,20 +98,25 @@ class Reader:
         return self._fill_gaps(found, lambda i: self.page(addresses[i], parse))
 
     def contents(self, chunk: AnyChunk, read: ReadRange = read_range) -> Contents:
-        state = chunk.state if isinstance(chunk, OpenChunk) else chunk
-        if not isinstance(state, Chunk):
-            return state
-        index: ChunkIndex | None = self._metadata.get(state.name)
+        state = self.current(chunk)
+        return self.index(state, read) if isinstance(state, Chunk) else state
+
+    def index(self, chunk: Chunk, read: ReadRange = read_range) -> ChunkIndex:
+        """Of this very chunk, whatever stands in for it."""
+        index: ChunkIndex | None = self._metadata.get(chunk.name)
         if index is None:
-            key = keys.chunk(state.name)
-            place = state.index_offset, state.index_size, state.index_checksum
+            key = keys.chunk(chunk.name)
+            place = chunk.index_offset, chunk.index_size, chunk.index_checksum
             index = self._record(key, place, partial(ChunkIndex.from_record, self.store, key), read)
-            self._metadata.put(state.name, index, index.memory)
+            self._metadata.put(chunk.name, index, index.memory)
         return index
 
     def all_contents(self, chunks: Sequence[AnyChunk], read: ReadRange) -> list[Contents]:
-        found = [self._metadata.get(chunk.name) for chunk in chunks]
-        return self._fill_gaps(found, lambda i: self.contents(chunks[i], read))
+        states = map(self.current, chunks)
+        found = [self._metadata.get(s.name) if isinstance(s, Chunk) else s for s in states]
+        return self.following_erasures(
+            lambda: self._fill_gaps(found, lambda i: self.contents(chunks[i], read))
+        )
 
     def read(self, contents: Contents, start: int, stop: int) -> memoryview:
         """One range of a chunk's stream. A block that holds more is kept for the next row."""

@@ -5,10 +5,11 @@ from typing import Self
 import numpy as np
 
 from tsf.chunk_encoder import pages
-from tsf.chunk_encoder.pages import Branch, Page
+from tsf.chunk_encoder.id_set import IdSet
+from tsf.chunk_encoder.pages import Page
 from tsf.chunk_encoder.records import Ints
-from tsf.chunk_encoder.runs import Runs, ranges_of
-from tsf.chunk_encoder.tree import Reach, Tree
+from tsf.chunk_encoder.runs import Runs
+from tsf.chunk_encoder.tree import Leaf, Reach, Tree
 
 
 class RowList(Tree):
@@ -31,48 +32,51 @@ class RowList(Tree):
             ids[which] = _ids_in(runs, positions[which] - low)
         return ids
 
-    def find(self, ids: Ints) -> Ints:
-        """The positions, ascending, of those ids that are in the list."""
-        ids = np.unique(ids)
-        found = [np.empty(0, np.int64)]
-        level = [(self.root, 0)] if self.root else []
-        while level:
-            level = [
-                (node, low)
-                for node, low in level
-                if ids.searchsorted(node.least_id) < ids.searchsorted(node.greatest_id, "right")
-            ]
-            below = []
-            loaded = pages.load([node for node, _ in level], self.reader)
-            for page, (_, low) in zip(loaded, level, strict=True):
-                firsts = self._first_keys(page, low)
-                if isinstance(page, Branch):
-                    below += list(zip(page.children, firsts.tolist(), strict=True))
-                    continue
-                starts, stops = ids.searchsorted(page.ids), ids.searchsorted(page.ids + page.counts)
-                for run in np.flatnonzero(starts < stops).tolist():
-                    found.append(ids[starts[run] : stops[run]] - page.ids[run] + firsts[run])
-            level = below
-        return np.sort(np.concatenate(found))
+    def find(self, ids: IdSet) -> Ints:
+        """The positions of those ids that are in the list, in order of id."""
+        return self.placed(ids).slots()
+
+    def placed(self, ids: IdSet) -> Runs:
+        """Those ids that are in the list, in runs whose slots are their positions."""
+        return _placed(self.leaves(ids)).within(ids)
+
+    def changes_to(self, new: Self) -> tuple[Runs, Runs]:
+        """The rows that only this list has, and those that only `new` has, each as `placed`."""
+        before, after = map(_placed, self.unshared(new))
+        old_ids, new_ids = before.id_set(), after.id_set()
+        return before.within(old_ids - new_ids), after.within(new_ids - old_ids)
 
     def appended(self, first_id: int, count: int) -> Self:
-        new = Runs.of_rows(first_id, count)
+        return self.extended(Runs.of_rows(np.array([first_id]), np.array([count])))
+
+    def extended(self, new: Runs) -> Self:
+        if not len(new):
+            return self
         if self.root is None:
             return self._over(pages.leaves_for(new))
         end = np.array([len(self)])
         return self._edited(self.root, end, end + 1, lambda runs, *_: Runs.concatenate([runs, new]))
 
     def without(self, positions: Ints) -> Self:
-        """`positions` must ascend and be distinct."""
         if self.root is None or not len(positions):
             return self
-        starts, stops = ranges_of(positions)
+        holes = IdSet.of(positions)
+        starts, stops = holes.starts, holes.stops
 
         def cut(runs: Runs, reach: Reach, touching: slice) -> Runs:
             firsts = self._first_keys(runs, reach.low)
             return runs.without(firsts, starts[touching], stops[touching])
 
         return self._edited(self.root, starts, stops, cut)
+
+
+def _placed(leaves: list[Leaf]) -> Runs:
+    if not leaves:
+        return Runs.of_no_cells()
+    ids = np.concatenate([runs.ids for runs, _ in leaves])
+    counts = np.concatenate([runs.counts for runs, _ in leaves])
+    positions = np.concatenate([before + runs.offsets[:-1] for runs, before in leaves])
+    return Runs.of_cells(ids, counts, (), 0, positions, 0)[ids.argsort()]
 
 
 def _ids_in(runs: Runs, offsets: Ints | np.int64) -> Ints:

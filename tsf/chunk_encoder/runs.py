@@ -6,18 +6,17 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tsf.chunk_encoder.chunk import Chunk
+from tsf.chunk_encoder.id_set import IdSet, expand_ranges, pieces_between
 from tsf.chunk_encoder.open_chunk import AnyChunk
 from tsf.chunk_encoder.records import Ints, offsets_of, pack_ints, unpack_ints
 
 CHUNK, SHIFT, STAMP = range(3)
 
-
-def ranges_of(values: Ints) -> tuple[Ints, Ints]:
-    """The starts and stops of the ranges that hold just these ascending, distinct values."""
-    breaks = np.flatnonzero(np.diff(values) != 1) + 1
-    return values[np.r_[0, breaks]], values[np.r_[breaks - 1, -1]] + 1
+END = 2**63 - 1
+"""Beyond every id and position."""
 
 
 @dataclass(frozen=True)
@@ -35,8 +34,12 @@ class Runs:
     chunks: tuple[AnyChunk, ...] = ()
 
     @classmethod
-    def of_rows(cls, first_id: int, count: int) -> "Runs":
-        return cls(np.array([first_id]), np.array([count]), np.empty((1, 0), np.int64))
+    def of_rows(cls, ids: Ints, counts: Ints) -> "Runs":
+        return cls(ids, counts, np.empty((len(ids), 0), np.int64))
+
+    @classmethod
+    def of_no_cells(cls) -> "Runs":
+        return cls(np.empty(0, np.int64), np.empty(0, np.int64), np.empty((0, 3), np.int64))
 
     @classmethod
     def of_cells(
@@ -80,21 +83,39 @@ class Runs:
         """How many ids come before each run, and then how many there are in all."""
         return offsets_of(self.counts)
 
+    def id_set(self) -> IdSet:
+        return IdSet.of_ranges(self.ids, self.ids + self.counts)
+
+    def first_slots(self) -> Ints:
+        return self.ids + self.places[:, SHIFT]
+
+    def slots(self) -> Ints:
+        """Of every id."""
+        return expand_ranges(self.first_slots(), self.counts)
+
+    def holding(self, ids: Ints) -> tuple[Ints, NDArray[np.bool_]]:
+        """For each id, the nearest run and whether that holds it. The runs must ascend."""
+        run = self.ids.searchsorted(ids, "right") - 1
+        return run, (run >= 0) & (ids < (self.ids + self.counts)[run])
+
+    def within(self, ids: IdSet) -> "Runs":
+        """The runs must ascend."""
+        return self.without(self.ids, np.append(-1, ids.stops), np.append(ids.starts, END))
+
     def without(self, starts: Ints, hole_starts: Ints, hole_stops: Ints) -> "Runs":
         """What is left when holes are cut in a line on which run `i` begins at `starts[i]`.
 
         Both the runs and the holes must ascend and not overlap among themselves.
         """
         stops = starts + self.counts
-        edges = np.sort(np.concatenate([starts, stops, hole_starts, hole_stops]))
-        lefts, lengths = edges[:-1], np.diff(edges)
+        lefts, rights = pieces_between(starts, stops, hole_starts, hole_stops)
         run = starts.searchsorted(lefts, "right") - 1
         in_run = stops.searchsorted(lefts, "right") == run
         in_hole = hole_starts.searchsorted(lefts, "right") > hole_stops.searchsorted(lefts, "right")
-        kept = in_run & ~in_hole & (lengths > 0)
+        kept = in_run & ~in_hole
         run = run[kept]
         ids = self.ids[run] + (lefts[kept] - starts[run])
-        return Runs(ids, lengths[kept], self.places[run], self.chunks)
+        return Runs(ids, (rights - lefts)[kept], self.places[run], self.chunks)
 
     def tidied(self) -> "Runs":
         """With each run joined to one that it continues, and only the chunks that are in use."""
@@ -120,7 +141,7 @@ class Runs:
             stamps, stamp_numbers = np.unique(self.places[:, STAMP], return_inverse=True)
             record["chunks"] = self.chunks
             record["chunk_numbers"] = pack_ints(self.places[:, CHUNK])
-            record["slots"] = pack_ints(self.ids + self.places[:, SHIFT])
+            record["slots"] = pack_ints(self.first_slots())
             record["stamps"] = pack_ints(stamps)
             record["stamp_numbers"] = pack_ints(stamp_numbers)
         return record
@@ -130,7 +151,7 @@ class Runs:
         counts = unpack_ints(record["counts"])
         ids = np.cumsum(unpack_ints(record["gaps"]) + counts) - counts
         if "chunks" not in record:
-            return cls(ids, counts, np.empty((len(ids), 0), np.int64))
+            return cls.of_rows(ids, counts)
         return cls.of_cells(
             ids=ids,
             counts=counts,

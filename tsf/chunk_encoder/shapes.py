@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tsf.chunk_encoder.records import pack_ints, unpack_ints
+from tsf.chunk_encoder.records import Ints, pack_ints, unpack_ints
 
 Shape = tuple[int, ...]
 
@@ -19,6 +19,13 @@ _NO_AXIS = -1
 
 def shape_array(shapes: Sequence[Shape | None]) -> Shapes:
     return np.fromiter(shapes, object, len(shapes))
+
+
+def distinct_shapes(shapes: Shapes) -> tuple[list[Shape | None], Ints]:
+    """Each shape once, and each sample's place among them."""
+    listed = shapes.tolist()
+    numbers = {shape: number for number, shape in enumerate(dict.fromkeys(listed))}
+    return list(numbers), np.fromiter(map(numbers.__getitem__, listed), np.int64, len(listed))
 
 
 def pack_shapes(shapes: Sequence[Shape | None]) -> list[bytes]:

@@ -3,19 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
 from tsf.chunk_encoder import pages
+from tsf.chunk_encoder.id_set import IdSet
 from tsf.chunk_encoder.pack import Pack
 from tsf.chunk_encoder.pages import Branch, Node, Page
 from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.records import Ints, sorting_order
-from tsf.chunk_encoder.runs import Runs
-
-END = 2**63 - 1
-"""Beyond every key."""
+from tsf.chunk_encoder.runs import END, Runs
 
 
 class Reach(NamedTuple):
@@ -23,6 +21,12 @@ class Reach(NamedTuple):
 
     low: int
     high: int
+
+
+class Leaf(NamedTuple):
+    runs: Runs
+    before: int
+    """How many ids the tree holds before this leaf's."""
 
 
 LeafEdit = Callable[[Runs, Reach, slice], Runs]
@@ -54,6 +58,36 @@ class Tree(ABC):
     @classmethod
     def from_record(cls, reader: Reader, record: list[Any] | None) -> Self:
         return cls(reader, Node.from_record(record) if record else None)
+
+    def shares_root_with(self, other: Self) -> bool:
+        return (self.root and self.root.identity) == (other.root and other.root.identity)
+
+    def leaves(self, within: IdSet | None = None) -> list[Leaf]:
+        """In order: all, or those that may hold some of these ids."""
+        return self.unshared(replace(self, root=None), within)[0]
+
+    def unshared(self, other: Self, within: IdSet | None = None) -> list[list[Leaf]]:
+        """Each tree's `leaves`, less those that both have. No shared page is read."""
+        sides = [[(tree.root, 0)] if tree.root else [] for tree in (self, other)]
+        while True:
+            ours, theirs = ({node.identity for node, _ in side} for side in sides)
+            shared = ours & theirs
+            sides = [
+                [
+                    (node, before)
+                    for node, before in side
+                    if node.identity not in shared
+                    and (within is None or within.overlaps(node.least_id, node.greatest_id))
+                ]
+                for side in sides
+            ]
+            # The tallest go first, or a page could be opened before its twin is found.
+            nodes = [node for side in sides for node, _ in side]
+            height = max((node.height for node in nodes), default=0)
+            loaded = iter(pages.load([n for n in nodes if n.height == height], self.reader))
+            if not height:
+                return [[Leaf(cast(Runs, next(loaded)), at) for _, at in side] for side in sides]
+            sides = [list(_opened(side, height, loaded)) for side in sides]
 
     def _leaf_of(self, root: Node, key: int) -> tuple[Runs, int]:
         """The leaf that one key belongs to, and the start of its reach."""
@@ -115,3 +149,15 @@ class Tree(ABC):
         while nodes and isinstance(page := nodes[0].page, Branch) and len(page.children) == 1:
             nodes = list(page.children)
         return replace(self, root=nodes[0] if nodes else None)
+
+
+def _opened(
+    nodes: list[tuple[Node, int]], height: int, loaded: Iterator[Page]
+) -> Iterator[tuple[Node, int]]:
+    """The nodes and how many ids come before each, with those of this height as their children."""
+    for node, before in nodes:
+        if node.height < height:
+            yield node, before
+        else:
+            branch = cast(Branch, next(loaded))
+            yield from zip(branch.children, (before + branch.offsets[:-1]).tolist(), strict=True)

@@ -3,16 +3,17 @@
 import argparse
 import json
 
-from tsf import Dataset
 from tsf.cli.output import print_json
+from tsf.cli.target import add_url, open_dataset
 from tsf.dataset.summary import describe_tensors, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It has only those of every command."""
+    add_url(parser)
 
 
-def run(ds: Dataset, arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> None:
+    ds = open_dataset(arguments)
     if arguments.json:
         description = {
             "url": ds.url,

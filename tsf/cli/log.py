@@ -2,36 +2,62 @@
 
 import argparse
 import json
-from dataclasses import asdict
+from collections import defaultdict
 from itertools import islice
 
-from tsf import Dataset
-from tsf.cli.output import print_json
-from tsf.dataset.summary import printable
+from tsf import Commit
+from tsf.cli.graph import Graph
+from tsf.cli.output import print_json, say
+from tsf.cli.target import add_url, open_dataset
+
+SHORT_ID = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_url(parser)
     parser.add_argument("-n", "--max-count", type=int, metavar="N", help="list at most N commits")
+    parser.add_argument("--all", action="store_true", help="of every branch and tag")
+    parser.add_argument("--graph", action="store_true", help="draw how they branch and merge")
+    parser.add_argument("--oneline", action="store_true", help="a line for each commit")
 
 
-def run(ds: Dataset, arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> None:
     if arguments.max_count is not None and arguments.max_count < 0:
         raise ValueError("--max-count cannot be negative.")
-    commits = islice(ds.log(), arguments.max_count)
+    ds = open_dataset(arguments)
+    repository = ds._workspace.repository
+    refs = repository.refs()
+    everything = (stored.commit for stored in repository.history.ancestors(refs.heads))
+    commits = islice(everything if arguments.all else ds.log(), arguments.max_count)
     if arguments.json:
-        print_json([{**asdict(commit), "time": commit.time.isoformat()} for commit in commits])
+        print_json(list(commits))
         return
-    names = {**ds.branches, **{f"tag: {tag}": commit_id for tag, commit_id in ds.tags.items()}}
-    if ds.commit_id is None:
-        print("No commits yet.")
+    notes = defaultdict(list)
+    for name, commit_id in [
+        *refs.branches.items(),
+        *((f"tag: {t}", c) for t, c in refs.tags.items()),
+    ]:
+        notes[commit_id].append(name)
+    if ds.commit_id is None and not (arguments.all and refs.heads):
+        say("No commits yet.")
+    graph = Graph()
     for commit in commits:
-        pointing = ", ".join(name for name, commit_id in names.items() if commit_id == commit.id)
-        lines = [
-            f"commit {commit.id}" + (f" ({pointing})" if pointing else ""),
-            f"Author: {commit.author}",
-            f"Date:   {commit.time.astimezone():%Y-%m-%d %H:%M:%S %z}",
-        ]
-        if commit.metadata:
-            lines.append(f"Data:   {json.dumps(commit.metadata, ensure_ascii=False)}")
-        lines += ["", *(f"    {line}" for line in commit.message.splitlines()), ""]
-        print("\n".join(map(printable, lines)))
+        own_notes = ["expired"] if commit.id in refs.expired else notes[commit.id]
+        lines = _lines(commit, f" ({', '.join(own_notes)})" if own_notes else "", arguments.oneline)
+        say(*(graph.beside(commit.id, commit.parents, lines) if arguments.graph else lines))
+
+
+def _lines(commit: Commit, note: str, oneline: bool) -> list[str]:
+    message = commit.message.splitlines()
+    if oneline:
+        return [" ".join([commit.id[:SHORT_ID] + note, *message[:1]])]
+    lines = [f"commit {commit.id}{note}"]
+    if len(commit.parents) > 1:
+        lines.append("Merge:  " + " ".join(parent[:SHORT_ID] for parent in commit.parents))
+    lines += [
+        f"Author: {commit.author}",
+        f"Date:   {commit.time.astimezone():%Y-%m-%d %H:%M:%S %z}",
+    ]
+    if commit.metadata:
+        lines.append(f"Data:   {json.dumps(commit.metadata, ensure_ascii=False)}")
+    return [*lines, "", *(f"    {line}" for line in message), ""]

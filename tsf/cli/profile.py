@@ -8,6 +8,7 @@ from typing import Any
 
 import tsf
 from tsf.cli.output import print_json
+from tsf.cli.target import add_url, open_dataset
 from tsf.dataset.summary import size_text, table_text
 from tsf.loader.ops import Op
 
@@ -15,6 +16,7 @@ _SHUFFLES = {"true": True, "false": False, "exact": "exact"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_url(parser)
     add = parser.add_argument
     add("--batch-size", type=int, default=64, metavar="N", help="default 64")
     add("--shuffle", choices=_SHUFFLES, default="true", help="default true")
@@ -28,7 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--trace", type=Path, metavar="FILE", help="write a timeline that Perfetto opens")
 
 
-def run(ds: tsf.Dataset, arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> None:
+    ds = open_dataset(arguments)
     names = arguments.tensors or list(ds.tensors)
     images = [name for name in names if ds[name].htype == "image" and arguments.crop]
     decode: dict[str, Op] = {name: tsf.RandomResizedCrop(arguments.crop) for name in images}

@@ -7,11 +7,13 @@ from typing import Any
 from tsf.dataset.dataset import Dataset
 from tsf.errors import located
 from tsf.storage import open_store
-from tsf.version_control import repository
+from tsf.version_control import place
 from tsf.version_control.repository import MAIN, Repository, Version
+from tsf.version_control.upkeep.copy_plan import Branches
+from tsf.version_control.upkeep.copying import Copy, CopyReport
 from tsf.version_control.workspace import Workspace
 
-__all__ = ["create", "delete", "exists", "open"]
+__all__ = ["copy", "create", "delete", "exists", "open"]
 
 Url = str | os.PathLike[str]
 
@@ -56,15 +58,38 @@ def open(
         return Dataset(workspace)
 
 
+def copy(
+    src: Url,
+    dst: Url,
+    *,
+    history: bool = True,
+    branches: Branches | None = None,
+    src_options: Mapping[str, Any] | None = None,
+    dst_options: Mapping[str, Any] | None = None,
+    single_writer: bool = False,
+) -> CopyReport:
+    """Brings `dst` up to date with `src`, sending only what is new. Run it again to resume.
+
+    It takes every branch and tag or, without `history`, only the newest state of `main`.
+    `branches` lists the ones to take instead, or maps versions to the branches they become.
+    It refuses rather than lose a commit that only `dst` has.
+    """
+    source_store, store = open_store(src, src_options), open_store(dst, dst_options)
+    with located(dataset=source_store.url):
+        source = Repository.open(source_store, single_writer=False)
+    with located(dataset=store.url):
+        return Copy(source, store, single_writer=single_writer).run(branches, history=history)
+
+
 def exists(url: Url, *, storage_options: Mapping[str, Any] | None = None) -> bool:
     """Whether there is a dataset at `url`."""
     store = open_store(url, storage_options)
     with located(dataset=store.url):
-        return repository.exists(store)
+        return place.exists(store)
 
 
 def delete(url: Url, *, storage_options: Mapping[str, Any] | None = None) -> None:
     """Removes a dataset with all its versions. Files that tsf did not write are left."""
     store = open_store(url, storage_options)
     with located(dataset=store.url):
-        repository.delete(store)
+        place.delete(store)

@@ -1,29 +1,28 @@
 """A handle on a dataset."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self
 
 from numpy.typing import DTypeLike
 
 from tsf import htypes
-from tsf.dataset.source import Live, edit
+from tsf.dataset.source import edit
 from tsf.dataset.tensor import Tensor, as_column
+from tsf.dataset.versions import Versioned
 from tsf.dataset.view import Readable, View
-from tsf.errors import SchemaError, located
+from tsf.errors import located
 from tsf.table import writing
-from tsf.table.positions import Rows, positions_of
+from tsf.table.positions import Rows, expanded, positions_of
 from tsf.table.snapshot import Snapshot
-from tsf.version_control.commit import Commit
 from tsf.version_control.workspace import Savepoint, Workspace
 
 
-class Dataset(Readable):
+class Dataset(Versioned):
     """Made by `tsf.create` and `tsf.open`. Changes belong to the handle until `commit`."""
 
     def __init__(self, workspace: Workspace) -> None:
-        super().__init__(Live(workspace))
-        self._workspace = workspace
+        super().__init__(workspace)
         self._savepoints: list[Savepoint] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -53,8 +52,6 @@ class Dataset(Readable):
     @property
     def url(self) -> str:
         return self._workspace.url
-
-    # Tensors and rows
 
     def create_tensor(
         self,
@@ -111,76 +108,8 @@ class Dataset(Readable):
         """Takes positions from before the call, or a view, whose rows are found by their ids."""
 
         def without(snapshot: Snapshot) -> Snapshot:
-            if not isinstance(rows, View):
-                return writing.without_rows(snapshot, positions_of(rows, len(snapshot)))
-            if (origin := rows._source.schema().url) != snapshot.url:
-                raise SchemaError(f"The view is of another dataset, {origin!r}.")
-            return writing.without_rows(snapshot, snapshot.rows.find(rows.row_ids))
+            if isinstance(rows, View):
+                return snapshot.without_rows(snapshot.rows.find(self._ids_of(rows)))
+            return snapshot.without_rows(expanded(positions_of(rows, len(snapshot))))
 
         edit(self._source, without)
-
-    # Versions
-
-    @property
-    def branch(self) -> str | None:
-        """None at a tag or a commit id."""
-        return self._workspace.version.branch
-
-    @property
-    def commit_id(self) -> str | None:
-        """None before the first commit."""
-        return self._workspace.version.commit_id
-
-    @property
-    def has_changes(self) -> bool:
-        """Whether there is anything to commit."""
-        return self._workspace.has_changes
-
-    @property
-    def branches(self) -> dict[str, str | None]:
-        """Each branch's newest commit id, as stored now."""
-        return dict(self._workspace.repository.refs().branches)
-
-    @property
-    def tags(self) -> dict[str, str]:
-        """Each tag's commit id, as stored now."""
-        return dict(self._workspace.repository.refs().tags)
-
-    def commit(self, message: str, metadata: Mapping[str, Any] | None = None) -> str:
-        """Makes the changes durable and visible, all at once, and returns the commit's id.
-
-        If the branch has moved, it raises a `ConflictError` and the handle keeps its changes.
-        """
-        return self._workspace.commit(message, metadata)
-
-    def checkout(self, version: str, *, create: bool = False) -> None:
-        """Moves to a branch, tag or commit. Refuses with uncommitted changes.
-
-        With `create`, starts a branch of that name here and carries the changes to it.
-        """
-        if create:
-            self._workspace.create_branch(version)
-        else:
-            self._workspace.checkout(version)
-
-    def reset(self) -> None:
-        """Drops the uncommitted changes."""
-        self._workspace.reset()
-
-    def refresh(self) -> None:
-        """Moves to the branch's newest commit. Refuses with uncommitted changes."""
-        self._workspace.refresh()
-
-    def tag(self, name: str) -> None:
-        """Names this commit for good. Refuses with uncommitted changes."""
-        self._workspace.create_tag(name)
-
-    def delete_branch(self, name: str) -> None:
-        self._workspace.delete_branch(name)
-
-    def delete_tag(self, name: str) -> None:
-        self._workspace.delete_tag(name)
-
-    def log(self) -> Iterator[Commit]:
-        """This commit and those before it, newest first, read as they are asked for."""
-        return self._workspace.repository.history(self.commit_id)

@@ -157,10 +157,10 @@ class Tensor:
 
     def _column(self, snapshot: Snapshot) -> Column:
         column = snapshot.columns.get(self._name)
-        if column is not None and column.id == self._id:
+        if column is not None and column.has_id(self._id):
             return column
         for column in snapshot.columns.values():
-            if column.id == self._id:
+            if column.has_id(self._id):
                 return column
         error = NotFoundError("The tensor is not in the version that is now checked out.")
         raise error.at(dataset=snapshot.url, tensor=self._name)

@@ -1,9 +1,10 @@
 """Class numbers, which may be given by name."""
 
 import difflib
+import secrets
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -24,6 +25,9 @@ class ClassLabel(Generic):
     default_chunk_compression = "zstd"
 
     class_names: Sequence[str] = ()
+    class_ids: Mapping[int, int] = field(default_factory=dict, compare=False, repr=False)
+    """From lasting ids to numbers. They tell a merge which class is which, however it was renamed
+    or renumbered. A class that two branches each added has both their ids."""
 
     def __post_init__(self) -> None:
         if self.dtype != np.int64:
@@ -34,6 +38,38 @@ class ClassLabel(Generic):
                 raise SchemaError(f"The class name {name!r} would stand twice.")
         object.__setattr__(self, "class_names", names)
         object.__setattr__(self, "known_dtype", self.dtype)
+        new, base = range(len(set(self.class_ids.values())), len(names)), secrets.randbits(52)
+        object.__setattr__(self, "class_ids", {**self.class_ids, **{base + n: n for n in new}})
+
+    def to_record(self) -> dict[str, Any]:
+        runs: list[list[int]] = []
+        for class_id, number in self.class_ids.items():
+            if runs and class_id - runs[-1][0] == number - runs[-1][1] == runs[-1][2]:
+                runs[-1][2] += 1
+            else:
+                runs.append([class_id, number, 1])
+        return super().to_record() | {"class_ids": runs}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        most = len(record["class_names"])
+        ids = {
+            first_id + i: number + i
+            for first_id, number, count in record["class_ids"]
+            for i in range(min(count, most - number))
+        }
+        return super().from_record(record | {"class_ids": ids})
+
+    def same_classes(self, other: "ClassLabel") -> dict[int, int]:
+        """From `other`'s numbers to ours, for the classes that share an id."""
+        ours = self.class_ids
+        return {theirs: ours[i] for i, theirs in reversed([*other.class_ids.items()]) if i in ours}
+
+    def numbers_of(self, other: "ClassLabel") -> NDArray[np.int64]:
+        """Our number for each of `other`'s classes, by id or else by name; or a negative one."""
+        same = self.same_classes(other)
+        names = enumerate(other.class_names)
+        return np.array([same.get(n, self._numbers.get(name, ~n)) for n, name in names], np.int64)
 
     @cached_property
     def _numbers(self) -> dict[str, int]:

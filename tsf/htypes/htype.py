@@ -31,7 +31,7 @@ class Samples(NamedTuple):
 
     data: Bytes
     sizes: NDArray[np.int64]
-    shapes: list[Shape]
+    shapes: Sequence[Shape | None]
     shape_numbers: NDArray[np.int64]
     dtype: np.dtype[Any]
 
@@ -98,7 +98,7 @@ class Htype(ABC):
         chunk_compression: str | None = None,
         **options: Any,
     ) -> Self:
-        own_fields = {field.name for field in fields(cls)} - {field.name for field in fields(Htype)}
+        own_fields = {f.name for f in fields(cls) if f.compare} - {f.name for f in fields(Htype)}
         if unknown := options.keys() - own_fields:
             raise SchemaError(f"The htype {cls.name!r} has no option {min(unknown)!r}.")
         if cls.default_dtype.kind == "O":

@@ -2,16 +2,19 @@
 
 import os
 import re
+import time
 
 MARKER = "tsf.json"
 CHUNKS = "chunks/"
 PAGES = "pages/"
 COMMITS = "commits/"
 REFS = "refs/"
+DATA = (COMMITS, PAGES, CHUNKS)
+"""Each may point to the next."""
 
 _LAST_SEQUENCE = 10**12 - 1
 _NAME = "[0-9a-f]{32}"
-_OBJECT = re.compile(rf"({CHUNKS}|{PAGES}|{COMMITS}){_NAME}|{REFS}{_NAME}/\d{{9}}/\d{{3}}")
+_OBJECT = re.compile(rf"({CHUNKS}|{PAGES}|{COMMITS}){_NAME}|{REFS}{_NAME}/\d{{8}}/\d\d/\d\d")
 
 
 def is_object(key: str) -> bool:
@@ -19,8 +22,19 @@ def is_object(key: str) -> bool:
     return _OBJECT.fullmatch(key) is not None
 
 
-def random_name() -> bytes:
-    return os.urandom(16)
+def now() -> int:
+    """In microseconds since 1970, as all stored times are."""
+    return time.time_ns() // 1000
+
+
+def random_name(not_before: int = 0) -> bytes:
+    """It ends in the time, so that clean-up and writers agree on an object's age to the letter."""
+    return os.urandom(9) + max(now(), not_before).to_bytes(7, "big")
+
+
+def time_of(key: str) -> int:
+    """When the name that ends this key was drawn."""
+    return int(key[-14:], 16)
 
 
 def chunk(name: bytes) -> str:
@@ -40,12 +54,12 @@ def ref_log(dataset_id: str) -> str:
 
 
 def ref_entry(dataset_id: str, sequence: int) -> str:
-    """Counts down, so the newest entry lists first; a folder holds 1,000, so that is quick."""
+    """Counts down, so the newest entry lists first; a folder holds 100, so that is quick."""
     digits = f"{_LAST_SEQUENCE - sequence:012d}"
-    return f"{ref_log(dataset_id)}{digits[:9]}/{digits[9:]}"
+    return f"{ref_log(dataset_id)}{digits[:8]}/{digits[8:10]}/{digits[10:]}"
 
 
 def ref_sequence(key: str) -> int | None:
     """The inverse of `ref_entry`, or None for a key that is no entry."""
-    digits = "".join(key.split("/")[-2:])
+    digits = "".join(key.split("/")[-3:])
     return _LAST_SEQUENCE - int(digits) if len(digits) == 12 and digits.isdecimal() else None

@@ -12,9 +12,11 @@ from urllib.parse import unquote
 
 from tsf.errors import AlreadyExistsError, Error, ReadOnlyError, StorageError
 from tsf.storage.failures import absent, too_short
+from tsf.storage.keys import time_of
 from tsf.storage.store import Bytes, Listed, Store
 
 _TEMPORARY_PREFIX = ".tsf-tmp-"
+_TEMPORARY = re.compile(re.escape(_TEMPORARY_PREFIX) + "[0-9a-f]{32}")
 _NO_SUCH_PATH = (FileNotFoundError, NotADirectoryError)
 _REFUSED = {errno.EACCES, errno.EPERM, errno.EROFS}
 _UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EPERM}
@@ -82,7 +84,19 @@ class LocalStore(Store):
             except OSError as error:
                 raise self._write_failure(key, error) from error
         for folder in folders:
+            try:
+                _sync_folder(self._path(folder))  # Or a power cut could bring erased bytes back.
+            except OSError as error:
+                raise self._write_failure(folder, error) from error
             self._remove_empty_folders(folder)
+
+    def delete_unfinished(self, before: int) -> None:
+        self.delete(
+            os.path.relpath(os.path.join(folder, name), self.url)
+            for folder, _, names in os.walk(self.url)
+            for name in names
+            if _TEMPORARY.fullmatch(name) and time_of(name) < before
+        )
 
     def _path(self, key: str) -> str:
         return f"{self.url}/{key}"
@@ -90,7 +104,7 @@ class LocalStore(Store):
     def _write(self, key: str, parts: Iterable[Bytes], move: Callable[[str, str], None]) -> None:
         path = self._path(key)
         folder = os.path.dirname(path)
-        temporary = f"{folder}/{_TEMPORARY_PREFIX}{os.urandom(12).hex()}"
+        temporary = f"{folder}/{_TEMPORARY_PREFIX}{self.new_name().hex()}"
         try:
             try:
                 with _open_new(temporary) as file:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
+from tsf.storage import keys
+
 Bytes = bytes | bytearray | memoryview
 
 Item = TypeVar("Item")
@@ -31,6 +33,13 @@ class Store(ABC):
 
     remote: bool
     """Whether a request waits on a network, so that many should be in flight at once."""
+
+    cutoff = 0
+    """As far as is known, clean-up may delete any unused object that was named before this time."""
+
+    def new_name(self) -> bytes:
+        """One that the known cutoff spares, even if this host's clock is behind."""
+        return keys.random_name(self.cutoff)
 
     @abstractmethod
     def get(self, key: str) -> bytes:
@@ -67,11 +76,19 @@ class Store(ABC):
     def delete(self, keys: Iterable[str]) -> None:
         """Removes the objects. An absent one is no error."""
 
-    def map(self, request: Callable[[Item], Result], items: Sequence[Item]) -> Sequence[Result]:
+    def delete_unfinished(self, before: int) -> None:  # noqa: B027 - most stores have none
+        """Removes what is left of writes that began before this time and were cut short."""
+
+    def map(
+        self,
+        request: Callable[[Item], Result],
+        items: Sequence[Item],
+        at_once: int = PARALLEL_REQUESTS,
+    ) -> Sequence[Result]:
         """`request(item)` for each item, in parallel where that hides latency."""
         if len(items) < 2 or not self.remote:
             return [request(item) for item in items]
-        with ThreadPoolExecutor(min(len(items), PARALLEL_REQUESTS), "tsf-request") as pool:
+        with ThreadPoolExecutor(min(len(items), at_once), "tsf-request") as pool:
             try:
                 results = pool.map(request, items)
             except RuntimeError:  # The main thread has ended, and executors take no more work.

@@ -1,13 +1,16 @@
 """Reads one cell without the fixed costs of a batch."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 from tsf.chunk_encoder.reader import Contents
 from tsf.chunk_encoder.shapes import Shape
 from tsf.errors import Error
 from tsf.table.crop import Crop, read_crop
 from tsf.table.snapshot import Column, Snapshot
+
+Result = TypeVar("Result")
 
 
 class _Extent(NamedTuple):
@@ -32,25 +35,29 @@ class Cell(NamedTuple):
             error.at(dataset=self.snapshot.url, tensor=self.column.name, row=self.position)
 
     def shape(self) -> Shape | None:
-        with self:
-            extent = self._extent()
-            return None if extent is None else extent.shape
+        return self._read(lambda extent: extent.shape)
 
     def stored_bytes(self) -> bytes | None:
-        with self:
-            extent = self._extent()
-            return None if extent is None else bytes(self.snapshot.reader.read(*extent[:3]))
+        return self._read(lambda extent: bytes(self.snapshot.reader.read(*extent[:3])))
 
     def value(self, crop: Crop = ()) -> Any:
         htype, reader = self.column.htype, self.snapshot.reader
-        with self:
-            extent = self._extent()
-            if extent is None:
-                return None
+
+        def decode(extent: _Extent) -> Any:
             if crop and htype.plain:
                 return self._crop(extent, crop)
             value = htype.decode(reader.read(*extent[:3]), extent.shape)
             return value[crop].copy() if crop else value
+
+        return self._read(decode)
+
+    def _read(self, take: Callable[[_Extent], Result]) -> Result | None:
+        def attempt() -> Result | None:
+            extent = self._extent()
+            return None if extent is None else take(extent)
+
+        with self:
+            return self.snapshot.reader.following_erasures(attempt)
 
     def _extent(self) -> _Extent | None:
         place = self.column.cells.place_of(self.snapshot.rows.id_at(self.position))

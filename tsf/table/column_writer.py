@@ -75,7 +75,8 @@ class ColumnWriter:
         del self._open.row_ids[:]
         self._drop_unclaimed_slots()
 
-    def applied_to(self, cells: CellMap, stamp: int) -> CellMap:
+    def applied_to(self, cells: CellMap, stamp: int | CellMap) -> CellMap:
+        """The cells get one stamp, or each the one that it has in another map."""
         return cells.assigned(_runs_of([*self._closed, self._open], stamp))
 
     def mark_applied(self) -> None:
@@ -101,7 +102,7 @@ class ColumnWriter:
         self._buffer.truncate(self._open.first_slot + len(self._open.row_ids))
 
 
-def _runs_of(writes: list[_Written], stamp: int) -> Runs:
+def _runs_of(writes: list[_Written], stamp: int | CellMap) -> Runs:
     """Where a row was written twice, the later slot wins."""
     ids = np.concatenate([np.array(written.row_ids, np.int64) for written in writes])
     slots = np.concatenate([w.first_slot + np.arange(len(w.row_ids)) for w in writes])
@@ -110,6 +111,8 @@ def _runs_of(writes: list[_Written], stamp: int) -> Runs:
         ids, latest = np.unique(ids[::-1], return_index=True)
         slots, chunks = slots[::-1][latest], chunks[::-1][latest]
     breaks = (np.diff(ids) != 1) | (np.diff(slots) != 1) | (np.diff(chunks) != 0)
+    stamps = np.broadcast_to(stamp, len(ids)) if isinstance(stamp, int) else stamp.stamps_of(ids)
+    breaks |= stamps[1:] != stamps[:-1]
     firsts = np.flatnonzero(np.concatenate([[True], breaks]))
     return Runs.of_cells(
         ids=ids[firsts],
@@ -117,5 +120,5 @@ def _runs_of(writes: list[_Written], stamp: int) -> Runs:
         chunks=tuple(written.chunk for written in writes),
         numbers=chunks[firsts],
         slots=slots[firsts],
-        stamps=stamp,
+        stamps=stamps[firsts],
     )

@@ -144,8 +144,8 @@ class Draft:
         """Adds the rows from `next_id` on, whose cells were written in this transaction."""
         self._appended += count
 
-    def save(self) -> Snapshot:
-        """Stores the state, and returns it ready for a commit. The draft keeps its changes."""
+    def flush(self) -> Snapshot:
+        """Stores the chunks, and returns the state for a commit. The draft keeps its changes."""
         snapshot = self._fold()
         self._stamp = _new_stamp()
         for column in snapshot.columns.values():
@@ -153,7 +153,7 @@ class Draft:
                 self._writers[column.id].close_chunk()
         self._writers = {}
         self._uploads.finish()
-        return snapshot.save()
+        return snapshot
 
     def rewind(self, snapshot: Snapshot) -> None:
         """Goes back to an earlier state. Row ids that it gives up are never used again."""

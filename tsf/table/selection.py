@@ -91,9 +91,8 @@ class Selection:
             return stacked
         row = 0
         for part, cells in self._batches(column):
-            stacked[row : row + len(part)] = cells.stacks(htype.dtype, shape or (), [slice(None)])[
-                0
-            ]
+            (values,) = cells.stacks(htype.dtype, shape or (), [slice(None)])
+            stacked[row : row + len(part)] = values
             row += len(part)
         return stacked
 
@@ -133,7 +132,8 @@ class Selection:
 
     def _widest(self, column: Column) -> Bounds:
         root = column.cells.root
-        unwritten = Bounds(has_none=len(column.cells) < len(self.snapshot))
+        erased = self.snapshot.reader.erasures.rows and len(self.snapshot.erased_positions())
+        unwritten = Bounds(has_none=bool(erased) or len(column.cells) < len(self.snapshot))
         return Bounds.union([root.bounds, unwritten]) if root else unwritten
 
     def _parts(self, column: Column) -> Iterator["Selection"]:
@@ -153,7 +153,7 @@ class Selection:
         """Goes by halves if the rows are larger than was thought, or to find a damaged one."""
         with located(dataset=self.snapshot.url, tensor=column.name):
             try:
-                cells = self._cells(column)
+                cells = self.snapshot.reader.following_erasures(partial(self._cells, column))
             except CorruptionError as error:
                 if len(self) == 1:
                     raise error.at(row=int(self.positions[0])) from None
@@ -168,10 +168,7 @@ class Selection:
         fetch = Fetch(self.extents(column))
         if fetch.nbytes > 2 * self._part_bytes and len(self) > 1:
             return None
-        buffer = np.empty(fetch.nbytes, np.uint8)
-        run = partial(fetch.run, buffer=buffer.data, read=read_range)
-        self.snapshot.reader.store.map(run, range(len(fetch)))
-        return Cells(buffer, fetch.starts, fetch.stops, fetch.shapes)
+        return fetch.cells(self.snapshot.reader.store)
 
     def _refuse_to_stack(self, column: Column) -> None:
         first, row, shape = self.cell(column, 0).shape(), 0, None

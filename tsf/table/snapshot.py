@@ -5,12 +5,15 @@ import json
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 from tsf import htypes
 from tsf.chunk_encoder.cell_map import CellMap
+from tsf.chunk_encoder.id_set import IdSet
 from tsf.chunk_encoder.pack import Pack
 from tsf.chunk_encoder.reader import Address, Reader, address_from_record
+from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.row_list import RowList
 from tsf.errors import AlreadyExistsError, NotFoundError, SchemaError
 from tsf.htypes.htype import Htype
@@ -37,6 +40,11 @@ class Column:
     htype: Htype
     info: Mapping[str, Any]
     cells: CellMap
+    aliases: tuple[int, ...] = ()
+    """The ids of tensors that other branches made under the same name, and a merge united."""
+
+    def has_id(self, tensor_id: int) -> bool:
+        return tensor_id == self.id or tensor_id in self.aliases
 
     @property
     def mean_bytes(self) -> float:
@@ -75,6 +83,13 @@ class Snapshot:
         advice = f"Did you mean {near[0]!r}?" if near else f"There are {list(self.columns)[:20]}."
         raise NotFoundError(f"There is no tensor {name!r}. {advice}").at(dataset=self.url)
 
+    def counterpart(self, other: Column) -> Column | None:
+        """This snapshot's version of another's tensor, by whatever name."""
+        ids = (other.id, *other.aliases)
+        likely = [self.columns[other.name]] if other.name in self.columns else []
+        candidates = chain(likely, self.columns.values())
+        return next((column for column in candidates if any(map(column.has_id, ids))), None)
+
     def with_column(self, column: Column) -> "Snapshot":
         return replace(self, columns={**self.columns, column.name: column})
 
@@ -98,19 +113,30 @@ class Snapshot:
         if name in self.columns:
             raise AlreadyExistsError(f"There is a tensor {name!r} already.").at(dataset=self.url)
 
+    def without_rows(self, positions: Ints) -> "Snapshot":
+        if not len(positions):
+            return self
+        ids = IdSet.of(self.rows.ids_at(positions))
+        columns = {name: replace(c, cells=c.cells.without(ids)) for name, c in self.columns.items()}
+        return replace(self, rows=self.rows.without(positions), columns=columns)
+
+    def erased_positions(self) -> Ints:
+        return self.rows.find(self.reader.erasures.rows)
+
     def save(self) -> "Snapshot":
         """Stores all that is not yet stored. Returns the same state, ready for `to_record`."""
-        pack = Pack(min(_INLINE_PAGE_BYTES, _INLINE_BYTES // (len(self.columns) + 2)))
+        inline_bytes = min(_INLINE_PAGE_BYTES, _INLINE_BYTES // (len(self.columns) + 2))
+        pack = Pack(self.reader.store, inline_bytes)
         tensors = [
-            {"id": column.id, "name": name, "type": column.htype.to_record(), "info": column.info}
-            for name, column in self.columns.items()
+            {"ids": [c.id, *c.aliases], "name": name, "type": c.htype.to_record(), "info": c.info}
+            for name, c in self.columns.items()
         ]
         schema, stored = json.dumps({"tensors": tensors, "info": self.info}), self.stored_schema
         if stored is None or stored[0] != schema:
             stored = schema, pack.add(schema, may_inline=True)
         columns = {name: replace(c, cells=c.cells.saved(pack)) for name, c in self.columns.items()}
         saved = replace(self, rows=self.rows.saved(pack), columns=columns, stored_schema=stored)
-        pack.save(self.reader.store)
+        pack.save()
         return saved._known_as(self.id)
 
     def committed_as(self, commit_id: str) -> "Snapshot":
@@ -136,7 +162,8 @@ class Snapshot:
         schema = json.loads(text)
         columns = {
             tensor["name"]: Column(
-                id=tensor["id"],
+                id=tensor["ids"][0],
+                aliases=tuple(tensor["ids"][1:]),
                 name=tensor["name"],
                 htype=htypes.from_record(tensor["type"]),
                 info=tensor["info"],

@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from tsf import htypes
 from tsf.chunk_encoder.records import Ints
 from tsf.errors import Error, SchemaError
@@ -55,18 +53,6 @@ def update(draft: Draft, name: str, rows: Any, values: Any) -> None:
     with draft.transaction():
         row_ids = draft.schema.rows.ids_at(expanded(positions))
         _write_column(draft, name, values, row_ids, positions)
-
-
-def without_rows(snapshot: Snapshot, positions: Positions) -> Snapshot:
-    ascending = np.unique(expanded(positions))
-    if not len(ascending):
-        return snapshot
-    row_ids = np.sort(snapshot.rows.ids_at(ascending))
-    columns = {
-        name: replace(column, cells=column.cells.without(row_ids))
-        for name, column in snapshot.columns.items()
-    }
-    return replace(snapshot, rows=snapshot.rows.without(ascending), columns=columns)
 
 
 def _extend_columns(draft: Draft, columns: Mapping[str, Any]) -> None:

@@ -1,1 +1,1 @@
-"""Commits, the names that point to them, and a handle's place among them."""
+"""Commits, the names that point to them, what is done between versions, and their upkeep."""

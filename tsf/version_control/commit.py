@@ -3,7 +3,6 @@
 import getpass
 import json
 import os
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -34,7 +33,7 @@ class Commit:
 class StoredCommit:
     commit: Commit
     generation: int
-    """Greater than that of each parent, whatever the clocks said."""
+    """Its time, or more if that is needed to exceed each parent's, whatever the clocks said."""
     snapshot: Mapping[str, Any]
 
     @property
@@ -62,12 +61,12 @@ def write(
     parents: Sequence[StoredCommit],
     snapshot: Mapping[str, Any],
 ) -> StoredCommit:
-    commit_id = keys.random_name().hex()
+    commit_id, now = store.new_name().hex(), keys.now()
     record = {
         **description,
         "parents": [parent.id for parent in parents],
-        "generation": 1 + max((parent.generation for parent in parents), default=0),
-        "time": time.time_ns() // 1000,
+        "generation": max([now, *(parent.generation + 1 for parent in parents)]),
+        "time": now,
         "snapshot": snapshot,
     }
     key = keys.commit(commit_id)

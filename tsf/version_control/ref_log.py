@@ -1,84 +1,97 @@
 """The log of refs: the only thing in a dataset that moves.
 
-Each entry holds every branch and tag. A change creates the next entry if it is absent, so of two
-writers exactly one wins, and there is no lock that could go stale.
+A change creates the next entry if it is absent, so of two writers exactly one wins, and there is
+no lock that could go stale.
 """
 
 import random
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
+from functools import partial
 
 from tsf.chunk_encoder import records
+from tsf.chunk_encoder.reader import Erasures
 from tsf.errors import ConflictError, CorruptionError, NotFoundError
 from tsf.storage import Store, keys
 from tsf.version_control import marker
+from tsf.version_control.refs import Refs
 
 _ATTEMPTS = 100
-
-
-@dataclass(frozen=True)
-class Refs:
-    """Names and their commit ids. A branch that has no commit yet has None."""
-
-    sequence: int
-    branches: Mapping[str, str | None]
-    tags: Mapping[str, str] = field(default_factory=dict)
-    reader_features: list[str] = field(default_factory=list)
-    writer_features: list[str] = field(default_factory=list)
+_LEAST_WAIT_S, _MOST_WAIT_S = 0.005, 2.0
+_MOST_READ_AT_A_TIME = 256
 
 
 class RefLog:
     def __init__(self, store: Store, dataset_id: str, first_key: str = "") -> None:
         """`first_key` is what lists first under `refs/`, if that has just been looked up."""
-        self._first_key = first_key
+        self.erasures = Erasures()
+        self.known: Refs | None = None
         self._store = store
         self._dataset_id = dataset_id
-        self._known: Refs | None = None
+        self._first_key = first_key
 
-    def start(self, branch: str) -> Refs:
-        refs = Refs(0, {branch: None})
-        self._create(refs)
-        return refs
+    def key_of(self, sequence: int) -> str:
+        return keys.ref_entry(self._dataset_id, sequence)
+
+    def start(self, refs: Refs) -> None:
+        self._create(replace(refs, sequence=0))
 
     def newest(self) -> Refs:
-        sequence = self._newest_listed()
-        if self._known is not None and self._known.sequence >= sequence:
-            refs: Refs | None = self._known
-            following = self._entry(self._known.sequence + 1)
+        sequence, refs = self.newest_listed(), self.known
+        if refs is not None and refs.sequence >= sequence:
+            following = self.entry(refs.sequence + 1)
         else:
-            refs, following = self._store.map(self._entry, [sequence, sequence + 1])
+            refs, following = self._store.map(self.entry, [sequence, sequence + 1])
         while following is not None:  # Not every store lists in order, or at once.
-            refs, following = following, self._entry(following.sequence + 1)
+            refs, following = following, self.entry(following.sequence + 1)
         if refs is None:
-            raise records.damaged(keys.ref_entry(self._dataset_id, sequence), "is missing")
+            raise records.damaged(self.key_of(sequence), "is missing")
         marker.check_features(refs.reader_features, "read")
-        self._known = refs
+        try:
+            self._adopt(refs)
+        except CorruptionError:  # A clean-up may have removed a table that was just replaced.
+            if self.entry(refs.sequence + 1) is None:
+                raise
+            return self.newest()
         return refs
 
-    def intact_entries(self) -> Iterator[Refs]:
-        """Newest first."""
-        for listed in self._store.list(keys.ref_log(self._dataset_id)):
-            sequence = keys.ref_sequence(listed.key)
+    def intact_entries(self, first: int) -> Iterator[Refs]:
+        """From this one back to the start."""
+
+        def read(sequence: int) -> Refs | None:
             with suppress(CorruptionError):
-                if sequence is not None and (refs := self._entry(sequence)):
-                    yield refs
+                return self.entry(sequence)
+            return None
+
+        count = 1
+        while first >= 0:
+            yield from filter(None, self._store.map(read, range(first, max(-1, first - count), -1)))
+            first, count = first - count, min(2 * count, _MOST_READ_AT_A_TIME)
+
+    def since_cutoff(self, refs: Refs) -> list[Refs]:
+        """`refs`, and the entries before it that have been the newest since its cutoff."""
+        entries, earlier = [refs], self.intact_entries(refs.sequence - 1)
+        while entries[-1].time >= refs.cutoff and (entry := next(earlier, None)):
+            entries.append(entry)
+        return entries
 
     def update(self, change: Callable[[Refs], Refs]) -> Refs:
         """Publishes `change(refs)`, which is called again whenever another writer got in first."""
         for attempt in range(_ATTEMPTS):
-            refs = self.newest()
+            started, refs = time.monotonic(), self.newest()
             marker.check_features(refs.writer_features, "write to")
             changed = replace(change(refs), sequence=refs.sequence + 1)
             self.check_not_replaced()
-            if self._create(changed):
-                return changed
-            time.sleep(random.SystemRandom().uniform(0, min(0.5, 0.005 * 2**attempt)))
+            if published := self._create(changed):
+                return published
+            # Writers must spread out over about as many attempts' time as there are writers.
+            spread = max(_LEAST_WAIT_S, time.monotonic() - started) * min(2**attempt, 16)
+            time.sleep(random.SystemRandom().uniform(0, min(_MOST_WAIT_S, spread)))
         raise ConflictError(f"Other writers got in first {_ATTEMPTS} times in a row. Try again.")
 
-    def _newest_listed(self) -> int:
+    def newest_listed(self) -> int:
         prefix, first_key, self._first_key = keys.ref_log(self._dataset_id), self._first_key, ""
         if first_key.startswith(prefix) and (sequence := keys.ref_sequence(first_key)) is not None:
             return sequence
@@ -100,30 +113,31 @@ class RefLog:
         if not same:
             raise NotFoundError("The dataset was deleted or replaced after this handle opened it.")
 
-    def _entry(self, sequence: int) -> Refs | None:
-        key = keys.ref_entry(self._dataset_id, sequence)
+    def entry(self, sequence: int) -> Refs | None:
+        key = self.key_of(sequence)
         try:
             data = self._store.get(key)
         except NotFoundError:
             return None
+        return self._parse(data, sequence)
 
-        def parse(record: dict[str, Any]) -> Refs:
-            features = record["reader_features"], record["writer_features"]
-            return Refs(sequence, record["branches"], record["tags"], *features)
+    def _parse(self, data: bytes, sequence: int) -> Refs:
+        parse = partial(Refs.from_record, self._store, sequence, known=self.known)
+        return records.unseal(data, parse, self.key_of(sequence))
 
-        return records.unseal(data, parse, key)
+    def _create(self, refs: Refs) -> Refs | None:
+        key = self.key_of(refs.sequence)
+        record = replace(refs, time=keys.now()).to_record(self._store)
+        data = records.seal(record | {"write_id": keys.random_name()}, key)
+        if not self._store.create(key, data):
+            return None
+        self._adopt(published := self._parse(data, refs.sequence))
+        return published
 
-    def _create(self, refs: Refs) -> bool:
-        key = keys.ref_entry(self._dataset_id, refs.sequence)
-        record = {
-            "write_id": keys.random_name(),
-            "time": time.time_ns() // 1000,
-            "branches": refs.branches,
-            "tags": refs.tags,
-            "reader_features": refs.reader_features,
-            "writer_features": refs.writer_features,
-        }
-        created = self._store.create(key, records.seal(record, key))
-        if created:
-            self._known = refs
-        return created
+    def _adopt(self, refs: Refs) -> None:
+        known = self.known
+        if known is None or known.sequence < refs.sequence:
+            len(refs.branches)  # Reads a large table now, while a newer entry can still be sought.
+            if known is None or known.erased is not refs.erased:
+                self.erasures = refs.erasures
+            self.known, self._store.cutoff = refs, max(self._store.cutoff, refs.cutoff)

@@ -1,13 +1,12 @@
-"""A stored dataset as a whole: making it, finding its versions, and removing it."""
+"""A stored dataset as a whole: its refs, its commits, and the snapshots that they name."""
 
-import heapq
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.row_list import RowList
@@ -23,9 +22,11 @@ from tsf.errors import (
 from tsf.storage import Store, keys
 from tsf.table.snapshot import Snapshot
 from tsf.version_control import commit as commits
-from tsf.version_control import marker
-from tsf.version_control.commit import Commit, StoredCommit
-from tsf.version_control.ref_log import RefLog, Refs
+from tsf.version_control import marker, place
+from tsf.version_control.commit import StoredCommit
+from tsf.version_control.history import History
+from tsf.version_control.ref_log import RefLog
+from tsf.version_control.refs import Refs
 
 MAIN = "main"
 
@@ -49,8 +50,9 @@ class Repository:
         self, store: Store, marker_data: bytes, *, single_writer: bool, first_key: str = ""
     ) -> None:
         self.store = store
-        self.reader = Reader(store)
-        self._refs = RefLog(store, marker.dataset_id_in(marker_data), first_key)
+        self.log = RefLog(store, marker.dataset_id_in(marker_data), first_key)
+        self.reader = Reader(store, self.log)
+        self.history = History(store)
         self._marker_data = marker_data
         self._single_writer = single_writer
         self._known_writable = False
@@ -62,36 +64,43 @@ class Repository:
                 return next((listed.key for listed in store.list(keys.REFS, 1)), "")
             return ""
 
-        marker_data, key = store.map(operator.call, [partial(marker.read, store), first_key])
+        requests: list[Callable[[], Any]] = [partial(marker.read, store), first_key]
+        marker_data, key = store.map(operator.call, requests)
         return cls(store, marker_data, single_writer=single_writer, first_key=key)
 
     @classmethod
     def create(cls, store: Store, *, overwrite: bool, single_writer: bool) -> "Repository":
-        if exists(store):
+        if place.exists(store):
             if not overwrite:
                 raise AlreadyExistsError(
                     "There is a dataset here. Use tsf.open(), or overwrite=True to replace it."
                 )
             _check_writable(store, marker.read(store), single_writer)
-            delete(store)
-        elif (found := next(store.list(limit=1), None)) is not None:
-            if not (overwrite and _holds_only_leftovers(store)):
-                raise AlreadyExistsError(
-                    f"The place holds other files, such as {found.key!r}. Choose an empty one."
-                )
-            delete(store)
-        repository = cls(
-            store, marker.encode(keys.random_name().hex()), single_writer=single_writer
-        )
-        if not store.create(keys.MARKER, repository._marker_data):
-            raise AlreadyExistsError("Another writer has just created a dataset here.")
+            place.delete(store)
+        elif place.check_vacant(store, allow_leftovers=overwrite):
+            place.delete(store)
+        repository = cls.found(store, Refs(0, {MAIN: None}), single_writer=single_writer)
         try:
             repository.check_writable()
         except UnsupportedError:
-            store.delete([keys.MARKER])
+            place.delete(store)
             raise
-        repository._refs.start(MAIN)
         return repository
+
+    @classmethod
+    def found(cls, store: Store, refs: Refs, *, single_writer: bool) -> "Repository":
+        """The marker comes last, so the dataset appears whole or not at all."""
+        marker_data = marker.encode(keys.random_name().hex())
+        repository = cls(store, marker_data, single_writer=single_writer)
+        repository.log.start(refs)
+        if not store.create(keys.MARKER, marker_data):
+            store.delete([repository.log.key_of(0)])
+            raise AlreadyExistsError("Another writer has just created a dataset here.")
+        return repository
+
+    def afresh(self) -> "Repository":
+        """The same dataset, with nothing cached."""
+        return Repository(self.store, self._marker_data, single_writer=self._single_writer)
 
     def check_writable(self) -> None:
         if not self._known_writable:
@@ -100,65 +109,86 @@ class Repository:
 
     def refs(self) -> Refs:
         with located(dataset=self.store.url):
-            return self._refs.newest()
+            return self.log.newest()
 
-    def update_refs(self, change: Callable[[Refs], Refs]) -> None:
-        """See `RefLog.update`."""
+    def update_refs(self, change: Callable[[Refs], Refs]) -> Refs:
+        """See `RefLog.update`. Objects that `change` writes are safe from any clean-up so far."""
         if not self._known_writable:
-            self._refs.check_not_replaced()  # Or the probe could bring the old marker back.
+            self.log.check_not_replaced()  # Or the probe could bring the old marker back.
             self.check_writable()
-        self._refs.update(change)
+        return self.log.update(change)
 
-    def resolve(self, name: str) -> Version:
+    def resolve(self, name: str, refs: Refs | None = None) -> Version:
         """A branch, a tag, or else a commit id or the start of just one."""
         if not isinstance(name, str):
             raise TypeError(f"A version is named by a str, not by a {type(name).__name__}.")
         try:
-            refs = self.refs()
+            refs = refs or self.refs()
             if name in refs.branches:
-                commit_id = refs.branches[name]
-                return Version(name, commits.read(self.store, commit_id) if commit_id else None)
+                return Version(name, self.head_of(name, refs))
         except CorruptionError as error:
             if keys.is_object(keys.commit(name)):  # A whole id needs no refs.
-                return Version(None, commits.read(self.store, name))
+                return Version(None, self.history.read(name))
             raise self._with_way_back(error, name) from None
-        if name in refs.tags:
-            return Version(None, commits.read(self.store, refs.tags[name]))
+        commit_id = refs.tags.get(name) or self._id_that_starts(name, refs)
+        _check_not_expired(commit_id, refs)
+        return Version(None, self.history.read(commit_id))
+
+    def head_of(self, branch: str, refs: Refs) -> StoredCommit | None:
+        commit_id = refs.branches[branch]
+        return self.history.read(commit_id) if commit_id else None
+
+    def snapshot_of(self, commit: StoredCommit | None) -> Snapshot:
+        if commit is None:
+            return Snapshot(RowList(self.reader))
+        return Snapshot.from_record(self.reader, commit.snapshot).committed_as(commit.id)
+
+    def write_commit(
+        self, description: Mapping[str, Any], parents: Sequence[StoredCommit], state: Snapshot
+    ) -> tuple[StoredCommit, Snapshot]:
+        """Stores all that the state still needs. No name points to the commit yet."""
+        saved = state.save()
+        commit = commits.write(self.store, description, parents, saved.to_record())
+        return commit, saved.committed_as(commit.id)
+
+    def check_kept(self, commit: StoredCommit, refs: Refs) -> None:
+        """Raises unless every clean-up so far spares the commit, so that it can be built on."""
+        if commit.id in refs.heads:
+            return
+        _check_not_expired(commit.id, refs)
+        if not refs.last_sweep or self.history.reaches(refs.heads, commit):
+            return
+        heads = {head for entry in self.log.since_cutoff(refs) for head in entry.heads}
+        if not self.history.reaches(heads, commit):
+            raise NotFoundError(f"The commit {commit.id} is on no branch, and was cleaned up.")
+
+    def _id_that_starts(self, name: str, refs: Refs) -> str:
         found = list(self.store.list(keys.commit(name), 2)) if _ID_PREFIX.fullmatch(name) else []
         if len(found) > 1:
             raise NotFoundError(f"Several commits start with {name!r}. Give more of the id.")
         if not found:
             known = f"Its branches are {list(refs.branches)[:20]}; tags, {list(refs.tags)[:20]}."
             raise NotFoundError(f"The dataset has no version {name!r}. {known}")
-        return Version(None, commits.read(self.store, found[0].key.removeprefix(keys.COMMITS)))
+        return found[0].key.removeprefix(keys.COMMITS)
 
     def _with_way_back(self, error: CorruptionError, name: str) -> CorruptionError:
-        for refs in islice(self._refs.intact_entries(), _ENTRIES_SEARCHED):
-            if commit_id := refs.branches.get(name) or refs.tags.get(name):
-                with suppress(CorruptionError):
-                    commits.read(self.store, commit_id)
-                    advice = f"The last good commit of {name!r} opens with version={commit_id!r}."
-                    return CorruptionError(*error.args, advice)
+        newest = self.log.newest_listed()
+        for refs in islice(self.log.intact_entries(newest), _ENTRIES_SEARCHED):
+            with suppress(CorruptionError):
+                if commit_id := refs.branches.get(name) or refs.tags.get(name):
+                    self.history.read(commit_id)
+                    later = [self.log.key_of(n) for n in range(newest, refs.sequence, -1)]
+                    return CorruptionError(
+                        *error.args,
+                        f"The last good commit of {name!r} opens with version={commit_id!r}. "
+                        f"To put the whole dataset back to that time, delete {', '.join(later)}.",
+                    )
         return error
 
-    def snapshot_of(self, version: Version) -> Snapshot:
-        if version.commit is None:
-            return Snapshot(RowList(self.reader))
-        stored = version.commit
-        return Snapshot.from_record(self.reader, stored.snapshot).committed_as(stored.id)
 
-    def history(self, commit_id: str | None) -> Iterator[Commit]:
-        """The commit and its ancestors, each before its parents, read as they are asked for."""
-        waiting: list[tuple[int, str, Commit]] = []
-        unread, seen = [commit_id] if commit_id else [], set()
-        while unread or waiting:
-            with located(dataset=self.store.url):
-                for found in (commits.read(self.store, name) for name in unread):
-                    heapq.heappush(waiting, (-found.generation, found.id, found.commit))
-            commit = heapq.heappop(waiting)[2]
-            unread = [parent for parent in commit.parents if parent not in seen]
-            seen.update(unread)
-            yield commit
+def _check_not_expired(commit_id: str, refs: Refs) -> None:
+    if commit_id not in refs.heads and commit_id in refs.expired:
+        raise NotFoundError(f"The commit {commit_id} has expired: its data is no longer kept.")
 
 
 def _check_writable(store: Store, marker_data: bytes, single_writer: bool) -> None:
@@ -171,31 +201,3 @@ def _check_writable(store: Store, marker_data: bytes, single_writer: bool) -> No
             "The server ignores conditional writes, so two writers could lose each other's "
             "commits. Pass single_writer=True if there is only ever one, or read_only=True."
         )
-
-
-def exists(store: Store) -> bool:
-    """True also for a damaged dataset, but not for a stranger's file of the marker's name."""
-    try:
-        data = store.get(keys.MARKER)
-    except NotFoundError:
-        return False
-    return b'"format": "tsf"' in data or next(store.list(keys.REFS, 1), None) is not None
-
-
-def _holds_only_leftovers(store: Store) -> bool:
-    """As from a handle that went on writing after its dataset was deleted."""
-    return next(store.list(limit=1), None) is not None and all(
-        keys.is_object(listed.key) for listed in store.list()
-    )
-
-
-def delete(store: Store) -> None:
-    """Removes only what tsf wrote. If it is cut short, it can be run again."""
-    if not exists(store) and not _holds_only_leftovers(store):
-        raise NotFoundError("There is no dataset here, so nothing was deleted.")
-    for prefix in (keys.REFS, keys.COMMITS, keys.PAGES, keys.CHUNKS):
-        ours = [listed.key for listed in store.list(prefix) if keys.is_object(listed.key)]
-        # The newest ref entry lists first and goes last, so no reader takes an older one for it.
-        store.delete(ours[1:])
-        store.delete(ours[:1])
-    store.delete([keys.MARKER])

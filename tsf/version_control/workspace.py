@@ -1,28 +1,21 @@
-"""What a handle has checked out, and its uncommitted changes."""
+"""What a handle has checked out, its uncommitted changes, and how they become a commit."""
 
 import os
 import warnings
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from tsf.errors import (
-    AlreadyExistsError,
-    ConflictError,
-    Error,
-    NotFoundError,
-    ReadOnlyError,
-    SchemaError,
-    located,
-)
+from tsf.errors import ConflictError, Error, NotFoundError, ReadOnlyError, located
 from tsf.storage import keys
 from tsf.table.draft import Draft
-from tsf.table.snapshot import Snapshot, check_name
+from tsf.table.snapshot import Snapshot
 from tsf.version_control import commit as commits
+from tsf.version_control import names
 from tsf.version_control.commit import StoredCommit
-from tsf.version_control.ref_log import Refs
-from tsf.version_control.repository import MAIN, Repository, Version
+from tsf.version_control.merge import rebased
+from tsf.version_control.refs import Refs
+from tsf.version_control.repository import Repository, Version
 
 
 class Savepoint(NamedTuple):
@@ -30,12 +23,21 @@ class Savepoint(NamedTuple):
     state: Snapshot
 
 
+class Proposal(NamedTuple):
+    state: Snapshot
+    merged: StoredCommit | None = None
+    """A second parent."""
+
+
+Propose = Callable[[Refs, StoredCommit | None, Snapshot], Proposal | None]
+"""Takes the refs, and the branch's newest commit and its state. None is nothing to commit."""
+
+
 class _Attempt(NamedTuple):
     """A commit that may have been published, though its writer was never told so."""
 
     commit: StoredCommit
-    state: Snapshot
-    saved: Snapshot
+    draft: Snapshot
 
 
 class Workspace:
@@ -51,7 +53,7 @@ class Workspace:
     ) -> None:
         self.repository = repository
         self.version = version
-        self.draft = Draft(repository.snapshot_of(version) if state is None else state)
+        self.draft = Draft(repository.snapshot_of(version.commit) if state is None else state)
         self.url = repository.store.url
         self._writer_pid = None if read_only else os.getpid()
         self._attempts: list[_Attempt] = []
@@ -63,6 +65,12 @@ class Workspace:
         if hasattr(self, "_attempts") and self.has_changes:
             message = f"The uncommitted changes to {self.url!r} were dropped. Call commit() first."
             warnings.warn(message, stacklevel=2)
+
+    @property
+    def commit_id(self) -> str:
+        """Of a handle that has a commit."""
+        assert self.version.commit is not None
+        return self.version.commit.id
 
     @property
     def may_write(self) -> bool:
@@ -82,49 +90,79 @@ class Workspace:
             ).at(dataset=self.url)
         return self.draft
 
+    @contextmanager
+    def writing(self) -> Iterator[Repository]:
+        """For changes that are to the dataset as a whole, and not to this handle's branch."""
+        self._check_may_write()
+        with located(dataset=self.url):
+            yield self.repository
+
+    @contextmanager
+    def settled(self, action: str) -> Iterator[Snapshot]:
+        """Refuses if there are uncommitted changes, and keeps other threads from making any."""
+        with self.draft:
+            if self.has_changes:
+                raise ConflictError(
+                    f"There are uncommitted changes: commit() or reset() to {action}."
+                )
+            yield self.draft.base
+
     def commit(self, message: str, metadata: Mapping[str, Any] | None) -> str:
         with self.editing() as draft:
             description = commits.describe(message, metadata)
-            if self._attempts and (landed := self._adopt_landed_attempt()) and not draft.changed:
-                return landed
-            branch, parent = self.version
-            assert branch is not None
-            state, saved = draft.snapshot, draft.save()
-            parents = [parent] if parent else []
-            new = commits.write(self.repository.store, description, parents, saved.to_record())
+            state = draft.flush()
+            landed: _Attempt | None = None
 
-            def advance(refs: Refs) -> Refs:
-                if refs.branches.get(branch, "deleted") != self.version.commit_id:
-                    self._attempts.pop()
-                    with suppress(Error):  # It was never published, so its id must not open.
-                        self.repository.store.delete([keys.commit(new.id)])
-                    fate = "has moved on" if branch in refs.branches else "was deleted"
-                    raise ConflictError(
-                        f"The branch {branch!r} {fate} since this handle read it. The handle still "
-                        "has its changes: carry them to a new branch with checkout(name, "
-                        "create=True), or drop them with reset() and refresh()."
-                    )
-                return replace(refs, branches={**refs.branches, branch: new.id})
+            def propose(refs: Refs, head: StoredCommit | None, newest: Snapshot) -> Proposal | None:
+                nonlocal landed
+                if newest is draft.base:
+                    return Proposal(state)
+                # An earlier try may have landed after all, and no row must be added twice.
+                landed = self._landed_attempt(head)
+                if landed and landed.draft is state:
+                    return None
+                return Proposal(rebased(state, landed.draft if landed else draft.base, newest))
 
-            self._attempts.append(_Attempt(new, state, saved))
-            self.repository.update_refs(advance)
-            self._move_to(Version(branch, new), saved.committed_as(new.id))
-            return new.id
+            self.advance(description, propose)
+            return landed.commit.id if landed and landed.draft is state else self.commit_id
+
+    def advance(self, description: Mapping[str, Any], propose: Propose) -> None:
+        """Commits onto the branch's newest commit, whichever that turns out to be, and moves there.
+
+        Call it within `with self.editing()`.
+        """
+        repository, branch = self.repository, str(self.version.branch)
+        earlier_attempts, outcome = len(self._attempts), (self.version.commit, self.draft.base)
+
+        def change(refs: Refs) -> Refs:
+            nonlocal outcome
+            if len(self._attempts) > earlier_attempts:  # It lost the race, so its id must not open.
+                lost = self._attempts.pop().commit
+                with suppress(Error):
+                    repository.store.delete([keys.commit(lost.id)])
+            head, newest = outcome = self._newest(branch, refs)
+            if (proposal := propose(refs, head, newest)) is None:
+                return refs
+            parents = [parent for parent in (head, proposal.merged) if parent]
+            new, _ = outcome = repository.write_commit(description, parents, proposal.state)
+            self._attempts.append(_Attempt(new, self.draft.snapshot))
+            return refs.with_branch(branch, new.id)
+
+        repository.update_refs(change)
+        commit, snapshot = outcome
+        self._move_to(Version(branch, commit and repository.history.remember(commit)), snapshot)
 
     def checkout(self, name: str) -> None:
-        with self.draft:
-            self._check_no_changes("check out another version")
-            version = self.repository.resolve(name)
-            self._move_to(version, self.repository.snapshot_of(version))
+        with self.settled("check out another version"):
+            self._move_to(self.repository.resolve(name))
 
     def refresh(self) -> None:
         if self.version.branch is not None:
-            with self.draft:
-                self._check_no_changes("refresh")
+            with self.settled("refresh"):
                 version = self.repository.resolve(self.version.branch)
                 if version.branch is None:
                     raise NotFoundError(f"The branch {self.version.branch!r} was deleted.")
-                self._move_to(version, self.repository.snapshot_of(version))
+                self._move_to(version)
 
     def reset(self) -> None:
         with self.draft:
@@ -132,42 +170,9 @@ class Workspace:
 
     def create_branch(self, name: str) -> None:
         """Starts it at this commit and moves to it, with any uncommitted changes."""
-        self._check_may_write()
-        with self.draft:
-            if self._attempts:
-                self._adopt_landed_attempt()
-            commit_id = self.version.commit_id
-            self.repository.update_refs(
-                lambda refs: replace(refs, branches={**refs.branches, _free(name, refs): commit_id})
-            )
+        with self.writing() as repository, self.draft:
+            names.create_branch(repository, name, self.version.commit)
             self.version = self.version._replace(branch=name)
-
-    def create_tag(self, name: str) -> None:
-        self._check_may_write()
-        with located(dataset=self.url):
-            self._check_no_changes("tag")
-            commit_id = self.version.commit_id
-            if commit_id is None:
-                raise NotFoundError("There is no commit to tag yet.")
-            self.repository.update_refs(
-                lambda refs: replace(refs, tags={**refs.tags, _free(name, refs): commit_id})
-            )
-
-    def delete_branch(self, name: str) -> None:
-        self._check_may_write()
-        with located(dataset=self.url):
-            if name in (MAIN, self.version.branch):
-                raise ConflictError("Neither 'main' nor the branch in use can be deleted.")
-            self.repository.update_refs(
-                lambda refs: replace(refs, branches=_without(refs.branches, name, "branch"))
-            )
-
-    def delete_tag(self, name: str) -> None:
-        self._check_may_write()
-        with located(dataset=self.url):
-            self.repository.update_refs(
-                lambda refs: replace(refs, tags=_without(refs.tags, name, "tag"))
-            )
 
     def savepoint(self) -> Savepoint:
         return Savepoint(self.draft.base, self.draft.snapshot)
@@ -178,25 +183,26 @@ class Workspace:
             base = self.draft.base
             self.draft.rewind(savepoint.state if savepoint.base is base else base)
 
-    def _move_to(self, version: Version, snapshot: Snapshot) -> None:
+    def _newest(self, branch: str, refs: Refs) -> tuple[StoredCommit | None, Snapshot]:
+        if branch not in refs.branches:
+            raise ConflictError(
+                f"The branch {branch!r} was deleted. The handle still has any changes: carry them "
+                "to a new branch with checkout(name, create=True)."
+            )
+        if refs.branches[branch] == self.version.commit_id:
+            return self.version.commit, self.draft.base
+        head = self.repository.head_of(branch, refs)
+        return head, self.repository.snapshot_of(head)
+
+    def _move_to(self, version: Version, snapshot: Snapshot | None = None) -> None:
+        if snapshot is None:
+            snapshot = self.repository.snapshot_of(version.commit)
         self.draft.start_from(snapshot)
         self.version, self._attempts = version, []
 
-    def _adopt_landed_attempt(self) -> str | None:
-        """Builds on an earlier try if that landed after all, so that no row is added twice."""
-        head = self.repository.refs().branches.get(self.version.branch or "")
-        attempts = {attempt.commit.id: attempt for attempt in self._attempts}
-        for commit in self.repository.history(head):
-            if commit.id == self.version.commit_id:
-                break
-            if commit.id in attempts:
-                landed, state, saved = attempts[commit.id]
-                version, now = self.version._replace(commit=landed), self.draft.snapshot
-                self._move_to(version, saved.committed_as(commit.id))
-                if now is not state:
-                    self.draft.rewind(now.committed_as(commit.id))
-                return commit.id
-        return None
+    def _landed_attempt(self, head: StoredCommit | None) -> _Attempt | None:
+        history, heads = self.repository.history, [head.id] if head else []
+        return next((a for a in reversed(self._attempts) if history.reaches(heads, a.commit)), None)
 
     def _check_may_write(self) -> None:
         if not self.may_write:
@@ -205,26 +211,6 @@ class Workspace:
                 "forked copy. To write, use tsf.open() in this process."
             ).at(dataset=self.url)
 
-    def _check_no_changes(self, action: str) -> None:
-        if self.has_changes:
-            raise ConflictError(f"There are uncommitted changes: commit() or reset() to {action}.")
-
 
 def _copy(repository: Repository, version: Version, state: Snapshot) -> Workspace:
     return Workspace(repository, version, read_only=True, state=state)
-
-
-def _free(name: str, refs: Refs) -> str:
-    check_name(name, "branch or tag")
-    if keys.is_object(keys.commit(name)):
-        raise SchemaError(f"The name {name!r} could be taken for a commit id.")
-    if name in refs.branches or name in refs.tags:
-        kind = "branch" if name in refs.branches else "tag"
-        raise AlreadyExistsError(f"There is a {kind} {name!r} already.")
-    return name
-
-
-def _without(names: Mapping[str, Any], name: str, kind: str) -> dict[str, Any]:
-    if name not in names:
-        raise NotFoundError(f"There is no {kind} {name!r}.")
-    return {other: commit_id for other, commit_id in names.items() if other != name}

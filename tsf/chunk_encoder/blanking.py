@@ -1,0 +1,62 @@
+"""Makes a chunk that stands in for another, with the same slots but some of them emptied."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from tsf.chunk_encoder.chunk import Chunk, ChunkIndex, encode_chunk
+from tsf.chunk_encoder.id_set import Mask
+from tsf.chunk_encoder.ranges import read_range
+from tsf.chunk_encoder.records import Ints, offsets_of
+from tsf.chunk_encoder.shapes import Shapes, distinct_shapes
+from tsf.storage import Store, keys
+
+
+class Slots:
+    """What each slot of a stored chunk holds."""
+
+    def __init__(self, index: ChunkIndex, count: int) -> None:
+        self.index = index
+        self.starts, self.stops, self.shapes = replace(index, gone=None).extents(np.arange(count))
+        self.filled: Mask = np.not_equal(self.shapes, np.array(None))
+        self.gone: Mask = np.isin(np.arange(count), () if index.gone is None else index.gone)
+
+    def stream(self) -> memoryview:
+        stream = memoryview(bytearray(int(self.stops[-1])))
+        if len(stream):
+            self.index.read_into(0, stream, read_range)
+        return stream
+
+
+def blanked(store: Store, sources: Sequence[Slots], kept: Mask, erased: Mask) -> Chunk:
+    """A `kept` slot comes from the first source that has it, and an `erased` one reads as None.
+
+    Any other is *gone*: to read it is an error, since its value is no longer known.
+    """
+    origins: Ints = np.full(len(kept), -1)
+    sizes: Ints = np.zeros(len(kept), np.int64)
+    shapes: Shapes = np.empty(len(kept), object)
+    for number, source in enumerate(sources):
+        taken = kept & ~source.gone & (origins < 0)
+        origins[taken], shapes[taken] = number, source.shapes[taken]
+        sizes[taken] = (source.stops - source.starts)[taken]
+    streams = {n: sources[n].stream() for n in set(origins.tolist()) - {-1}}
+    edges = [0, *(np.flatnonzero(np.diff(origins)) + 1).tolist(), len(kept)]
+    stream = b"".join(
+        streams[n][sources[n].starts[first] : sources[n].stops[stop - 1]]
+        for first, stop in pairwise(edges)
+        if (n := int(origins[first])) >= 0
+    )
+    gone = np.flatnonzero((origins < 0) & ~erased)
+    chunk, parts = encode_chunk(
+        store.new_name(),
+        memoryview(stream),
+        offsets_of(sizes),
+        *distinct_shapes(shapes),
+        sources[0].index.codec,
+        gone if len(gone) else None,
+    )
+    store.put(keys.chunk(chunk.name), *parts)
+    return chunk

@@ -1,0 +1,83 @@
+"""A set of row ids, held as ranges, so that its cost does not grow with a run's length."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsf.chunk_encoder.records import Ints, offsets_of
+
+Mask = NDArray[np.bool_]
+
+
+def _none() -> Ints:
+    return np.empty(0, np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class IdSet:
+    """The ranges ascend, and neither overlap nor touch."""
+
+    starts: Ints = field(default_factory=_none)
+    stops: Ints = field(default_factory=_none)
+
+    @classmethod
+    def of(cls, ids: Ints) -> "IdSet":
+        return cls.of_ranges(ids, ids + 1)
+
+    @classmethod
+    def of_ranges(cls, starts: Ints, stops: Ints) -> "IdSet":
+        """The ranges may come in any order, and overlap, but none may be empty."""
+        if not len(starts):
+            return cls()
+        starts, stops = np.sort(starts), np.sort(stops)
+        apart = starts[1:] > stops[:-1]
+        return cls(starts[np.append(True, apart)], stops[np.append(apart, True)])
+
+    def __len__(self) -> int:
+        return int((self.stops - self.starts).sum())
+
+    def __bool__(self) -> bool:
+        return len(self.starts) > 0
+
+    def __or__(self, other: "IdSet") -> "IdSet":
+        if not (self and other):
+            return self or other
+        return IdSet.of_ranges(
+            np.append(self.starts, other.starts), np.append(self.stops, other.stops)
+        )
+
+    def __and__(self, other: "IdSet") -> "IdSet":
+        return self._combined(other, np.logical_and) if self and other else IdSet()
+
+    def __sub__(self, other: "IdSet") -> "IdSet":
+        return self._combined(other, np.greater) if self and other else self
+
+    def ids(self) -> Ints:
+        """Ascending."""
+        return expand_ranges(self.starts, self.stops - self.starts)
+
+    def holds(self, ids: Ints) -> Mask:
+        return self.starts.searchsorted(ids, "right") > self.stops.searchsorted(ids, "right")
+
+    def overlaps(self, least: int, greatest: int) -> bool:
+        before = self.stops.searchsorted(least, "right")
+        return bool(self.starts.searchsorted(greatest, "right") > before)
+
+    def _combined(self, other: "IdSet", keep: Callable[[Mask, Mask], Mask]) -> "IdSet":
+        lefts, rights = pieces_between(self.starts, self.stops, other.starts, other.stops)
+        kept = keep(self.holds(lefts), other.holds(lefts))
+        return IdSet.of_ranges(lefts[kept], rights[kept])
+
+
+def pieces_between(*edges: Ints) -> tuple[Ints, Ints]:
+    """The starts and stops of the ranges that all these edges cut a line into."""
+    cuts = np.sort(np.concatenate(edges))
+    wide = cuts[1:] > cuts[:-1]
+    return cuts[:-1][wide], cuts[1:][wide]
+
+
+def expand_ranges(starts: Ints, counts: Ints) -> Ints:
+    offsets = offsets_of(counts)
+    return (starts - offsets[:-1]).repeat(counts) + np.arange(offsets[-1])

@@ -1,0 +1,72 @@
+"""Show what changed between two versions."""
+
+import argparse
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from tsf import Diff, View
+from tsf.cli.output import counted, print_json, rows_text, say
+from tsf.cli.target import add_url, open_dataset
+from tsf.dataset.diff import CellChange
+from tsf.version_control.changes import SchemaChange
+from tsf.version_control.conflicts import brief
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_url(parser, at=False)
+    add = parser.add_argument
+    add("old", metavar="OLD", help="a branch, tag or commit")
+    add("at", metavar="NEW", nargs="?", help="default main")
+    add("-n", "--max-count", type=int, default=20, metavar="N", help="cells to show; default 20")
+    add("--exit-code", action="store_true", help="exit with 1 if anything changed")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.max_count < 0:
+        raise ValueError("--max-count cannot be negative.")
+    diff = open_dataset(arguments).diff(arguments.old)
+    cells = list(islice(diff.cells(), arguments.max_count))
+    if arguments.json:
+        print_json(
+            {
+                "added": diff.added.indices.tolist(),
+                "deleted": diff.deleted.indices.tolist(),
+                "updated": {name: view.indices.tolist() for name, view in diff.updated.items()},
+                "schema": diff.schema,
+                "cells": [cell._asdict() for cell in cells],
+            }
+        )
+    else:
+        _show(diff, cells)
+    return int(arguments.exit_code and bool(diff))
+
+
+def _show(diff: Diff, cells: list[CellChange]) -> None:
+    for change in diff.schema:
+        say(_worded(change))
+    for sign, verb, view in ("+", "added", diff.added), ("-", "deleted", diff.deleted):
+        if len(view):
+            say(f"{sign} {counted(len(view), 'row')} {verb}: {rows_text(view.indices)}")
+    old_tensors = {change.new: change.old for change in diff.schema if change.kind == "renamed"}
+    for name, view in diff.updated.items():
+        say(f"~ {name}: {counted(len(view), 'row')} updated: {rows_text(view.indices)}")
+        for cell in (cell for cell in cells if cell.tensor == name):
+            old = _value(cell.old, diff.deleted, old_tensors.get(name, name))
+            say(f"    row {cell.row}: {old} -> {_value(cell.new, view, name)}")
+
+
+def _value(value: Any, version: View, tensor: str) -> str:
+    names = version[tensor].class_names
+    if names and value is not None and np.max(value, initial=0) < len(names):
+        return brief(np.array(names)[value])
+    return brief(value)
+
+
+def _worded(change: SchemaChange) -> str:
+    if change.kind in ("added", "deleted"):
+        return f"{'+' if change.kind == 'added' else '-'} tensor {change.tensor}"
+    what = {"renamed": "name", "info": f"info[{change.key!r}]"}.get(change.kind, change.kind)
+    owner = "" if change.tensor is None else f"{change.tensor}: "
+    return f"~ {owner}{what} {brief(change.old)} -> {brief(change.new)}"

@@ -1,0 +1,70 @@
+"""What changed between two versions."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from tsf.dataset.source import Pinned
+from tsf.dataset.view import View
+from tsf.table.selection import Selection
+from tsf.version_control.changes import Changes, SchemaChange
+
+
+class CellChange(NamedTuple):
+    """`row` is a position in the new version."""
+
+    tensor: str
+    row: int
+    old: Any
+    new: Any
+
+
+class Diff:
+    """Made by `Dataset.diff`. It is false if nothing changed."""
+
+    def __init__(self, changes: Changes) -> None:
+        self._changes = changes
+
+    def __bool__(self) -> bool:
+        return bool(len(self.added) or len(self.deleted) or self.schema or self.updated)
+
+    def __repr__(self) -> str:
+        updated = {name: len(view) for name, view in self.updated.items()}
+        counts = f"added={len(self.added)}, deleted={len(self.deleted)}, updated={updated}"
+        return f"Diff({counts}, schema={self.schema})"
+
+    @property
+    def added(self) -> View:
+        """Rows of the new version."""
+        return View(Pinned(self._changes.added))
+
+    @property
+    def deleted(self) -> View:
+        """Rows of the old version."""
+        return View(Pinned(self._changes.deleted))
+
+    @property
+    def updated(self) -> dict[str, View]:
+        """For each tensor that has any, the rows of the new version whose value in it changed."""
+        return {name: View(Pinned(new)) for name, (_, new) in self._updated.items()}
+
+    @cached_property
+    def schema(self) -> list[SchemaChange]:
+        """Changes to tensors, their classes, and `info`."""
+        return list(self._changes.of_schema())
+
+    def cells(self) -> Iterator[CellChange]:
+        """Each updated cell with its old and new value, read as they are asked for."""
+        for name, (old, new) in self._updated.items():
+            column = new.snapshot.columns[name]
+            before = old.snapshot.counterpart(column)
+            assert before is not None
+            for row, *values in zip(
+                new.positions, old.values(before), new.values(column), strict=True
+            ):
+                yield CellChange(name, int(row), *values)
+
+    @cached_property
+    def _updated(self) -> dict[str, tuple[Selection, Selection]]:
+        columns = self._changes.new.columns.items()
+        return {name: rows for name, column in columns if (rows := self._changes.updated(column))}

@@ -1,0 +1,109 @@
+"""A tensor's cells by row id and as they are stored, to compare them or to store them anew."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from tsf import progress
+from tsf.chunk_encoder.cell_map import CellMap
+from tsf.chunk_encoder.cells import Cells
+from tsf.chunk_encoder.extents import Extents
+from tsf.chunk_encoder.fetch import Fetch
+from tsf.chunk_encoder.id_set import IdSet, Mask
+from tsf.chunk_encoder.ranges import read_range
+from tsf.chunk_encoder.records import Ints, offsets_of
+from tsf.chunk_encoder.shapes import distinct_shapes
+from tsf.errors import located
+from tsf.htypes.class_label import ClassLabel
+from tsf.htypes.htype import Htype, Samples
+from tsf.table.column_writer import ColumnWriter
+from tsf.table.snapshot import Column
+from tsf.table.uploads import Uploads
+
+_PART_BYTES, _MOST_PART_ROWS = 32 << 20, 1 << 18
+
+
+@dataclass(frozen=True)
+class StoredCells:
+    column: Column
+    numbers: Ints | None = None
+    """For labels, the number that each is read as, unless that is its own."""
+
+    @classmethod
+    def numbered_as(cls, column: Column, htype: Htype) -> "StoredCells":
+        if isinstance(column.htype, ClassLabel) and isinstance(htype, ClassLabel):
+            numbers = htype.numbers_of(column.htype)
+            if (numbers != np.arange(len(numbers))).any():
+                return cls(column, numbers)
+        return cls(column)
+
+    @property
+    def map(self) -> CellMap:
+        return self.column.cells
+
+    def unequal(self, other: "StoredCells", among: IdSet) -> IdSet:
+        """Those of the ids whose values differ. A cell that was never written equals a `None`."""
+        if not among:
+            return among
+        parts = self._parts(among.ids(), "Comparing", other.column.mean_bytes)
+        found = [ids[self._differ(other, ids)] for ids in parts]
+        return IdSet.of(np.concatenate(found))
+
+    def rewritten(self, ids: Ints) -> CellMap:
+        """A map of just these cells, with their stamps, in new chunks and in this order."""
+        reader, htype = self.map.reader, self.column.htype
+        uploads = Uploads(reader.store)
+        writer = ColumnWriter(htype.chunk_compression, uploads)
+        try:
+            for part in self._parts(ids[self.map.stamps_of(ids) != 0], "Rewriting"):
+                cells = self._read(part)
+                data, sizes = cells.end_to_end().data, cells.stops - cells.starts
+                shapes = distinct_shapes(cells.shapes)
+                writer.write_many(part, Samples(data, sizes, *shapes, htype.dtype))
+            uploads.finish()
+        finally:
+            uploads.abandon()
+        empty = CellMap(reader)
+        return writer.applied_to(empty, self.map) if writer.has_writes else empty
+
+    def laid_over(self, cells: CellMap, ids: IdSet) -> CellMap:
+        """Only labels that change their numbers are rewritten."""
+        unchanged = self.numbers is None or not ids
+        return cells.overlaid(self.map if unchanged else self.rewritten(ids.ids()), ids)
+
+    def _parts(self, ids: Ints, doing: str, other_bytes: float = 0) -> Iterator[Ints]:
+        fitting = int(_PART_BYTES / (self.column.mean_bytes + other_bytes + 1))
+        size = max(1, min(_MOST_PART_ROWS, fitting))
+        for part in progress.in_parts(f"{doing} {self.column.name}", range(len(ids)), size):
+            yield ids[part[0] : part[-1] + 1]
+
+    def _read(self, ids: Ints) -> Cells:
+        with located(tensor=self.column.name):
+            cells = self.map.reader.following_erasures(partial(self._fetch, ids))
+        if self.numbers is not None:
+            labels = cells.buffer.view(np.int64)
+            named = labels < len(self.numbers)
+            labels[named] = self.numbers[labels[named]]
+        return cells
+
+    def _fetch(self, ids: Ints) -> Cells:
+        return Fetch(self._extents(ids)).cells(self.map.reader.store)
+
+    def _extents(self, ids: Ints) -> Extents:
+        return Extents.of(self.map.reader, self.map.places_of(ids), read_range)
+
+    def _differ(self, other: "StoredCells", ids: Ints) -> Mask:
+        """By their bytes. Cells of different shapes or sizes are not read."""
+        with located(tensor=self.column.name):
+            ours, theirs = self._extents(ids), other._extents(ids)
+        sizes = ours.stops - ours.starts
+        differ: Mask = (ours.shapes != theirs.shapes) | (sizes != theirs.stops - theirs.starts)
+        mine, others = self.column.htype, other.column.htype
+        if mine.name != others.name or (mine.plain and mine.dtype != others.dtype):
+            return differ | (sizes > 0)
+        if len(alike := np.flatnonzero(~differ & (sizes > 0))):
+            unlike = self._read(ids[alike]).end_to_end() != other._read(ids[alike]).end_to_end()
+            differ[alike] = np.logical_or.reduceat(unlike, offsets_of(sizes[alike])[:-1])
+        return differ

@@ -1,0 +1,96 @@
+"""The graph of commits."""
+
+import heapq
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from tsf import progress
+from tsf.errors import CorruptionError, located
+from tsf.storage import Store, keys
+from tsf.storage.lru import LRU
+from tsf.version_control import commit as commits
+from tsf.version_control.commit import StoredCommit
+
+_FIRST, _SECOND, _BELOW_COMMON = 1, 2, 4
+_KEPT_COMMITS, _READ_AT_A_TIME = 256, 1024
+
+
+class History:
+    """A commit is looked for in each of the stores in turn."""
+
+    def __init__(self, *stores: Store) -> None:
+        self._stores = stores
+        self._recent = LRU(_KEPT_COMMITS)
+        self._all: dict[str, StoredCommit] = {}
+
+    def read(self, commit_id: str) -> StoredCommit:
+        found: StoredCommit | None = self._all.get(commit_id) or self._recent.get(commit_id)
+        if found is not None:
+            return found
+        for store in self._stores[:-1]:
+            with suppress(CorruptionError):
+                return self.remember(commits.read(store, commit_id))
+        with located(dataset=self._stores[-1].url):
+            return self.remember(commits.read(self._stores[-1], commit_id))
+
+    def remember(self, commit: StoredCommit) -> StoredCommit:
+        self._recent.put(commit.id, commit, 1)
+        return commit
+
+    def read_all(self) -> None:
+        """Spares a walk over all history a round trip for each commit."""
+        store = self._stores[0]
+
+        def read(commit_id: str) -> None:
+            with suppress(CorruptionError):  # It may be of no use to anyone.
+                self._all[commit_id] = commits.read(store, commit_id)
+
+        stored = (listed.key for listed in store.list(keys.COMMITS) if keys.is_object(listed.key))
+        ids = [key.removeprefix(keys.COMMITS) for key in stored]
+        for part in progress.in_parts("Reading commits", ids, _READ_AT_A_TIME):
+            store.map(read, [commit_id for commit_id in part if commit_id not in self._all])
+
+    def ancestors(self, heads: Iterable[str]) -> Iterator[StoredCommit]:
+        """The commits and all before them, newest first, read as they are asked for."""
+        return (commit for commit, _ in self._painted(heads, ()))
+
+    def reaches(self, heads: Iterable[str], commit: StoredCommit) -> bool:
+        for ancestor in self.ancestors(heads):
+            if ancestor.id == commit.id or ancestor.generation < commit.generation:
+                return ancestor.id == commit.id
+        return False
+
+    def only_before(self, heads: Iterable[str], others: Iterable[str]) -> list[StoredCommit]:
+        """The ancestors of `heads` that are not ancestors of `others`."""
+        painted = self._painted(heads, others, while_any=_FIRST)
+        return [commit for commit, paint in painted if paint == _FIRST]
+
+    def merge_bases(self, first: Iterable[str], second: Iterable[str]) -> list[StoredCommit]:
+        """The common ancestors that are not ancestors of other common ones."""
+        return [c for c, paint in self._painted(first, second) if paint == _FIRST | _SECOND]
+
+    def _painted(
+        self, first: Iterable[str], second: Iterable[str], while_any: int | None = None
+    ) -> Iterator[tuple[StoredCommit, int]]:
+        """Each ancestor and which sides reach it, until all that are left are below common ones.
+
+        With `while_any`, it ends as soon as none is left that has just that paint.
+        """
+        paints = dict.fromkeys(first, _FIRST)
+        for commit_id in second:
+            paints[commit_id] = paints.get(commit_id, 0) | _SECOND
+        waiting: list[tuple[int, str, StoredCommit]] = []
+        unread = list(paints)
+        while any(
+            paint == while_any if while_any else paint < _BELOW_COMMON for paint in paints.values()
+        ):
+            for found in self._stores[0].map(self.read, unread):
+                heapq.heappush(waiting, (-found.generation, found.id, found))
+            commit = heapq.heappop(waiting)[2]
+            paint = paints.pop(commit.id)
+            yield commit, paint
+            if paint == _FIRST | _SECOND:
+                paint |= _BELOW_COMMON
+            unread = [parent for parent in commit.commit.parents if parent not in paints]
+            for parent in commit.commit.parents:
+                paints[parent] = paints.get(parent, 0) | paint

@@ -1,0 +1,56 @@
+"""Making and deleting branches and tags, as changes to the refs."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from tsf.errors import AlreadyExistsError, NotFoundError, SchemaError
+from tsf.storage import keys
+from tsf.table.snapshot import check_name
+from tsf.version_control.commit import StoredCommit
+from tsf.version_control.refs import Refs
+from tsf.version_control.repository import Repository
+
+
+def create_branch(repository: Repository, name: str, commit: StoredCommit | None) -> None:
+    def change(refs: Refs) -> Refs:
+        check_free(name, refs)
+        if commit is not None:
+            repository.check_kept(commit, refs)
+        return refs.with_branch(name, commit.id if commit else None)
+
+    repository.update_refs(change)
+
+
+def create_tag(repository: Repository, name: str, commit: StoredCommit) -> None:
+    def change(refs: Refs) -> Refs:
+        check_free(name, refs)
+        repository.check_kept(commit, refs)
+        return replace(refs, tags={**refs.tags, name: commit.id})
+
+    repository.update_refs(change)
+
+
+def delete_branch(repository: Repository, name: str) -> None:
+    repository.update_refs(
+        lambda refs: replace(refs, branches=_without(refs.branches, name, "branch"))
+    )
+
+
+def delete_tag(repository: Repository, name: str) -> None:
+    repository.update_refs(lambda refs: replace(refs, tags=_without(refs.tags, name, "tag")))
+
+
+def check_free(name: str, refs: Refs) -> None:
+    check_name(name, "branch or tag")
+    if keys.is_object(keys.commit(name)):
+        raise SchemaError(f"The name {name!r} could be taken for a commit id.")
+    if name in refs.branches or name in refs.tags:
+        kind = "branch" if name in refs.branches else "tag"
+        raise AlreadyExistsError(f"There is a {kind} {name!r} already.")
+
+
+def _without(names: Mapping[str, Any], name: str, kind: str) -> dict[str, Any]:
+    if name not in names:
+        raise NotFoundError(f"There is no {kind} {name!r}.")
+    return {other: commit_id for other, commit_id in names.items() if other != name}

@@ -1,0 +1,123 @@
+"""One entry of the ref log: all that can change in a dataset."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any
+
+from tsf.chunk_encoder import records
+from tsf.chunk_encoder.chunk import Chunk
+from tsf.chunk_encoder.id_set import IdSet
+from tsf.chunk_encoder.reader import Erasures
+from tsf.chunk_encoder.records import pack_ints, unpack_ints
+from tsf.errors import NotFoundError
+from tsf.storage import Store, keys
+
+_INLINE_TABLE_BYTES = 4 << 10
+_TABLES = ("branches", "tags", "expired", "erased", "incoming")
+
+
+class StoredTable(Mapping[str, Any]):
+    """A large table, in an object that entries share until it changes. It is read when needed."""
+
+    def __init__(self, store: Store, name: bytes) -> None:
+        self._store, self.name = store, name
+
+    @cached_property
+    def _items(self) -> dict[str, Any]:
+        key = keys.pack(self.name)
+        try:
+            return records.unseal(self._store.get(key), dict, key)
+        except NotFoundError:
+            raise records.damaged(key, "is missing") from None
+
+    def __getitem__(self, key: str) -> Any:
+        return self._items[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+
+@dataclass(frozen=True)
+class Refs:
+    sequence: int
+    branches: Mapping[str, str | None]
+    """Each one's newest commit, or None if it has none yet."""
+    tags: Mapping[str, str] = field(default_factory=dict)
+    expired: Mapping[str, int] = field(default_factory=dict)
+    """The commits whose snapshots were let go, and when."""
+    erased: Mapping[str, Any] = field(default_factory=dict)
+    incoming: Mapping[str, int] = field(default_factory=dict)
+    """The copies that are bringing objects in, and when each began."""
+    time: int = 0
+    cutoff: int = 0
+    """Clean-up may delete an unused object that was named before this time."""
+    last_sweep: int = 0
+    """The entry with which the last clean-up began."""
+    last_copy: int = 0
+    """The entry with which the last copy to this dataset began."""
+    reader_features: list[str] = field(default_factory=list)
+    writer_features: list[str] = field(default_factory=list)
+
+    @property
+    def heads(self) -> set[str]:
+        """The commits that have a name."""
+        return {*filter(None, self.branches.values()), *self.tags.values()}
+
+    @property
+    def stored_tables(self) -> dict[str, StoredTable]:
+        """By their keys."""
+        tables = (getattr(self, name) for name in _TABLES)
+        return {keys.pack(table.name): table for table in tables if isinstance(table, StoredTable)}
+
+    @property
+    def erasures(self) -> Erasures:
+        if not self.erased:
+            return Erasures()
+        rows = IdSet(*map(unpack_ints, self.erased["rows"]))
+        return Erasures(rows, {old: Chunk.from_record(new) for old, new in self.erased["chunks"]})
+
+    def with_erasures(self, erasures: Erasures) -> "Refs":
+        rows = [pack_ints(erasures.rows.starts), pack_ints(erasures.rows.stops)]
+        return replace(self, erased={"rows": rows, "chunks": list(erasures.chunks.items())})
+
+    def with_branch(self, name: str, commit_id: str | None) -> "Refs":
+        return replace(self, branches={**self.branches, name: commit_id})
+
+    def sweeping(self, cutoff: int) -> "Refs":
+        """As the next entry, this starts a clean-up. Copies that began before it are given up."""
+        cutoff = max(cutoff, self.cutoff)
+        incoming = {copy: since for copy, since in self.incoming.items() if since >= cutoff}
+        return replace(self, cutoff=cutoff, last_sweep=self.sequence + 1, incoming=incoming)
+
+    def to_record(self, store: Store) -> dict[str, Any]:
+        """Stores the large tables that have changed."""
+        record = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "sequence"}
+        return record | {name: _table_record(store, record[name]) for name in _TABLES}
+
+    @classmethod
+    def from_record(
+        cls, store: Store, sequence: int, record: Mapping[str, Any], known: "Refs | None"
+    ) -> "Refs":
+        """Tables that `known` has too are shared with it, and so not read again."""
+        values = {f.name: record[f.name] for f in fields(cls) if f.name != "sequence"}
+        for name in _TABLES:
+            old, new = getattr(known, name, None), values[name]
+            if old is not None and (old.name if isinstance(old, StoredTable) else old) == new:
+                values[name] = old
+            elif isinstance(new, bytes):
+                values[name] = StoredTable(store, new)
+        return cls(sequence, **values)
+
+
+def _table_record(store: Store, table: Mapping[str, Any]) -> object:
+    if isinstance(table, StoredTable):
+        return table.name
+    if not table or len(records.pack(table)) <= _INLINE_TABLE_BYTES:
+        return table
+    name = store.new_name()
+    store.put(keys.pack(name), records.seal(table, keys.pack(name)))
+    return name

@@ -1,0 +1,113 @@
+"""Stores scattered cells anew, in order. No value, position, id or stamp changes."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tsf.chunk_encoder import open_chunk
+from tsf.chunk_encoder.cell_map import Places
+from tsf.chunk_encoder.id_set import IdSet, Mask
+from tsf.chunk_encoder.records import Ints
+from tsf.errors import SchemaError
+from tsf.table.selection import Selection
+from tsf.table.snapshot import Column, Snapshot
+from tsf.table.stored_cells import StoredCells
+from tsf.version_control import commit as commits
+from tsf.version_control.commit import StoredCommit
+from tsf.version_control.refs import Refs
+from tsf.version_control.workspace import Proposal, Workspace
+
+# A chunk is left alone if it is at least half full, nearly all in use, and has few holes.
+_ENOUGH_SLOTS, _LEAST_IN_USE, _BYTES_FOR_A_HOLE = 1 << 15, 0.9, 1 << 20
+
+
+@dataclass(frozen=True)
+class CompactReport:
+    commit: str | None
+    """None if there was nothing to do."""
+    cells: int
+    """How many were stored anew."""
+    chunks_before: int
+    chunks_after: int
+
+
+def compact(workspace: Workspace, order_by: str | None) -> CompactReport:
+    with workspace.editing(), workspace.settled("compact") as base:
+        ids = Selection.of_all(base).row_ids()
+        if order_by is not None:
+            ids = ids[_order_by_value(base, base.column(order_by))]
+        state, cells = base, 0
+        for column in base.columns.values():
+            moving = ids[_misplaced(column.cells.places_of(ids), strictly=order_by is not None)]
+            if len(moving):
+                moved = StoredCells(column).rewritten(moving)
+                laid = column.cells.overlaid(moved, IdSet.of(moving))
+                state, cells = state.with_column(replace(column, cells=laid)), cells + len(moving)
+        if not cells:
+            return CompactReport(None, 0, _chunk_count(base), _chunk_count(base))
+
+        def propose(refs: Refs, head: StoredCommit | None, newest: Snapshot) -> Proposal:
+            return Proposal(state if newest is base else _carried(base, state, newest))
+
+        message = "Compact" if order_by is None else f"Compact in order of {order_by}"
+        workspace.advance(commits.describe(message, None), propose)
+        return CompactReport(workspace.commit_id, cells, _chunk_count(base), _chunk_count(state))
+
+
+def _order_by_value(snapshot: Snapshot, column: Column) -> Ints:
+    """Equal values keep the rows' order, and `None` comes last."""
+    rows = Selection.of_all(snapshot)
+    axes = rows.axes(column)
+    if column.htype.name not in ("text", "bytes") and not (
+        column.htype.plain and axes in [(), (1,)]
+    ):
+        raise SchemaError("order_by needs a tensor with one number, label or text in each row.").at(
+            tensor=column.name
+        )
+    present = np.ones(len(rows), bool)
+    if rows.has_none(column):
+        present = np.not_equal(rows.shapes(column), np.array(None))
+    known = np.flatnonzero(present)
+    order = rows[known].stack(column).ravel().argsort(kind="stable")
+    return np.concatenate([known[order], np.flatnonzero(~present)])
+
+
+def _misplaced(places: Places, *, strictly: bool) -> Mask:
+    """Which of the cells, which are given in the wanted order, are to be stored anew.
+
+    `strictly` asks that no other chunk's cells come between those of a chunk.
+    """
+    turns = np.cumsum(places.numbers >= 0)
+    moving = np.zeros(len(turns), bool)
+    only_small = []
+    for chunk, which in places.by_chunk():
+        holes = int((np.diff(places.slots[which]) > 1).sum())
+        steps = np.diff(turns[which])
+        in_order = (steps == 1).all() if strictly else (steps > 0).all()
+        is_tidy = in_order and len(which) >= _LEAST_IN_USE * chunk.slots
+        is_tidy = is_tidy and holes * _BYTES_FOR_A_HOLE <= chunk.nbytes
+        if not is_tidy:
+            moving[which] = True
+        elif chunk.nbytes < open_chunk.CHUNK_BYTES // 2 and chunk.slots < _ENOUGH_SLOTS:
+            only_small.append(which)
+    if moving.any() or len(only_small) > 1:
+        for which in only_small:
+            moving[which] = True
+    return places.numbers >= 0 if strictly and moving.any() else moving
+
+
+def _carried(base: Snapshot, compacted: Snapshot, newest: Snapshot) -> Snapshot:
+    """`newest`, with the compacted places of those cells that have not been touched since."""
+    for column in list(newest.columns.values()):
+        before, after = base.counterpart(column), compacted.counterpart(column)
+        if before and after:
+            cells = after.cells.overlaid(
+                column.cells, before.cells.changed_in(column.cells, moved=True)
+            )
+            newest = newest.with_column(replace(column, cells=cells))
+    return newest
+
+
+def _chunk_count(snapshot: Snapshot) -> int:
+    leaves = (leaf for column in snapshot.columns.values() for leaf in column.cells.leaves())
+    return len({chunk.name for runs, _ in leaves for chunk in runs.chunks})

@@ -1,0 +1,88 @@
+"""Which names a copy moves at its destination, and when it must refuse."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tsf.errors import ConflictError
+from tsf.version_control import names
+from tsf.version_control.history import History
+from tsf.version_control.refs import Refs
+from tsf.version_control.repository import MAIN, Repository
+
+Branches = Sequence[str] | Mapping[str, str]
+
+ORIGIN = "copied_from"
+"""In the metadata of a commit that a copy without history made: the id of the source's commit."""
+
+
+@dataclass(frozen=True)
+class Names:
+    """Some branches and tags, and their commits."""
+
+    branches: Mapping[str, str | None]
+    tags: Mapping[str, str]
+
+    @classmethod
+    def chosen(
+        cls, source: Repository, refs: Refs, branches: Branches | None, *, history: bool
+    ) -> "Names":
+        if branches is None and history:
+            return cls(dict(refs.branches), dict(refs.tags))
+        listed = [branches] if isinstance(branches, str) else branches or [MAIN]
+        renames = listed if isinstance(listed, Mapping) else {name: name for name in listed}
+        if len(set(renames.values())) < len(renames):
+            raise ValueError("Two versions cannot be copied to the same branch.")
+        return cls({new: source.resolve(old, refs).commit_id for old, new in renames.items()}, {})
+
+    @property
+    def heads(self) -> set[str]:
+        return {*filter(None, self.branches.values()), *self.tags.values()}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self.branches, *self.tags])
+
+    def set_in(self, refs: Refs) -> Refs:
+        branches, tags = {**refs.branches, **self.branches}, {**refs.tags, **self.tags}
+        return replace(refs, branches=branches, tags=tags)
+
+    def fast_forwards(self, refs: Refs, history: History) -> tuple["Names", list[str]]:
+        """Those that are new to `refs` or further on, and the branches where it has more."""
+        moves, ahead = {}, []
+        for name, ours in self.branches.items():
+            theirs = refs.branches.get(name)
+            if name not in refs.branches:
+                names.check_free(name, refs)
+            elif theirs == ours:
+                continue
+            bases = [b.id for b in history.merge_bases([ours], [theirs])] if ours and theirs else []
+            if theirs is None or theirs in bases:
+                moves[name] = ours
+            elif ours is None or ours in bases:
+                ahead.append(name)
+            else:
+                raise ConflictError(
+                    f"Each side has commits on {name!r} that the other lacks, so nothing was "
+                    f"changed. Copy it under another name, with branches={{{name!r}: 'incoming'}}, "
+                    "merge that, and copy back."
+                )
+        tags = {name: tagged for name, tagged in self.tags.items() if refs.tags.get(name) != tagged}
+        for name in tags:
+            if name in refs.tags or name in refs.branches:
+                raise ConflictError(f"The name {name!r} is of another version at the destination.")
+        return Names(moves, tags), ahead
+
+    def not_yet_copied(self, refs: Refs, history: History) -> "Names":
+        """For a copy without history, which builds only on commits that such a copy made."""
+        moves = {}
+        for name, ours in self.branches.items():
+            if name not in refs.branches:
+                names.check_free(name, refs)
+            theirs = refs.branches.get(name)
+            origin = theirs and history.read(theirs).commit.metadata.get(ORIGIN)
+            if theirs and not origin:
+                raise ConflictError(
+                    f"The destination has commits of its own on {name!r}, so nothing was changed."
+                )
+            if origin != ours or name not in refs.branches:
+                moves[name] = ours
+        return Names(moves, {})

@@ -1,0 +1,173 @@
+"""Push and pull: brings a dataset, or what is new in it, to another place.
+
+Objects go first and one ref entry last, so the other place is as it was until it has them all.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from tsf import progress
+from tsf.chunk_encoder import records
+from tsf.chunk_encoder.chunk import Chunk
+from tsf.chunk_encoder.damage import Damage, read_whole
+from tsf.chunk_encoder.reader import Erasures
+from tsf.errors import ConflictError, NotFoundError, located
+from tsf.storage import Store, keys
+from tsf.version_control import commit as commits
+from tsf.version_control import place
+from tsf.version_control.commit import StoredCommit
+from tsf.version_control.history import History
+from tsf.version_control.refs import Refs
+from tsf.version_control.repository import MAIN, Repository
+from tsf.version_control.upkeep import gc
+from tsf.version_control.upkeep.copy_plan import ORIGIN, Branches, Names
+from tsf.version_control.upkeep.erasure import Eraser
+from tsf.version_control.upkeep.inventory import Inventory
+
+_AT_ONCE, _IN_A_PART = 16, 64
+
+
+@dataclass(frozen=True)
+class CopyReport:
+    """What was sent."""
+
+    objects: int
+    bytes: int
+    moved: list[str]
+    """The branches and tags that were made or moved on."""
+    ahead: list[str]
+    """The branches that were left as they are, because the destination has more."""
+
+
+class Copy:
+    def __init__(self, source: Repository, store: Store, *, single_writer: bool) -> None:
+        self._source, self._source_refs = source, source.refs()
+        self._store, self._single_writer = store, single_writer
+        self._target: Repository | None = None
+        self._refs = Refs(0, {MAIN: None})
+        if place.exists(store):
+            self._target = Repository.open(store, single_writer=single_writer)
+            self._refs = self._target.refs()
+        else:
+            place.check_vacant(store, allow_leftovers=True)
+        self._history = History(source.store, store)
+        self._token = f"{records.checksum(source.store.url.encode()):016x}"
+        self._sent: list[int] = []
+        self._stand_ins: dict[bytes, Chunk] = {}
+        self._whole: set[str] = set()
+        self._expired: set[str] = set()
+
+    def run(self, branches: Branches | None, *, history: bool) -> CopyReport:
+        chosen = Names.chosen(self._source, self._source_refs, branches, history=history)
+        if history:
+            moves, ahead = chosen.fast_forwards(self._refs, self._history)
+        else:
+            moves, ahead = chosen.not_yet_copied(self._refs, self._history), []
+        erased_only_there = self._source_refs.erasures.rows - self._refs.erasures.rows
+        if self._target and not (list(moves) or erased_only_there):
+            if ahead:
+                raise ConflictError(
+                    f"The source has nothing new, and lacks commits that the destination has on "
+                    f"{ahead}, so nothing was changed. Did you mean to copy the other way?"
+                )
+            return CopyReport(0, 0, [], [])
+        if self._target:
+            self._refs = self._target.update_refs(self._announced)
+        self._publish(self._send_history(moves) if history else self._send_states(moves))
+        return CopyReport(len(self._sent), sum(self._sent), list(moves), ahead)
+
+    def _announced(self, refs: Refs) -> Refs:
+        """Holds off clean-up, to which the objects would look old and unused."""
+        incoming = {**refs.incoming, self._token: max(keys.now(), refs.cutoff)}
+        return replace(refs, incoming=incoming, last_copy=refs.sequence + 1)
+
+    def _send_history(self, moves: Names) -> Names:
+        if not self._refs.heads:
+            self._history.read_all()
+        new = self._history.only_before(moves.heads, self._refs.heads)
+        # The destination may have let go of a commit that is to be a head or a merge base again.
+        built_on = moves.heads | {parent for commit in new for parent in commit.commit.parents}
+        ids = {commit.id for commit in new}
+        self._expired = {commit_id for commit_id in ids if commit_id in self._source_refs.expired}
+        ids |= {commit_id for commit_id in built_on if commit_id in self._refs.expired}
+        self._whole = {commit_id for commit_id in ids if commit_id not in self._source_refs.expired}
+        self._send(list(map(self._history.read, self._whole)), [keys.commit(c.id) for c in new])
+        return moves
+
+    def _send_states(self, moves: Names) -> Names:
+        """Each becomes a commit on top of what the last such copy made."""
+        self._send(list(map(self._history.read, moves.heads)), [])
+        branches = dict(moves.branches)
+        for name, commit_id in moves.branches.items():
+            if commit_id is not None:
+                old, parent = self._history.read(commit_id), self._refs.branches.get(name)
+                description = commits.describe(old.commit.message, {ORIGIN: commit_id})
+                parents = [self._history.read(parent)] if parent else []
+                branches[name] = commits.write(self._store, description, parents, old.snapshot).id
+        return Names(branches, {})
+
+    def _send(self, snapshots: Collection[StoredCommit], commit_keys: list[str]) -> None:
+        inventory = Inventory(self._source.reader)
+        with located(dataset=self._source.store.url):
+            inventory.add(snapshots)
+        sizes = place.sizes_of_data(self._store)
+        ours, theirs = self._source_refs.erasures.chunks, self._refs.erasures.chunks
+        missing: list[Chunk | str] = []
+        for name, chunk in inventory.chunks.items():
+            if name not in theirs and sizes.get(keys.chunk(name)) != chunk.stored_bytes:
+                stored = ours.get(name, chunk)
+                self._stand_ins |= {name: stored} if name in ours else {}
+                if sizes.get(keys.chunk(stored.name)) != stored.stored_bytes:
+                    missing.append(stored)
+        missing += [key for key in [*inventory.packs, *commit_keys] if key not in sizes]
+        for part in progress.in_parts("Copying", missing, _IN_A_PART):
+            busier = self._store if self._store.remote else self._source.store
+            self._sent += busier.map(self._send_one, part, _AT_ONCE)
+
+    def _send_one(self, wanted: Chunk | str) -> int:
+        """Damage is never passed on. Commits and pages were checked as they were walked."""
+        source = self._source.store
+        key = wanted if isinstance(wanted, str) else keys.chunk(wanted.name)
+        try:
+            data = source.get(key) if isinstance(wanted, str) else read_whole(source, wanted)
+        except NotFoundError:
+            raise records.damaged(key, "is missing").at(dataset=source.url) from None
+        if isinstance(data, Damage):
+            raise records.damaged(key, data.cause).at(dataset=source.url)
+        self._store.put(key, data)
+        return len(data)
+
+    def _publish(self, moves: Names) -> None:
+        erased = self._source_refs.erasures.rows
+        if self._target is None:
+            refs = self._arrived(self._refs, moves)
+            refs = refs.with_erasures(Erasures(erased, self._stand_ins)) if erased else refs
+            Repository.found(self._store, refs, single_writer=self._single_writer)
+            return
+        erased_here = self._refs.erasures.rows
+        differ = bool((erased - erased_here) | (erased_here - erased))
+        eraser = Eraser(self._target, erased, thorough=differ, source=self._source.reader)
+
+        def change(refs: Refs) -> Refs:
+            if self._token not in refs.incoming and refs.last_sweep > self._refs.sequence:
+                raise ConflictError(
+                    "A clean-up at the destination overtook the copy. Run it again."
+                )
+            refs = self._arrived(refs, moves.fast_forwards(refs, self._history)[0])
+            return eraser.applied_to(refs) if erased or refs.erased else refs
+
+        refs = self._target.update_refs(change)
+        if differ:
+            gc.sweep(self._target, refs)
+
+    def _arrived(self, refs: Refs, moves: Names) -> Refs:
+        expired = {c: time for c, time in refs.expired.items() if c not in self._whole}
+        refs = replace(
+            moves.set_in(refs),
+            expired=expired | dict.fromkeys(self._expired, 0),
+            incoming={copy: time for copy, time in refs.incoming.items() if copy != self._token},
+        )
+        own = refs.erasures
+        if self._stand_ins.keys() - own.chunks.keys():
+            return refs.with_erasures(Erasures(own.rows, {**self._stand_ins, **own.chunks}))
+        return refs

@@ -1,0 +1,80 @@
+"""Finds every object that some commits need."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from math import inf
+
+from tsf import progress
+from tsf.chunk_encoder import pages
+from tsf.chunk_encoder.chunk import Chunk
+from tsf.chunk_encoder.pages import Branch, Node, Page
+from tsf.chunk_encoder.reader import Location, Reader, address_from_record
+from tsf.chunk_encoder.runs import Runs
+from tsf.errors import CorruptionError
+from tsf.storage import keys
+from tsf.version_control.commit import StoredCommit
+from tsf.version_control.refs import Refs
+from tsf.version_control.repository import Repository
+
+_PAGES_AT_A_TIME = 256
+
+
+def kept_commits(repository: Repository, entries: list[Refs]) -> dict[str, StoredCommit | None]:
+    """All that the entries, newest first, reach. A commit with no snapshot to keep is None."""
+    refs = entries[0]
+    repository.history.read_all()
+    heads = {head for entry in entries for head in entry.heads}
+    return {
+        commit.id: commit if refs.expired.get(commit.id, inf) > refs.cutoff else None
+        for commit in repository.history.ancestors(heads)
+    }
+
+
+class Inventory:
+    """A page that several commits share is read once."""
+
+    def __init__(self, reader: Reader, *, skip_damaged: bool = False) -> None:
+        self.packs: set[str] = set()
+        self.chunks: dict[bytes, Chunk] = {}
+        self._reader, self._skip_damaged = reader, skip_damaged
+        self._seen: set[Hashable] = set()
+
+    def add(self, commits: Iterable[StoredCommit]) -> None:
+        for _ in self.new_leaves(commits):
+            pass
+
+    def new_leaves(self, commits: Iterable[StoredCommit]) -> Iterator[Runs]:
+        """Adds the commits, and gives each leaf that points to cells and was not seen before."""
+        level: list[Node] = []
+        for record in (commit.snapshot for commit in commits):
+            self._note_pack(address_from_record(record["schema"]))
+            roots = filter(None, [record["rows"], *record["cells"]])
+            level += filter(self._is_new, map(Node.from_record, roots))
+        while level:
+            below: list[Node] = []
+            for part in progress.in_parts("Reading pages", level, _PAGES_AT_A_TIME):
+                for page in self._reader.store.map(self._load, part):
+                    if isinstance(page, Branch):
+                        below += filter(self._is_new, page.children)
+                    elif page is not None and page.chunks:
+                        self.chunks |= {c.name: c for c in page.chunks if isinstance(c, Chunk)}
+                        yield page
+            level = below
+
+    def _is_new(self, node: Node) -> bool:
+        self._note_pack(node.page)
+        identity = node.identity
+        is_new = identity not in self._seen
+        self._seen.add(identity)
+        return is_new
+
+    def _note_pack(self, address: object) -> None:
+        if isinstance(address, Location):
+            self.packs.add(keys.pack(address.pack))
+
+    def _load(self, node: Node) -> Page | None:
+        try:
+            return pages.load_one(node, self._reader)
+        except CorruptionError:
+            if not self._skip_damaged:
+                raise
+            return None
