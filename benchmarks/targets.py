@@ -71,7 +71,6 @@ TARGETS = [
     versus("Photos from disk, antialiased", "photos-disk", 1.6, "files-pillow", "tsf-antialias"),
     versus("Photos from disk, beside DataLoader", "photos-disk", 1, "files"),
     versus("Large photos", "large-disk", 1.5),
-    versus("Large photos, `draft=True`", "large-disk", 1.5, ours="tsf-draft"),
     versus("Photos from S3 at 30 ms", "photos-s3", 1.3),
     versus("Photos from S3 at 100 ms", "photos-s3-100", 1.3),
     versus("Photos from S3 at 100 ms, beside DataLoader", "photos-s3-100", 12, "files"),

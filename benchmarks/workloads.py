@@ -50,7 +50,6 @@ def peer(name: str, mb: int | None = None, in_full: bool = False, **setting) -> 
 
 TSF = Contender("tsf", "tsf")
 TSF_PLAIN = Contender("tsf-plain", "tsf", environment={"TSF_NO_KERNEL": "1"})
-TSF_DRAFT = Contender("tsf-draft", "tsf", {"draft": True})
 TSF_FROM_S3 = Contender("tsf-from-s3", "tsf", s3_latency_ms=30)
 # All the others resize without antialiasing. These two antialias, as tsf does by default.
 TSF_ANTIALIAS = Contender("tsf-antialias", "tsf", {"antialias": True})
@@ -129,7 +128,7 @@ WORKLOADS = {
         "epochs", "photos", [TSF, *photo_peers_on_s3(peer("mosaic", mb=8, workers=2 * CORES))], 100
     ),
     # There are too few batches to share evenly among more workers than cores.
-    "large-disk": Workload("epochs", "large", [TSF, TSF_PLAIN, TSF_DRAFT, *photo_peers(CORES)]),
+    "large-disk": Workload("epochs", "large", [TSF, TSF_PLAIN, *photo_peers(CORES)]),
     "training": Workload("training", "photos", [TSF, TSF_FROM_S3]),
     "small-disk": Workload(
         "epochs", "small", [*ARRAYS_FROM_DISK, peer("deeplake3", workers=CORES)]

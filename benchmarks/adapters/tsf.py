@@ -36,9 +36,9 @@ def write(source, path, copies=1):
             ds.extend({"x": samples, "y": labels})
 
 
-def loader(source, url, antialias=False, **crop_options):
+def loader(source, url, antialias=False):
     decode = {
-        "photos": {"x": tsf.RandomResizedCrop(CROP_SIZE, antialias=antialias, **crop_options)},
+        "photos": {"x": tsf.RandomResizedCrop(CROP_SIZE, antialias=antialias)},
         "tokens": {"x": tsf.Pad()},
     }
     ds = tsf.open(url, read_only=True)

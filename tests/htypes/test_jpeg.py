@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tsf
-from tests.support.pictures import file_of, smooth_picture
+from tests.support.pictures import file_of
 from tsf.htypes import jpeg
 from tsf.htypes.box import Box
 from tsf.htypes.image_decoding import decode
@@ -102,10 +102,3 @@ def test_damaged_files_give_a_picture_or_a_decode_error():
         except tsf.DecodeError:
             outcomes.add("error")
     assert outcomes == {(20, 20, 3), "error"}
-
-
-@pytest.mark.parametrize("reduction", [2, 4, 8])
-def test_a_reduced_box_is_close_to_the_mean_of_its_pixels(reduction):
-    data, box = file_of(smooth_picture(203, 301), quality=95), Box(16, 40, 96, 160)
-    full = box.of(decode(data)).reshape(96 // reduction, reduction, -1, reduction, 3)
-    assert np.abs(decode(data, box, reduction) - full.mean(axis=(1, 3))).mean() < 2

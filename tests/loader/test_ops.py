@@ -133,10 +133,3 @@ def test_deeper_pictures_are_scaled(ds):
 def test_a_bad_size_is_refused_at_once(make):
     with pytest.raises(ValueError):
         make()
-
-
-def test_draft_decodes_a_large_jpeg_smaller_and_gives_nearly_the_same(ds):
-    ds.append({"images": tsf.read(file_of(smooth_picture(600, 800), quality=95))})
-    for size, differs in {64: True, 400: False}.items():
-        error = np.abs(decoded(ds, tsf.Resize(size, draft=True)) - decoded(ds, tsf.Resize(size)))
-        assert (error.any(), error.mean() < 2) == (differs, True)

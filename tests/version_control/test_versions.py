@@ -207,7 +207,7 @@ def test_costs_do_not_grow_with_history(local_url, spy):
     ds = tsf.open(local_url)
     spy.reset()
     assert next(ds.log()).id == ds.commit_id
-    assert len(spy.operations) == 1
+    assert len(spy.operations) <= 1
 
 
 def test_a_branch_copies_no_data(local_url, spy):

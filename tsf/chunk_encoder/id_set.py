@@ -80,4 +80,4 @@ def pieces_between(*edges: Ints) -> tuple[Ints, Ints]:
 
 def expand_ranges(starts: Ints, counts: Ints) -> Ints:
     offsets = offsets_of(counts)
-    return (starts - offsets[:-1]).repeat(counts) + np.arange(offsets[-1])
+    return np.repeat(starts - offsets[:-1], counts) + np.arange(int(offsets[-1]))

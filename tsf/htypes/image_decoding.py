@@ -50,17 +50,14 @@ def describe(data: Bytes) -> tuple[Shape, np.dtype[Any]]:
     return shape, np.dtype(dtype)
 
 
-def decode(data: Bytes, box: Box | None = None, reduction: int = 1) -> NDArray[Any]:
-    """The picture, or a box that lies within it.
-
-    A `reduction` of 2, 4 or 8 lets a JPEG come back that many times smaller, which is quicker.
-    """
+def decode(data: Bytes, box: Box | None = None) -> NDArray[Any]:
+    """The picture, or a box that lies within it."""
     kind = format_of(data)
     if kind == "jpeg":
         header = jpeg.read_header(data)
         orientation, size = header.orientation, (header.height, header.width)
         stored_box = _as_stored(box, size, orientation) if box else Box(0, 0, *size)
-        pixels = jpeg.decode(data, header, stored_box, reduction)
+        pixels = jpeg.decode(data, header, stored_box)
         if pixels is None:
             with _opened(data) as picture:
                 pixels = stored_box.of(_pixels(picture))

@@ -75,37 +75,29 @@ def _exif_orientation(tiff: Bytes) -> int:
     return 1
 
 
-def decode(data: Bytes, header: Header, box: Box, reduction: int) -> NDArray[np.uint8] | None:
-    """A box of the picture as stored, at 1/`reduction` of its size, doing little work beyond it.
+def decode(data: Bytes, header: Header, box: Box) -> NDArray[np.uint8] | None:
+    """A box of the picture as stored, doing little work beyond it.
 
     Returns None if this path cannot give just what Pillow would.
     """
     if header.components == 4:
         return None
-    height, width = -(-header.height // reduction), -(-header.width // reduction)
-    top, left = box.top // reduction, box.left // reduction
-    bottom, right = -(-box.bottom // reduction), -(-box.right // reduction)
+    height = header.height
     # Only a decoder that goes to the end finds out that a file was cut short.
     if data[-2:] == _END_OF_IMAGE:
-        if compiled.kernel and reduction == 1:
+        if compiled.kernel:
             out = np.empty((box.height, box.width, header.components), np.uint8)
-            if compiled.kernel.decode_box(data, top, left, bottom, right, out):
+            if compiled.kernel.decode_box(data, box.top, box.left, box.bottom, box.right, out):
                 return out
         # Colour is smoothed between rows, so the last ones decoded differ: go two beyond.
-        if (at := header.height_offset) and bottom + 2 < height:
-            height = bottom + 2
-            data = b"".join([data[:at], (height * reduction).to_bytes(2, "big"), data[at + 2 :]])
-    pixels = np.empty((height, width, header.components), np.uint8)
-    least = (height, width) if reduction > 1 else (0, 0)
+        if (at := header.height_offset) and box.bottom + 2 < height:
+            height = box.bottom + 2
+            data = b"".join([data[:at], height.to_bytes(2, "big"), data[at + 2 :]])
+    pixels = np.empty((height, header.width, header.components), np.uint8)
     try:
-        if least[0] and simplejpeg.decode_jpeg_header(data, *least)[:2] != least:
-            return None
-        colorspace = "GRAY" if header.components == 1 else "RGB"
-        simplejpeg.decode_jpeg(
-            data, colorspace, min_height=least[0], min_width=least[1], buffer=pixels
-        )
+        simplejpeg.decode_jpeg(data, "GRAY" if header.components == 1 else "RGB", buffer=pixels)
     except ValueError as error:
         # This one warning comes after the last row, of the data that a lowered height leaves over.
         if not str(error).endswith("extraneous bytes before marker 0xd9"):
             return None
-    return pixels[top:bottom, left:right]
+    return box.of(pixels)

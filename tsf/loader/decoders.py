@@ -129,7 +129,7 @@ def _framed(feed: Feed, name: str, op: ImageOp) -> EachSample:
         if htype.plain:
             part = framing.box.of(np.atleast_3d(htype.decode(data, stored)))
         else:
-            part = image_decoding.decode(data, framing.box, framing.reduction if op.draft else 1)
+            part = image_decoding.decode(data, framing.box)
         framed: NDArray[np.uint8] = np.empty(shape, np.uint8) if out is None else out
         frame_into(framed, part, framing, op.antialias)
         return framed

@@ -21,25 +21,14 @@ class Framing(NamedTuple):
     scaled: tuple[int, int]
     flip: bool = False
 
-    @property
-    def reduction(self) -> int:
-        """By which of 1, 2, 4 and 8 the box can shrink, and still need no enlarging."""
-        spare = min(self.box.height // self.scaled[0], self.box.width // self.scaled[1])
-        return 1 << max(0, min(3, spare.bit_length() - 1))
-
 
 @dataclass(frozen=True)
 class ImageOp(ABC):
-    """Gives `uint8` RGB batches of `(N, 3, H, W)`. `size` is `(H, W)`, or an int for a square.
-
-    `draft` decodes a JPEG at a half, a quarter or an eighth of its size where that still leaves
-    enough pixels. It is much faster for large photos, but the pixels are not quite the same.
-    """
+    """Gives `uint8` RGB batches of `(N, 3, H, W)`. `size` is `(H, W)`, or an int for a square."""
 
     size: Size
     _: KW_ONLY
     antialias: bool = True
-    draft: bool = False
 
     def __post_init__(self) -> None:
         _pair(self.size)

@@ -64,7 +64,9 @@ class SchemaMerge:
         ids = dict.fromkeys([ours.id, *ours.aliases, theirs.id, *theirs.aliases])
         return replace(
             ours,
-            name=self._one(ours.name, "its name", base and base.name, ours.name, theirs.name),
+            name=self._one(
+                ours.name, "its name", base.name if base else None, ours.name, theirs.name
+            ),
             htype=self._htype(base, ours, theirs),
             info=self.info(ours.name, base.info if base else {}, ours.info, theirs.info),
             aliases=tuple(ids)[1:],
