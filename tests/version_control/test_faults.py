@@ -13,16 +13,9 @@ from tests.support.power import Disk
 from tests.support.versions import NO_GRACE, fork, named_versions, started, stored
 
 
-def commit(ds, elsewhere):
-    if not ds.has_changes:
-        ds.append({"x": 100, "text": "appended"})
-        ds["x"][0] = 50
-    ds.commit("Add")
-
-
 OPERATIONS = {
-    "commit": commit,
-    "commit onto a moved branch": commit,
+    "commit": lambda ds, elsewhere: ds.commit("Add"),
+    "commit onto a moved branch": lambda ds, elsewhere: ds.commit("Add"),
     "merge": lambda ds, elsewhere: ds.merge("side"),
     "restore": lambda ds, elsewhere: ds.restore("v1"),
     "compact": lambda ds, elsewhere: ds.compact(),
@@ -54,6 +47,9 @@ class Run:
     def __init__(self, template, name, folder):
         self.root = shutil.copytree(template, folder)
         self.ds = tsf.open(self.root / "data")
+        if "commit" in name:
+            self.ds.append({"x": 100, "text": "appended"})
+            self.ds["x"][0] = 50
         if "moved" in name:
             with tsf.open(self.ds.url) as other:
                 other.append({"x": 7, "text": "meanwhile"})

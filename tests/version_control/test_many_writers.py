@@ -10,7 +10,7 @@ from datetime import timedelta
 import pytest
 
 import tsf
-from tests.support.versions import NO_GRACE, at, started, stored
+from tests.support.versions import NO_GRACE, at, fork, started, stored
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks, to start quickly")
 
@@ -130,6 +130,23 @@ def test_killed_writers_lose_no_acknowledged_commit(shared_url, tmp_path):
     ds.gc(older_than=NO_GRACE)
     assert ds.verify().ok
     assert not list(tmp_path.rglob(".tsf-tmp-*"))
+
+
+def test_a_commit_that_loses_only_to_other_branches_is_not_made_again(local_url, spy):
+    ds = started(local_url, x=[0])
+    side = fork(ds)
+
+    def get_in_first(operation):
+        if operation.op == "create":
+            spy.reset()
+            side.commit("Elsewhere")
+            spy.reset()
+
+    ds.append({"x": 1})
+    spy.before = get_in_first
+    ds.commit("Add")
+    assert [operation.op for operation in spy.of("put", "create", "delete")] == ["create"]
+    assert (at(local_url), ds.branches["side"]) == ({"x": [0, 1]}, side.commit_id)
 
 
 def test_threads_with_a_handle_each(memory_url):

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Sequence
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -27,14 +28,19 @@ class ChunkBuffer:
     hold a view that would stop a buffer from growing.
     """
 
-    def __init__(self) -> None:
-        self.stream = bytearray()
+    def __init__(self, memory: bytearray | None = None) -> None:
+        """`memory` is that of an earlier buffer, to be written over: fresh pages cost faults."""
+        self.stream = memory or bytearray()  # It may go on past `nbytes`.
         self.offsets = array("q", [0])
         self.shape_numbers = array("q")
         self.shapes: list[Shape | None] = []
         self._numbers: dict[Shape | None, int] = {}
         self._bounded = 0, Bounds()
         self._kinds: set[tuple[int, Shape | None]] = set()
+
+    @property
+    def nbytes(self) -> int:
+        return self.offsets[-1]
 
     @property
     def bounds(self) -> Bounds:
@@ -46,11 +52,11 @@ class ChunkBuffer:
 
     def add(self, data: Bytes, shape: Shape | None) -> bool:
         """Returns False if there is no room. An empty chunk takes a sample of any size."""
-        slots, end = len(self.shape_numbers), len(self.stream) + len(data)
+        slots, end = len(self.shape_numbers), self.offsets[-1] + len(data)
         if slots >= self._most_slots([(len(data), shape)]) or (slots and end > CHUNK_BYTES):
             return False
         number = self._number_of(shape)
-        self.stream += data
+        self._write(data)
         self.offsets.append(end)
         self.shape_numbers.append(number)
         return True
@@ -59,7 +65,7 @@ class ChunkBuffer:
         self, data: memoryview, sizes: Ints, shapes: Sequence[Shape | None], shape_numbers: Ints
     ) -> int:
         """Adds as many of the samples, which are given end to end, as fit. Returns how many."""
-        slots, start = len(self.shape_numbers), len(self.stream)
+        slots, start = len(self.shape_numbers), self.nbytes
         ends = start + np.cumsum(sizes)
         extremes = int(sizes.min()), int(sizes.max())
         most_slots = self._most_slots([(size, shape) for size in extremes for shape in shapes[:2]])
@@ -68,11 +74,21 @@ class ChunkBuffer:
         if count:
             used = np.flatnonzero(np.bincount(shape_numbers[:count]))
             numbers = np.zeros(len(shapes), np.int64)
-            numbers[used] = [self._number_of(shapes[number]) for number in used.tolist()]
-            self.stream += data[: ends[count - 1] - start]
+            numbers[used] = self._numbers_of(list(map(shapes.__getitem__, used.tolist())))
+            self._write(data[: ends[count - 1] - start])
             self.offsets.frombytes(ends[:count].tobytes())
             self.shape_numbers.frombytes(numbers[shape_numbers[:count]].tobytes())
         return count
+
+    def _write(self, data: Bytes) -> None:
+        start, room = self.offsets[-1], len(self.stream) - self.offsets[-1]
+        if not room:
+            self.stream += data
+        elif len(data) <= room:
+            memoryview(self.stream)[start : start + len(data)] = data
+        else:
+            del self.stream[start:]
+            self.stream += data
 
     def _most_slots(self, kinds: list[tuple[int, Shape | None]]) -> int:
         """Given the sizes and shapes that are about to be added, or at least two if they vary."""
@@ -87,9 +103,15 @@ class ChunkBuffer:
             number = self._numbers[shape] = len(self.shapes) - 1
         return number
 
+    def _numbers_of(self, shapes: list[Shape | None]) -> list[int]:
+        """Of distinct shapes, with no Python for each."""
+        first = len(self.shapes)
+        self.shapes += filterfalse(self._numbers.__contains__, shapes)
+        self._numbers.update(zip(self.shapes[first:], range(first, len(self.shapes)), strict=True))
+        return list(map(self._numbers.__getitem__, shapes))
+
     def truncate(self, slots: int) -> None:
         """Keeps the first `slots` samples, even if `add` was interrupted halfway."""
-        del self.stream[self.offsets[slots] :]
         del self.offsets[slots + 1 :]
         del self.shape_numbers[slots:]
 
@@ -123,6 +145,12 @@ class OpenChunk:
         self.name = keys.random_name()
         self.state: ChunkBuffer | Chunk = buffer
         self._codec = codec
+        self._retained: ChunkBuffer | None = None
+
+    def retain(self) -> None:
+        """Keeps the buffer once it is stored, so that no clean-up can take the chunk away."""
+        if isinstance(state := self.state, ChunkBuffer):
+            self._retained = state
 
     @property
     def slots(self) -> int:
@@ -131,8 +159,7 @@ class OpenChunk:
 
     @property
     def nbytes(self) -> int:
-        state = self.state
-        return state.nbytes if isinstance(state, Chunk) else len(state.stream)
+        return self.state.nbytes
 
     @property
     def bounds(self) -> Bounds:
@@ -145,12 +172,15 @@ class OpenChunk:
         """
         state = self.state
         if isinstance(state, Chunk):
-            if keys.time_of(state.name.hex()) < store.cutoff:
-                self.state = state = _renewed(state, store)
-            return state
+            if keys.time_of(state.name.hex()) >= store.cutoff:
+                return state
+            if self._retained is None:
+                self.state = _renewed(state, store)
+                return self.state
+            state = self._retained
         chunk, parts = encode_chunk(
             store.new_name(),
-            memoryview(state.stream),
+            memoryview(state.stream)[: state.nbytes],
             _ints(state.offsets),
             state.shapes,
             _ints(state.shape_numbers),

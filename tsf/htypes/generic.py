@@ -1,9 +1,11 @@
 """Arrays of numbers, of any shape."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +17,7 @@ from tsf.htypes.htype import Htype, Sample, Samples, Shape
 
 _COPY_BYTES = 1 << 16
 _JOIN_BYTES = 32 << 20  # Joining more would cost memory, and save little.
+_DTYPE, _NBYTES, _SHAPE = map(attrgetter, ["dtype", "nbytes", "shape"])
 
 
 @dataclass(frozen=True)
@@ -41,11 +44,16 @@ class Generic(Htype):
         return None
 
     def _encode_arrays(self, arrays: Sequence[NDArray[Any]]) -> Samples | None:
-        if len({a.dtype for a in arrays}) > 1 or sum(a.nbytes for a in arrays) > _JOIN_BYTES:
+        """It runs no Python for each array."""
+        dtypes, nbytes = set(map(_DTYPE, arrays)), sum(map(_NBYTES, arrays))
+        if len(dtypes) > 1 or nbytes > _JOIN_BYTES:
             return None
-        shapes: dict[Shape, int] = {}
-        numbers = np.array([shapes.setdefault(array.shape, len(shapes)) for array in arrays])
-        return self._samples(self._fit(np.concatenate(arrays, axis=None)), list(shapes), numbers)
+        each_shape = list(map(_SHAPE, arrays))
+        shapes = dict(zip(dict.fromkeys(each_shape), itertools.count()))
+        numbers = np.fromiter(map(shapes.__getitem__, each_shape), np.int64, len(arrays))
+        flat = set(map(len, shapes)) == {1}
+        elements = np.concatenate(arrays, axis=0 if flat else None)
+        return self._samples(self._fit(elements), list(shapes), numbers)
 
     def _samples(self, elements: NDArray[Any], shapes: list[Shape], numbers: Any) -> Samples:
         for shape in shapes if self.shape is not None else ():

@@ -33,11 +33,11 @@ class ColumnWriter:
         self._codec = codec
         self._uploads = uploads
         self._closed: list[_Written] = []
-        self._buffer, self._open = self._new_chunk()
+        self._buffer, self._open = self._new_chunk(ChunkBuffer())
 
     @property
     def open_bytes(self) -> int:
-        return len(self._buffer.stream) + 16 * len(self._buffer.shape_numbers)
+        return self._buffer.nbytes + 16 * len(self._buffer.shape_numbers)
 
     @property
     def has_writes(self) -> bool:
@@ -83,19 +83,23 @@ class ColumnWriter:
         chunk, first_slot, row_ids = self._open
         self._closed, self._open = [], _Written(chunk, first_slot + len(row_ids), array("q"))
 
-    def close_chunk(self) -> None:
+    def close_chunk(self, following: ChunkBuffer | None = None) -> None:
         """Starts the upload of the open chunk, however little it holds."""
         if self._buffer.shape_numbers:
             full, closed = self._open.chunk, [*self._closed, self._open]
-            self._closed, (self._buffer, self._open) = closed, self._new_chunk()
+            opened = self._new_chunk(following or ChunkBuffer())
+            self._closed, (self._buffer, self._open) = closed, opened
             self._uploads.add(full)
+
+    def close_for_commit(self) -> None:
+        self._open.chunk.retain()
+        self.close_chunk()
 
     def _next_chunk(self) -> None:
         self._uploads.make_room()
-        self.close_chunk()
+        self.close_chunk(self._uploads.recycled_buffer())
 
-    def _new_chunk(self) -> tuple[ChunkBuffer, _Written]:
-        buffer = ChunkBuffer()
+    def _new_chunk(self, buffer: ChunkBuffer) -> tuple[ChunkBuffer, _Written]:
         return buffer, _Written(OpenChunk(buffer, self._codec), 0, array("q"))
 
     def _drop_unclaimed_slots(self) -> None:

@@ -150,7 +150,7 @@ class Draft:
         self._stamp = _new_stamp()
         for column in snapshot.columns.values():
             if column.id in self._writers:
-                self._writers[column.id].close_chunk()
+                self._writers[column.id].close_for_commit()
         self._writers = {}
         self._uploads.finish()
         return snapshot

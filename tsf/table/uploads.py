@@ -1,12 +1,14 @@
 """Stores full chunks in the background, and makes a writer wait when too many are in memory."""
 
+import weakref
+from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from tsf.chunk_encoder.chunk import Chunk
-from tsf.chunk_encoder.open_chunk import OpenChunk
+from tsf.chunk_encoder.open_chunk import ChunkBuffer, OpenChunk
 from tsf.storage import Store
 
-_BACKLOG_BYTES = 64 << 20
+_BACKLOG_BYTES, _MOST_SPARES = 64 << 20, 4
 _THREADS = {True: 16, False: 4}  # By whether the store is remote.
 
 
@@ -20,6 +22,13 @@ class Uploads:
         self._store = store
         self._pool: ThreadPoolExecutor | None = None
         self._backlog: dict[OpenChunk, Future[Chunk]] = {}
+        self._spares: deque[bytearray] = deque(maxlen=_MOST_SPARES)
+
+    def recycled_buffer(self) -> ChunkBuffer:
+        """Its memory is used again only once no reader and no upload refers to it."""
+        buffer = ChunkBuffer(self._spares.pop() if self._spares else None)
+        weakref.finalize(buffer, self._spares.append, buffer.stream).atexit = False
+        return buffer
 
     def add(self, chunk: OpenChunk) -> None:
         self._backlog[chunk] = self._start(chunk)
@@ -35,7 +44,7 @@ class Uploads:
         """Forgets the backlog. Whoever still holds one of its chunks can read it, or save it."""
         if self._pool is not None:
             self._pool.shutdown(cancel_futures=True)
-        self._pool, self._backlog = None, {}
+        self._pool, self._backlog, self._spares = None, {}, deque(maxlen=_MOST_SPARES)
 
     def _start(self, chunk: OpenChunk) -> Future[Chunk]:
         if self._pool is None:

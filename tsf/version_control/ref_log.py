@@ -18,7 +18,7 @@ from tsf.storage import Store, keys
 from tsf.version_control import marker
 from tsf.version_control.refs import Refs
 
-_ATTEMPTS = 100
+_ATTEMPTS = 200
 _LEAST_WAIT_S, _MOST_WAIT_S = 0.005, 2.0
 _MOST_READ_AT_A_TIME = 256
 

@@ -133,13 +133,17 @@ class Workspace:
         """
         repository, branch = self.repository, str(self.version.branch)
         earlier_attempts, outcome = len(self._attempts), (self.version.commit, self.draft.base)
+        tried_on: Refs | None = None
 
         def change(refs: Refs) -> Refs:
-            nonlocal outcome
-            if len(self._attempts) > earlier_attempts:  # It lost the race, so its id must not open.
-                lost = self._attempts.pop().commit
+            nonlocal outcome, tried_on
+            if len(self._attempts) > earlier_attempts:  # It lost the race.
+                if tried_on and _is_as_good(refs, tried_on, branch):
+                    return refs.with_branch(branch, self._attempts[-1].commit.id)
+                lost = self._attempts.pop().commit  # Its id must not open.
                 with suppress(Error):
                     repository.store.delete([keys.commit(lost.id)])
+            tried_on = refs
             head, newest = outcome = self._newest(branch, refs)
             if (proposal := propose(refs, head, newest)) is None:
                 return refs
@@ -210,6 +214,12 @@ class Workspace:
                 "This handle only reads: it was opened with read_only=True, or is a pickled or "
                 "forked copy. To write, use tsf.open() in this process."
             ).at(dataset=self.url)
+
+
+def _is_as_good(refs: Refs, earlier: Refs, branch: str) -> bool:
+    """Whether a commit that was made for the earlier refs still does for these."""
+    same_head = refs.branches.get(branch, "deleted") == earlier.branches[branch]
+    return same_head and refs.last_sweep == earlier.last_sweep and refs.expired is earlier.expired
 
 
 def _copy(repository: Repository, version: Version, state: Snapshot) -> Workspace:

@@ -117,17 +117,19 @@ def test_a_commit_during_a_collection_survives(local_url, spy):
 
 
 @pytest.mark.parametrize("swept", [False, True])
-def test_a_slow_writers_chunks_are_stored_anew_or_its_commit_raises(local_url, spy, swept):
+def test_a_slow_writers_chunks_are_stored_anew_or_its_commit_raises(
+    local_url, spy, small_pages, swept
+):
     ds, slow = started(local_url, x=[0]), tsf.open(local_url)
 
     def fail(operation):
         if operation.op == "create" or (operation.op == "delete" and not swept):
             raise tsf.StorageError("Not now.")
 
-    slow.append({"x": 1})
+    slow.extend({"x": range(1, 31)})  # One full chunk, and one that the writer keeps in memory.
     spy.before = fail
     with pytest.raises(tsf.StorageError):
-        slow.commit("Leaves its chunk staged")
+        slow.commit("Leaves its chunks staged")
     spy.before = lambda operation: operation.op == "delete" and fail(operation)
     if swept:
         ds.gc(older_than=NO_GRACE)
@@ -139,8 +141,8 @@ def test_a_slow_writers_chunks_are_stored_anew_or_its_commit_raises(local_url, s
             ds.gc(older_than=NO_GRACE)
         spy.reset()
         slow.commit("In time")
-        assert ds.gc(older_than=DAY).objects == 2  # What the first had set out to delete.
-    assert (at(local_url)["x"], ds.verify().ok) == ([0] if swept else [0, 1], True)
+        assert ds.gc(older_than=DAY).objects == 3  # What the first had set out to delete.
+    assert (at(local_url)["x"], ds.verify().ok) == ([0] if swept else [*range(31)], True)
 
 
 def test_a_writer_whose_clock_is_behind_the_cleaners_loses_nothing(ds, clock):
