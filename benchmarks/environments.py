@@ -31,6 +31,7 @@ PEERS = {
     "deeplake3": ["deeplake==3.9.52", "numpy<2", "opencv-python-headless<4.12"],
     "mosaic": ["mosaicml-streaming==0.13.0"],
     "ffcv": ["ffcv==1.0.2", "numba"],
+    "icechunk": ["icechunk==1.1.21", "zarr"],
 }
 HINTS = {"ffcv": "; it needs Debian's g++, pkg-config, libturbojpeg0-dev and libopencv-dev"}
 

@@ -16,7 +16,7 @@ from benchmarks import trial
 
 TIMEOUT_SECONDS = 300
 # These start threads when they are imported, and a fork has none of its parent's threads.
-IMPORTED_AFTER_FORK = {"lance", "deeplake3", "deeplake4"}
+IMPORTED_AFTER_FORK = {"lance", "deeplake3", "deeplake4", "icechunk"}
 
 
 def serve(adapter: str) -> None:

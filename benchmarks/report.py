@@ -25,6 +25,13 @@ COLUMNS = {
     "size_over_payload": ("Size / payload", ".3f"),
     "row_us": ("µs a row", ",.1f"),
     "slowdown": ("Time of last / first 100,000", ".2f"),
+    "commits": ("Commits", ",.0f"),
+    "commit_ms": ("Commit, ms", ",.1f"),
+    "open_ms": ("Open, ms", ",.1f"),
+    "checkout_ms": ("Checkout, ms", ",.1f"),
+    "diff_ms": ("Diff, ms", ",.1f"),
+    "merge_ms": ("Merge, ms", ",.1f"),
+    "stolen": ("Stolen", ".0%"),
 }
 LEGEND = f"""\
 Figures are medians. A contender that was well behind the best peer ran once, and so has no range.

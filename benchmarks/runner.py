@@ -10,6 +10,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from benchmarks import environments, isolation, slow_s3
 from benchmarks.isolation import s3_environment
 from benchmarks.results import Results
@@ -47,7 +49,7 @@ class Runner:
         start = time.monotonic()
         self.results.record(starting=name)
         contenders = [c for c in WORKLOADS[name].contenders if c.name in self.chosen]
-        for round_number in range(self.repeats):
+        for round_number in range(1 if WORKLOADS[name].once else self.repeats):
             due = [c for c in contenders if round_number == 0 or self.is_repeated(name, c)]
             for contender in reversed(due) if round_number % 2 else due:
                 self.take_turn(name, contender)
@@ -135,13 +137,15 @@ class Runner:
             self.servers[contender.name] = self.start_server(contender)
         server = self.servers[contender.name]
         time.sleep(PAUSE_SECONDS)
+        before = psutil.cpu_times()
         with suppress(BrokenPipeError):
             server.stdin.write(json.dumps(job).encode() + b"\n")
         outcome = json.loads(server.stdout.readline() or '{"failure": "failed to import"}')
+        stolen = share_stolen(before, psutil.cpu_times())
         shutil.rmtree(temporary, ignore_errors=True)
         if "failure" in outcome:
             raise TrialError(f"{outcome['failure']}: see logs/{contender.name}.log")
-        return outcome["metrics"]
+        return outcome["metrics"] | {"stolen": stolen}
 
     def start_server(self, contender: Contender) -> subprocess.Popen:
         environment = isolation.bare_environment(self.scratch / "home") | {
@@ -160,6 +164,12 @@ class Runner:
                 stderr=log,
                 bufsize=0,
             )
+
+
+def share_stolen(before, after) -> float:
+    """Of all cores' time, how much a hypervisor gave to other machines."""
+    stolen = getattr(after, "steal", 0) - getattr(before, "steal", 0)
+    return stolen / max(sum(after) - sum(before), 0.01)
 
 
 def warm_page_cache(folder: Path) -> None:

@@ -2,7 +2,13 @@
 
 from dataclasses import dataclass
 
-from benchmarks.results import BEST_PEER, BEST_SHUFFLING_PEER, LOWER_IS_BETTER, UNIFORM_CLASSES
+from benchmarks.results import (
+    BEST_PEER,
+    BEST_SHUFFLING_PEER,
+    LOWER_IS_BETTER,
+    UNIFORM_CLASSES,
+    VERSION_OPERATIONS,
+)
 
 
 @dataclass(frozen=True)
@@ -89,5 +95,14 @@ TARGETS = [
     versus("`append`, a row at a time", "appends", 5, "deeplake3"),
     versus("One random row, beside Lance", "random-row", 1, "lance"),
     versus("One random row, beside Deep Lake 4", "random-row", 1, "deeplake4"),
+    *(
+        versus(
+            f"Time to {name}, 10M rows and 2,000 commits",
+            "versions-10m-2000",
+            1,
+            metric=f"{name}_ms",
+        )
+        for name in VERSION_OPERATIONS
+    ),
     *map(shuffle, ["photos-disk", "photos-s3", "small-disk", "small-s3", "tokens-disk"]),
 ]

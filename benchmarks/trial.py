@@ -12,6 +12,7 @@ from torch import nn
 
 from benchmarks import slow_s3
 from benchmarks.sources import CLASSES, SOURCES, Source
+from benchmarks.versioning import scattered_merge, versions
 from benchmarks.workloads import BATCH_SIZE, CROP_SIZE
 
 PATIENCE_SECONDS = 3  # of steady work, before a slow trial is cut short
@@ -199,5 +200,6 @@ def appends(adapter, source: None, url: str, cut_below: float):
 
 
 MEASURES = {
-    measure.__name__: measure for measure in (epochs, training, ingest, random_rows, appends)
+    measure.__name__: measure
+    for measure in (epochs, training, ingest, random_rows, appends, versions, scattered_merge)
 }

@@ -36,10 +36,11 @@ class Workload:
     source: str | None  # a key of benchmarks.sources.SOURCES
     contenders: list[Contender]
     s3_latency_ms: int | None = None  # None reads from disk
+    once: bool = False  # its trials repeat what they time by themselves
 
     @property
     def writes(self) -> bool:
-        return self.measure in ("ingest", "appends")
+        return self.measure in ("ingest", "appends", "versions", "scattered_merge")
 
 
 def peer(name: str, mb: int | None = None, in_full: bool = False, **setting) -> Contender:
@@ -117,6 +118,13 @@ ROW_READERS = [
     *map(peer, ["files", "mosaic", "litdata", "deeplake3"]),
 ]
 
+
+def versions(rows: int, commits: int) -> Workload:
+    contenders = [TSF, *map(peer, ["lance", "icechunk", "deeplake4"])]
+    size = {"rows": rows, "commits": commits}
+    return Workload("versions", None, [replace(c, layout=size) for c in contenders], once=True)
+
+
 WORKLOADS = {
     "photos-disk": Workload(
         "epochs", "photos", [TSF, TSF_PLAIN, TSF_ANTIALIAS, PILLOW, *photo_peers(2 * CORES)]
@@ -141,4 +149,11 @@ WORKLOADS = {
     "tokens-ingest": Workload("ingest", "tokens", writers()),
     "random-row": Workload("random_rows", "small", ROW_READERS),
     "appends": Workload("appends", None, [TSF, peer("deeplake3")]),
+    "versions-10k-10": versions(10_000, 10),
+    "versions-10m-10": versions(10_000_000, 10),
+    "versions-10k-2000": versions(10_000, 2000),
+    "versions-10m-2000": versions(10_000_000, 2000),
+    "scattered-merge": Workload(
+        "scattered_merge", None, [replace(TSF, layout={"rows": 10_000_000})]
+    ),
 }

@@ -46,3 +46,38 @@ def row_reader(source, path):
     ds = open_dataset(path)
     samples, labels = ds["x"], ds["y"]
     return lambda row, kept_open=ds: (samples[row], labels[row])
+
+
+class Versions:
+    """It has no diff."""
+
+    def __init__(self, path, labels):
+        self.path, self.ds = path, deeplake.create(path)
+        self.ds.add_column("y", types.Int64())
+        self.ds.append({"y": labels})
+        self.ds.commit()
+        self.first = self.ds.version
+
+    def commit(self, label):
+        self.ds.append({"y": [label]})
+        self.ds.commit()
+
+    def open(self):
+        self.opened = deeplake.open(self.path)
+        return len(self.opened)
+
+    def checkout(self):
+        return len(self.opened.history[self.first].open())
+
+    def diverge(self, branch, theirs, ours):
+        self.ds = deeplake.open(self.path)
+        for ds, rows in (self.ds.branch(branch).open(), theirs), (self.ds, ours):
+            for row in rows:
+                ds["y"][row] = -1
+            ds.commit()
+
+    def merge(self, branch):
+        self.opened.merge(branch)
+
+    def label(self, row):
+        return self.opened["y"][row]

@@ -40,3 +40,27 @@ def loader(source, url, threads):
 def row_reader(source, path):
     ds = lance.dataset(path)
     return lambda row: [column[0].as_py() for column in ds.take([row]).columns]
+
+
+class Versions:
+    """It has no merge. Its diff needs stable row ids."""
+
+    def __init__(self, path, labels):
+        self.path = path
+        self.ds = lance.write_dataset(pa.table({"y": labels}), path, enable_stable_row_ids=True)
+
+    def commit(self, label):
+        self.ds.insert(pa.table({"y": [label]}))
+
+    def open(self):
+        self.opened = lance.dataset(self.path)
+        return self.opened.count_rows()
+
+    def checkout(self):
+        return self.opened.checkout_version(1).count_rows()
+
+    def diff(self):
+        delta = self.opened.delta(self.opened.version - 1)
+        return sum(
+            len(rows.read_all()) for rows in (delta.get_inserted_rows(), delta.get_updated_rows())
+        )

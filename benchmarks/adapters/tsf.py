@@ -59,3 +59,41 @@ def appender(path):
         ds.create_tensor("x", dtype="int32")
         ds.create_tensor("y", dtype="int64")
         yield ds.append
+
+
+class Versions:
+    def __init__(self, path, labels):
+        self.path, self.ds = path, tsf.create(path)
+        self.ds.extend({"y": labels})
+        self.first = self.ds.commit("Start")
+
+    def commit(self, label):
+        self.previous = self.ds.commit_id
+        self.ds.append({"y": label})
+        self.ds.commit("One row")
+
+    def open(self):
+        self.opened = tsf.open(self.path)
+        return len(self.opened)
+
+    def checkout(self):
+        self.opened.checkout(self.first)
+        return len(self.opened)
+
+    def diff(self):
+        diff = self.opened.diff(self.previous)
+        return len(diff.added) + len(diff.deleted) + len(diff.updated)
+
+    def diverge(self, branch, theirs, ours):
+        side = tsf.open(self.path)
+        side.checkout(branch, create=True)
+        for ds, rows in (side, theirs), (self.ds, ours):
+            with ds:
+                ds["y"][rows] = -1
+
+    def merge(self, branch):
+        self.opened.merge(branch)
+
+    def label(self, row):
+        self.ds.refresh()
+        return self.ds["y"][row]

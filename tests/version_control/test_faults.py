@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 import sys
+from concurrent.futures import wait
 from datetime import timedelta
 
 import pytest
@@ -11,7 +12,6 @@ import pytest
 import tsf
 from tests.support.power import Disk
 from tests.support.versions import NO_GRACE, fork, named_versions, started, stored
-
 
 OPERATIONS = {
     "commit": lambda ds, elsewhere: ds.commit("Add"),
@@ -82,6 +82,7 @@ def test_a_failure_at_any_step(template, tmp_path, spy, monkeypatch, name, how):
                 succeeded = True
             except tsf.StorageError:
                 succeeded = False
+            wait(run.ds._workspace.draft._uploads._backlog.values())
             spy.reset()
         if disk:
             disk.cut()
