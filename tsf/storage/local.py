@@ -121,27 +121,26 @@ class LocalStore(Store):
 
     def _walk(self, folder: str, prefix: str) -> Iterator[Listed]:
         """Links to folders are listed, not entered: what they hold is not the store's to delete."""
+        start = prefix[len(folder) :]
         try:
             with os.scandir(self._path(folder)) as scan:
                 # With its slash, a folder sorts where the keys inside it do.
                 entries = {
-                    folder
-                    + entry.name
-                    + ("/" if entry.is_dir(follow_symlinks=False) else ""): entry
+                    entry.name + "/" if entry.is_dir(follow_symlinks=False) else entry.name: entry
                     for entry in scan
-                    if not entry.name.startswith(_TEMPORARY_PREFIX)
+                    if entry.name.startswith(start)
                 }
         except _NO_SUCH_PATH:
             if os.path.isfile(self.url):
                 raise
             return
-        for key in sorted(key for key in entries if key.startswith(prefix)):
-            if key.endswith("/"):
-                yield from self._walk(key, prefix)
-                continue
-            entry = entries[key]
-            with suppress(FileNotFoundError):  # Deleted since the scan.
-                yield Listed(key, entry.stat(follow_symlinks=entry.is_file()).st_size)
+        for name in sorted(entries):
+            if name.endswith("/"):
+                yield from self._walk(folder + name, prefix)
+            elif not name.startswith(_TEMPORARY_PREFIX):
+                with suppress(FileNotFoundError):  # Deleted since the scan.
+                    entry = entries[name]
+                    yield Listed(folder + name, entry.stat(follow_symlinks=entry.is_file()).st_size)
 
     def _remove_empty_folders(self, folder: str) -> None:
         """Climbs to the root. `rmdir` refuses a folder that a writer has just put a file in."""

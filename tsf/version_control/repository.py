@@ -163,6 +163,9 @@ class Repository:
             raise NotFoundError(f"The commit {commit.id} is on no branch, and was cleaned up.")
 
     def _id_that_starts(self, name: str, refs: Refs) -> str:
+        if keys.is_object(keys.commit(name)):  # Listing a folder takes longer the more it holds.
+            with suppress(CorruptionError):
+                return self.history.read(name).id
         found = list(self.store.list(keys.commit(name), 2)) if _ID_PREFIX.fullmatch(name) else []
         if len(found) > 1:
             raise NotFoundError(f"Several commits start with {name!r}. Give more of the id.")

@@ -39,7 +39,8 @@ INLINE void write_row(const struct decoding *d, int y) {
         int far = Py_MAX(0, Py_MIN((file->height - 1) / down, beside));
         int width = (Py_MIN(file->width, d->mcus.right * 16) - left + 1) / 2;
         colour[i] = row_of(d, 3, i);
-        widen(row_of(d, 1 + i, near), row_of(d, 1 + i, far), width, down == 2, row_of(d, 3, 2), colour[i]);
+        int *sums = row_of(d, 3, 2);
+        widen(row_of(d, 1 + i, near), row_of(d, 1 + i, far), width, down == 2, sums, colour[i]);
     }
     write_rgb(row_of(d, 0, y) + skipped, colour[0] + skipped, colour[1] + skipped, count, out);
 }
@@ -80,8 +81,9 @@ QUICKLY static int decode_rows(const struct decoding *d) {
                     }
                     block[0] = firsts[number];
                     if (!read_others(&in, channel->other_codes, places, block)) return 0;
-                    int y = row * channel->down + i / 2, x = (column - d->mcus.left) * channel->across + i % 2;
-                    transform_block(block, channel->scales, row_of(d, number, 8 * y) + 8 * x, d->stride);
+                    int y = 8 * (row * channel->down + i / 2);
+                    int x = 8 * ((column - d->mcus.left) * channel->across + i % 2);
+                    transform_block(block, channel->scales, row_of(d, number, y) + x, d->stride);
                 }
             }
             if (in.at - in.count / 8 > d->end) return 0;
@@ -99,7 +101,8 @@ static int decode(struct decoding *d, const Py_buffer *data, const Py_buffer *ou
     if (!read_header(file, data->buf, data->len)) return 0;
     if (box.top < 0 || box.top >= box.bottom || box.bottom > file->height) return 0;
     if (box.left < 0 || box.left >= box.right || box.right > file->width) return 0;
-    if (out->len != (int64_t)(box.bottom - box.top) * (box.right - box.left) * file->channel_count) return 0;
+    int64_t pixels = (int64_t)(box.bottom - box.top) * (box.right - box.left);
+    if (out->len != pixels * file->channel_count) return 0;
 
     /* Where colour is at half size, a pixel needs its neighbour's too. */
     int across = file->channels[0].across, down = file->channels[0].down;

@@ -26,7 +26,8 @@ INLINE void drop(struct reader *in, unsigned count) {
 }
 
 /* Codes and their values take `bits` in all, and move on by `advance` coefficients.
- * One code's value takes `size` bits, after `zeros` zeros. Where `bits` is 0, there is no such code. */
+ * One code's value takes `size` bits, after `zeros` zeros.
+ * Where `bits` is 0, there is no such code. */
 struct step {
     byte bits, advance, size, zeros;
 };
@@ -43,16 +44,25 @@ INLINE struct step step_of(int length, byte symbol) {
     return (struct step){length + size, size || zeros == 15 ? zeros + 1 : ENDS, size, zeros};
 }
 
-static int list_codes(struct table *table) {
+/* As libjpeg demands: the codes fit in their lengths, and none is all ones. */
+static int is_sound(const struct table *table, int greatest_symbol) {
+    const byte *symbol = table->counts + 16;
+    int room = 1 << 16;
+    for (int length = 1; length <= 16; length++) {
+        for (int i = 0; i < table->counts[length - 1]; i++, room -= 1 << (16 - length))
+            if (*symbol++ > greatest_symbol) return 0;
+    }
+    return room > 0;
+}
+
+static void list_codes(struct table *table) {
     const byte *symbol = table->counts + 16;
     int filled = 0;
     for (int length = 1; length <= LOOK; length++) {
         int count = table->counts[length - 1], entries = 1 << (LOOK - length);
-        if (filled + count * entries > 1 << LOOK) return 0;
         for (int i = 0; i < count; i++, symbol++)
             for (int j = 0; j < entries; j++) table->one[filled++] = step_of(length, *symbol);
     }
-    return 1;
 }
 
 static void list_runs_of_codes(struct table *table) {
@@ -102,7 +112,8 @@ INLINE int read_first(struct reader *in, const struct table *table, int *first) 
 }
 
 /* `places` says where in `block` each coefficient goes. */
-INLINE int read_others(struct reader *in, const struct table *table, const byte *places, int *block) {
+INLINE int read_others(struct reader *in, const struct table *table, const byte *places,
+                       int *block) {
     int last = 0;
     do {
         struct step step = next_code(in, table);

@@ -1,5 +1,5 @@
-/* The segments of a JPEG file. Only the usual kind is accepted: one Huffman-coded scan of gray or of
- * YCbCr, whose colour is at full size, at half the width, or at half of both. */
+/* The segments of a JPEG file. Only the usual kind is accepted: one Huffman-coded scan of gray or
+ * of YCbCr, whose colour is at full size, at half the width, or at half of both. */
 
 /* Where in a block each coefficient goes, in the order of the file. */
 static const byte ZIGZAG[64] = {
@@ -29,7 +29,7 @@ static int note_tables(struct file *file, const byte *p, const byte *end) {
     while (end - p > 17 && !(*p & ~0x13)) {
         int size = 17;
         for (int length = 1; length <= 16; length++) size += p[length];
-        if (end - p < size) return 0;
+        if (end - p < size || size > 17 + 256) return 0;
         file->tables[(*p >> 2) + (*p & 3)].counts = p + 1;
         p += size;
     }
@@ -70,7 +70,8 @@ static int find_segments(struct file *file, const byte *p) {
     while (!file->scan) {
         if (file->end - p < 4 || p[0] != 0xFF) return 0;
         int size = 2 + two_bytes(p + 2);
-        if (size < 4 || size > file->end - p || !note_segment(file, p[1], p + 4, p + size)) return 0;
+        if (size < 4 || size > file->end - p) return 0;
+        if (!note_segment(file, p[1], p + 4, p + size)) return 0;
         p += size;
     }
     return 1;
@@ -85,7 +86,8 @@ static int read_channel(struct file *file, int number, int *tables_used) {
 
     int first = in_scan[1] >> 4, others = 4 + (in_scan[1] & 3);
     struct channel *channel = file->channels + number;
-    *channel = (struct channel){sampling >> 4, sampling & 15, file->tables + first, file->tables + others};
+    channel->across = sampling >> 4, channel->down = sampling & 15;
+    channel->first_codes = file->tables + first, channel->other_codes = file->tables + others;
     for (int i = 0; i < 64; i++) channel->scales[ZIGZAG[i]] = file->scales[in_frame[2]][i];
     *tables_used |= 1 << first | 1 << others;
     return 1;
@@ -106,7 +108,8 @@ static int read_header(struct file *file, const byte *data, size_t size) {
         if (!read_channel(file, number, &tables_used)) return 0;
     for (int i = 0; i < 8; i++) {
         if (!(tables_used >> i & 1)) continue;
-        if (!file->tables[i].counts || !list_codes(file->tables + i)) return 0;
+        if (!file->tables[i].counts || !is_sound(file->tables + i, i < 4 ? 15 : 255)) return 0;
+        list_codes(file->tables + i);
         if (i >= 4) list_runs_of_codes(file->tables + i);
     }
     return 1;

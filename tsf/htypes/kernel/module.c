@@ -14,7 +14,8 @@
 typedef uint8_t byte;
 
 #define INLINE static inline __attribute__((always_inline))
-#define FROM_BIG_ENDIAN(word) (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? (word) : __builtin_bswap64(word))
+#define FROM_BIG_ENDIAN(word) \
+    (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? (word) : __builtin_bswap64(word))
 #ifdef __clang__
 #define SHUFFLE __builtin_shufflevector
 #else
@@ -25,7 +26,7 @@ typedef uint8_t byte;
 #ifdef __x86_64__
 #define QUICKLY __attribute__((target("avx2,bmi,bmi2,fma")))
 #define HAS __builtin_cpu_supports
-#define IS_WORTHWHILE (HAS("avx2") && HAS("bmi2") && HAS("fma"))
+#define IS_WORTHWHILE (HAS("avx2") && HAS("bmi") && HAS("bmi2") && HAS("fma"))
 #else
 #define QUICKLY
 #define IS_WORTHWHILE 1
@@ -42,7 +43,8 @@ static PyObject *decode_box(PyObject *module, PyObject *arguments) {
     Py_buffer data, out;
     struct box box;
     int filled = 0;
-    if (!PyArg_ParseTuple(arguments, "y*iiiiw*", &data, &box.top, &box.left, &box.bottom, &box.right, &out))
+    if (!PyArg_ParseTuple(arguments, "y*iiiiw*", &data, &box.top, &box.left, &box.bottom,
+                          &box.right, &out))
         return NULL;
     Py_BEGIN_ALLOW_THREADS
     struct decoding *decoding = calloc(1, sizeof *decoding);

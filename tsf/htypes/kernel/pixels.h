@@ -1,5 +1,5 @@
-/* Coefficients to pixels. The arithmetic is libjpeg's, so that every pixel is the one that it gives,
- * in loops that the compiler can turn into vector instructions. */
+/* Coefficients to pixels. The arithmetic is libjpeg's, so that every pixel is the one that it
+ * gives, in loops that the compiler can turn into vector instructions. */
 
 typedef int lanes __attribute__((vector_size(32), aligned(4), may_alias));
 
@@ -9,7 +9,8 @@ INLINE int clamped(int value) {
 
 /* Loeffler's inverse cosine transform of each column, with factors that are scaled by 2^13. */
 INLINE void transform_columns(lanes *x, int shift) {
-    lanes turned = (x[2] + x[6]) * 4433, wide = turned + x[2] * 6270, narrow = turned - x[6] * 15137;
+    lanes turned = (x[2] + x[6]) * 4433;
+    lanes wide = turned + x[2] * 6270, narrow = turned - x[6] * 15137;
     lanes sum = (x[0] + x[4]) * 8192 + (1 << (shift - 1)), difference = sum - x[4] * 16384;
     lanes even[4] = {sum + wide, difference + narrow, difference - narrow, sum - wide};
 
@@ -61,9 +62,10 @@ INLINE void transform_block(int *block, const int *scales, int *out, size_t stri
 
 /* Doubles a row of colour in width. Each sample is three parts its nearest, and one the next.
  * `far` is the next nearest row, or `near` itself if rows are not doubled. */
-INLINE void widen(const int *near, const int *far, size_t count, int doubles_rows, int *restrict sums,
-                  int *restrict out) {
-    for (size_t i = 0; i < count; i++) sums[i + 1] = 3 * clamped(near[i] + 128) + clamped(far[i] + 128);
+INLINE void widen(const int *near, const int *far, size_t count, int doubles_rows,
+                  int *restrict sums, int *restrict out) {
+    for (size_t i = 0; i < count; i++)
+        sums[i + 1] = 3 * clamped(near[i] + 128) + clamped(far[i] + 128);
     sums[0] = sums[1], sums[count + 1] = sums[count];
     int even_bias = doubles_rows ? 8 : 4, odd_bias = doubles_rows ? 7 : 8;
     for (size_t i = 0; i < count; i++) {
@@ -76,9 +78,11 @@ INLINE void write_gray(const int *luma, size_t count, byte *restrict out) {
     for (size_t i = 0; i < count; i++) out[i] = clamped(luma[i] + 128);
 }
 
-INLINE void write_rgb(const int *luma, const int *blue, const int *red, size_t count, byte *restrict out) {
+INLINE void write_rgb(const int *luma, const int *blue, const int *red, size_t count,
+                      byte *restrict out) {
     for (size_t i = 0; i < count; i++) {
-        int y = clamped(luma[i] + 128), b = clamped(blue[i] + 128) - 128, r = clamped(red[i] + 128) - 128;
+        int y = clamped(luma[i] + 128);
+        int b = clamped(blue[i] + 128) - 128, r = clamped(red[i] + 128) - 128;
         out[3 * i] = clamped(y + ((91881 * r + 32768) >> 16));
         out[3 * i + 1] = clamped(y + ((32768 - 22554 * b - 46802 * r) >> 16));
         out[3 * i + 2] = clamped(y + ((116130 * b + 32768) >> 16));

@@ -1,6 +1,8 @@
 /* Scales an RGB picture into three planes, with a triangle filter. To antialias is to widen the
  * filter by as much as the picture shrinks. It is all in floats, and rounded once. */
 
+#define MOST_SHRINKING 16384 /* Far beyond it, sums of floats drift, and white could pass 255. */
+
 typedef float pixel __attribute__((vector_size(16), aligned(4), may_alias));
 
 /* `size` samples are scaled to `scaled`, of which `count` are wanted, from `first` on. */
@@ -86,7 +88,9 @@ QUICKLY static void resize_rows(const struct resizing *r) {
 }
 
 static int fits(const struct axis *axis) {
-    return axis->size > 0 && axis->count > 0 && axis->count <= axis->scaled;
+    if (axis->size <= 0 || axis->count <= 0 || axis->first < 0) return 0;
+    if ((int64_t)axis->first + axis->count > axis->scaled) return 0;
+    return axis->size / axis->scaled <= MOST_SHRINKING;
 }
 
 static int resize(struct resizing *r, int antialias, int flip) {
