@@ -41,7 +41,8 @@ def versus(description, workload, bound, rival=BEST_PEER, ours="tsf", metric="ra
 
 def once_started(description: str, workload: str, bound: float) -> Target:
     ours = Figure(workload, metric="started_rate")
-    return Target(f"{description}, once started / from disk", ours, Figure("photos-disk"), bound)
+    from_disk = Figure("photos-disk", metric="started_rate")
+    return Target(f"{description}, once started / from disk", ours, from_disk, bound)
 
 
 def first_batch(description: str, workload: str) -> Target:
@@ -104,5 +105,8 @@ TARGETS = [
         )
         for name in VERSION_OPERATIONS
     ),
-    *map(shuffle, ["photos-disk", "photos-s3", "small-disk", "small-s3", "tokens-disk"]),
+    *map(
+        shuffle,
+        ["photos-disk", "photos-s3", "photos-s3-100", "small-disk", "small-s3", "tokens-disk"],
+    ),
 ]

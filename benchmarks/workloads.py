@@ -100,6 +100,7 @@ ARRAYS_FROM_S3 = [
     peer("mosaic", workers=CORES),
     peer("webdataset", workers=CORES),
     peer("lance", threads=4 * CORES),
+    peer("lance", threads=CORES),  # slower, but with an earlier first batch
     peer("deeplake4", threads=CORES),
     peer("files", workers=16),
 ]

@@ -1,7 +1,7 @@
 """tsf: a versioned tensor storage format that streams into PyTorch."""
 
 from tsf import dataset
-from tsf.dataset import copy, create, delete, exists, open
+from tsf.dataset import copy, create, delete, exists, open, repair
 from tsf.dataset.dataset import Dataset
 from tsf.dataset.diff import Diff
 from tsf.dataset.tensor import Tensor
@@ -67,4 +67,5 @@ __all__ = [
     "mix",
     "open",
     "read",
+    "repair",
 ]

@@ -14,10 +14,25 @@ SAMPLE_TYPES = {"photos": pa.binary(), "small": pa.binary(32 * 32 * 3), "tokens"
 pa.array([0]).to_numpy()
 
 
+def column_of(source, samples):
+    if source.kind != "small":
+        return list(map(bytes, samples))
+    return pa.Array.from_buffers(SAMPLE_TYPES["small"], len(samples), [None, pa.py_buffer(samples)])
+
+
+def samples_in(source, column):
+    """Small arrays stay in Arrow's buffer."""
+    if source.kind != "small":
+        return column.to_pylist()
+    values = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    arrays = np.frombuffer(values.buffers()[1], np.uint8).reshape(-1, 32, 32, 3)
+    return arrays[values.offset : values.offset + len(values)]
+
+
 def write(source, path):
     schema = pa.schema({"x": SAMPLE_TYPES[source.kind], "y": pa.int64()})
     batches = (
-        pa.record_batch([list(map(bytes, samples)), labels], schema=schema)
+        pa.record_batch([column_of(source, samples), labels], schema=schema)
         for samples, labels in source.columns()
     )
     lance.write_dataset(pa.RecordBatchReader.from_batches(schema, batches), path)
@@ -32,7 +47,7 @@ def loader(source, url, threads):
 
     def make_batch(rows):
         table = ds.take(rows)
-        return collate_columns(source.kind, table["x"].to_pylist(), table["y"].to_numpy())
+        return collate_columns(source.kind, samples_in(source, table["x"]), table["y"].to_numpy())
 
     return ThreadedLoader(plan, make_batch, threads)
 

@@ -7,6 +7,7 @@ import os
 import pickle
 import time
 import uuid
+from contextlib import suppress
 from datetime import timedelta
 
 import numpy as np
@@ -238,9 +239,9 @@ class Machine(RuleBasedStateMachine):
     @on_a_branch
     @rule(reopen=st.booleans(), tag=st.booleans())
     def commit(self, reopen, tag):
-        erased, self.erased = self.erased, set()  # A commit keeps rows that read as None.
-        self.attempt(lambda: self.ds.commit("Commit"), lambda: self.onto_the_branch(self.state))
-        self.erased = erased
+        state = self.state.copy()
+        state.drop(rows=self.erased)
+        self.attempt(lambda: self.ds.commit("Commit"), lambda: self.onto_the_branch(state))
         if tag and not self.ds.has_changes:
             self.ds.tag(name := self.fresh("tag"))
             self.names[name] = self.head
@@ -257,6 +258,7 @@ class Machine(RuleBasedStateMachine):
             self.add(state, rows)
         else:
             self.edit(data, other, state)
+        state.drop(rows=self.erased)
         self.committed(other.commit("Meanwhile"), state, branch)
 
     @precondition(lambda self: len(self.ds.branches) < 4)
@@ -314,8 +316,7 @@ class Machine(RuleBasedStateMachine):
         self.settle_down(refresh=False)
         commit = self.kept[data.draw(st.integers(0, len(self.kept) - 1))]
         state = self.history.states[commit].copy()
-        state.drop(rows=self.erased)
-        self.attempt(lambda: self.ds.restore(commit), lambda: self.onto_the_branch(state))
+        self.attempt(lambda: self.ds.restore(commit), lambda: state)
 
     @rule(data=st.data())
     def diff(self, data):
@@ -385,11 +386,13 @@ class Machine(RuleBasedStateMachine):
 
     @rule()
     def copy_to_the_mirror(self):
-        for branch in self.ds.branches:  # The mirror would erase such rows itself, and be ahead.
-            if self.erased & set(self.history.states[self.names[branch]].rows):
-                self.mirrored.clear()
-                return
-        tsf.copy(self.url, self.mirror)
+        with suppress(tsf.ConflictError):  # It is ahead if it has erased a row that a branch has.
+            tsf.copy(self.url, self.mirror)
+        for branch, commit in tsf.open(self.mirror).branches.items():
+            if branch in self.names and not self.erased & set(
+                self.history.states[self.names[branch]].rows
+            ):
+                assert commit == self.names[branch]
         self.mirrored |= self.history.ancestors(*self.names.values()) & set(self.kept)
 
     # Reading

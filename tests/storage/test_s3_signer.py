@@ -27,6 +27,10 @@ def test_urls_are_those_of_botocore(monkeypatch, endpoint, region):
         client.generate_presigned_url("get_object", {"Bucket": "my-bucket", "Key": key})
     )
     assert ours[:3] == theirs[:3]
+    listing = client.generate_presigned_url("list_objects_v2", {"Bucket": "my-bucket"})
+    assert (
+        urlsplit(Signer.if_usual("my-bucket", options).listing_url({}))[:3] == urlsplit(listing)[:3]
+    )
     assert parse_qs(ours.query).keys() == parse_qs(theirs.query).keys()
     assert f"/{region}/s3/" in parse_qs(ours.query)["X-Amz-Credential"][0]
 
@@ -51,9 +55,14 @@ def test_unusual_settings_are_left_to_a_client(monkeypatch, bucket, options, env
     assert Signer.if_usual(bucket, options) is None
 
 
+def test_an_option_that_is_none_hides_no_other():
+    options = {"endpoint_url": None, "client_kwargs": {"endpoint_url": "http://127.0.0.1:9"}}
+    assert Signer.if_usual("bucket", options).bucket_url == "http://127.0.0.1:9/bucket"
+
+
 def test_gets_and_lists_are_presigned_whatever_the_prefix(proxy):
     url = f"{proxy.url}/a b+é&=%41"
-    open_store(url).put("c+ d", b"data")
+    open_store(url, {"region_name": "us-east-1"}).put("c+ d", b"data")
     proxy.reset()
     assert [listed.key for listed in open_store(url).list("c+")] == ["c+ d"]
     assert open_store(url).get("c+ d") == b"data"

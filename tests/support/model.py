@@ -4,6 +4,13 @@ import copy
 from dataclasses import dataclass, field
 
 
+class Unsettled:
+    """Where merge bases disagree. It equals nothing."""
+
+    def __eq__(self, other):
+        return False
+
+
 class Clash(Exception):
     pass
 
@@ -36,7 +43,7 @@ def merged(base, ours, theirs, settle):
             return other if mine == old else mine
         if settle == "raise":
             raise Clash
-        return {"ours": mine, "theirs": other, "base": old}[settle]
+        return {"ours": mine, "theirs": other, "base": Unsettled()}[settle]
 
     def changed(side, tensor, row):
         return side.cells.get((tensor, row)) != base.cells.get((tensor, row))
@@ -47,7 +54,8 @@ def merged(base, ours, theirs, settle):
         if tensor in base.names and len(sides) == 1:
             rows = [row for row in base.rows if row in everywhere]
             is_renamed = sides[0].names[tensor] != base.names[tensor]
-            if is_renamed or any(changed(sides[0], tensor, row) for row in rows):
+            settled = [r for r in rows if not isinstance(base.cells.get((tensor, r)), Unsettled)]
+            if is_renamed or any(changed(sides[0], tensor, row) for row in settled):
                 raise Clash
         else:
             names = (side.names.get(tensor) for side in (base, ours, theirs))
@@ -62,8 +70,9 @@ def merged(base, ours, theirs, settle):
             if not edited or settle == ("theirs" if sides[0] is ours else "ours"):
                 continue
             for tensor in result.names:
-                source = base if settle == "base" and tensor in edited else sides[0]
-                result.cells[tensor, row] = source.cells.get((tensor, row))
+                is_open = settle == "base" and tensor in edited
+                value = sides[0].cells.get((tensor, row))
+                result.cells[tensor, row] = Unsettled() if is_open else value
         else:
             for tensor in result.names:
                 values = (side.cells.get((tensor, row)) for side in (base, ours, theirs))

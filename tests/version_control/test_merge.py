@@ -266,3 +266,53 @@ def test_restore_commits_an_old_state_anew(main):
     assert main.restore(old) == main.commit_id != old
     assert (at(main.url), next(main.log()).parents) == (before, (changed,))
     assert not main.diff(old)
+
+
+def test_restore_is_exact_even_if_the_branch_has_moved(main):
+    with tsf.open(main.url) as other:
+        other["x"][1] = 8
+    main.restore(main.commit_id)
+    assert at(main.url)["x"] == [0, 1, 2, 3, 4, 5]
+
+
+def test_values_appended_to_a_tensor_that_was_replaced_are_not_dropped_in_silence(main, side):
+    with main, side:
+        side.delete_tensor("x")
+        side.create_tensor("x")[:] = 0.5
+        main.append({"x": 99, "text": "late"})
+    with pytest.raises(tsf.ConflictError, match="dropped"):
+        main.merge("side")
+
+
+def test_going_back_to_the_first_value_after_a_criss_cross_is_still_a_conflict(main, side):
+    with main, side:
+        main["x"][0], side["x"][0] = 10, 20
+    main_was = main.commit_id
+    main.merge("side", on_conflict="ours")
+    side.merge(main_was, on_conflict="ours")
+    with main:
+        main["x"][0] = 0
+    with pytest.raises(tsf.ConflictError, match="0 in ours and 20 in theirs"):
+        main.merge("side")
+
+
+def test_labels_that_share_a_number_are_told_apart_by_name(main):
+    with main:
+        main.create_tensor("y", "class_label", class_names=["cat"])[:] = "cat"
+    side = fork(main)
+    for ds, name in (main, "bird"), (side, "fish"):
+        with ds:
+            ds["y"].add_class_names([name])
+            ds["y"][0] = name
+    assert list(main.diff("side").cells()) == [("y", 0, "fish", "bird")]
+    with pytest.raises(tsf.ConflictError, match="'bird' in ours and 'fish' in theirs"):
+        main.merge("side")
+
+
+def test_the_order_of_json_keys_is_no_conflict(memory_url):
+    main = started(memory_url, j=[{}, {}])
+    with main, fork(main) as side:
+        main["j"][0], side["j"][0] = {"a": 1, "b": 2}, {"b": 2, "a": 1}
+        main["j"][1], side["j"][1] = {"a": 1}, {"a": True}
+    with pytest.raises(tsf.ConflictError, match=r"1 conflict.*row 1"):
+        main.merge("side")

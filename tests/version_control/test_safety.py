@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -226,7 +225,8 @@ def test_the_last_good_commit_opens_when_the_newest_is_emptied(local_url, folder
         tsf.open(local_url)
     assert tsf.open(local_url, version=good)["x"].numpy().tolist() == [0]
 
-    Path(local_url, re.search(r"delete (refs/[\w/]+)", str(raised.value))[1]).unlink()
+    assert "tsf.repair(url)" in str(raised.value)
+    assert not tsf.repair(local_url).problems
     with tsf.open(local_url) as ds:
         ds.append({"x": 2})
     assert (values(local_url), ds.verify().ok) == ([0, 2], True)

@@ -55,7 +55,9 @@ def _seal_of(data: bytes, key: str) -> bytes:
 
 
 def damaged(key: str, how: str = "fails its checksum") -> CorruptionError:
-    return CorruptionError(f"The object {key} {how}. Restore it from a copy of the dataset.")
+    return CorruptionError(
+        f"The object {key} {how}. tsf.repair(url, backup=...) gets it from a copy."
+    )
 
 
 def pack_ints(values: Ints) -> bytes:

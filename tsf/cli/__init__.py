@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except BrokenPipeError:  # As under `| head`. Python flushes once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+        return 141
     except (tsf.Error, ValueError, OSError) as error:
         print("tsf:", *map(printable, str(error).splitlines()), file=sys.stderr)
         return 1

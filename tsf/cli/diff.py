@@ -10,6 +10,7 @@ from tsf import Diff, View
 from tsf.cli.output import counted, print_json, rows_text, say
 from tsf.cli.target import add_url, open_dataset
 from tsf.dataset.diff import CellChange
+from tsf.htypes.class_label import ClassLabel
 from tsf.version_control.changes import SchemaChange
 from tsf.version_control.conflicts import brief
 
@@ -58,10 +59,9 @@ def _show(diff: Diff, cells: list[CellChange]) -> None:
 
 
 def _value(value: Any, version: View, tensor: str) -> str:
-    names = version[tensor].class_names
-    if names and value is not None and np.max(value, initial=0) < len(names):
-        return brief(np.array(names)[value])
-    return brief(value)
+    htype = version._source.schema().column(tensor).htype
+    is_numbered = isinstance(value, np.ndarray | np.generic)
+    return brief(htype.named(value) if isinstance(htype, ClassLabel) and is_numbered else value)
 
 
 def _worded(change: SchemaChange) -> str:

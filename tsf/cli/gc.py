@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from dataclasses import asdict
 from datetime import timedelta
 
 from tsf.cli.output import counted, print_json, say
@@ -26,10 +27,10 @@ def run(arguments: argparse.Namespace) -> None:
     expired = None if arguments.expire is None else ds.expire(arguments.expire)
     report = ds.gc(older_than=arguments.older_than, dry_run=arguments.dry_run)
     if arguments.json:
-        print_json(report)
+        print_json({**asdict(report), "expired": expired or []})
         return
     if expired is not None:
-        say(f"Expired {counted(len(expired), 'commit')}.")
+        say(f"Expired {counted(len(expired), 'commit')}, whose data goes after --older-than.")
     verb = "Would delete" if report.dry_run else "Deleted"
     say(f"{verb} {counted(report.objects, 'object')}, {size_text(report.bytes)}.")
     if report.postponed:

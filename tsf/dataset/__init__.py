@@ -5,15 +5,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from tsf.dataset.dataset import Dataset
-from tsf.errors import located
+from tsf.errors import NotFoundError, located
 from tsf.storage import open_store
 from tsf.version_control import place
 from tsf.version_control.repository import MAIN, Repository, Version
+from tsf.version_control.upkeep import repairing
 from tsf.version_control.upkeep.copy_plan import Branches
 from tsf.version_control.upkeep.copying import Copy, CopyReport
 from tsf.version_control.workspace import Workspace
 
-__all__ = ["copy", "create", "delete", "exists", "open"]
+__all__ = ["copy", "create", "delete", "exists", "open", "repair"]
 
 Url = str | os.PathLike[str]
 
@@ -79,6 +80,23 @@ def copy(
         source = Repository.open(source_store, single_writer=False)
     with located(dataset=store.url):
         return Copy(source, store, single_writer=single_writer).run(branches, history=history)
+
+
+def repair(
+    url: Url,
+    *,
+    backup: Url | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    backup_options: Mapping[str, Any] | None = None,
+    single_writer: bool = False,
+) -> repairing.RepairReport:
+    """Gets damaged objects back from a copy, and goes back past a lost newest commit or entry."""
+    store = open_store(url, storage_options)
+    if backup is not None and not exists(backup, storage_options=backup_options):
+        raise NotFoundError("There is no dataset at the backup's place.")
+    with located(dataset=store.url):
+        source = None if backup is None else open_store(backup, backup_options)
+        return repairing.repair(store, source, single_writer=single_writer)
 
 
 def exists(url: Url, *, storage_options: Mapping[str, Any] | None = None) -> bool:

@@ -8,6 +8,7 @@ from tsf.dataset.source import Pinned
 from tsf.dataset.view import View
 from tsf.table.selection import Selection
 from tsf.version_control.changes import Changes, SchemaChange
+from tsf.version_control.conflicts import readable
 
 
 class CellChange(NamedTuple):
@@ -59,9 +60,9 @@ class Diff:
             column = new.snapshot.columns[name]
             before = old.snapshot.counterpart(column)
             assert before is not None
-            for row, *values in zip(
-                new.positions, old.values(before), new.values(column), strict=True
-            ):
+            was = map(readable(before, [before, column]), old.values(before))
+            now = map(readable(column, [before, column]), new.values(column))
+            for row, *values in zip(new.positions, was, now, strict=True):
                 yield CellChange(name, int(row), *values)
 
     @cached_property

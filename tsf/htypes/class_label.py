@@ -75,6 +75,18 @@ class ClassLabel(Generic):
     def _numbers(self) -> dict[str, int]:
         return {name: number for number, name in enumerate(self.class_names)}
 
+    def named(self, labels: Any) -> Any:
+        """A label's name, or nested lists of them. A number that has no name stays."""
+        if isinstance(labels := np.asarray(labels).tolist(), list):
+            return list(map(self.named, labels))
+        has_name = labels is not None and labels < len(self.class_names)
+        return self.class_names[labels] if has_name else labels
+
+    def disagrees_with(self, other: "ClassLabel") -> bool:
+        """Whether some number is one class here, and another in `other`."""
+        shared = self.numbers_of(other)[: len(self.class_names)]
+        return bool((shared != np.arange(len(shared))).any())
+
     def with_added(self, names: Iterable[str]) -> Self:
         new = dict.fromkeys(name for name in _listed(names) if name not in self._numbers)
         return replace(self, class_names=(*self.class_names, *new))

@@ -163,6 +163,8 @@ class S3Client:
 def _with_defaults(options: Mapping[str, Any], region: str | None) -> dict[str, Any]:
     settings = fsspec.config.conf
     options = {**settings.get("s3", {}), **settings.get("s3a", {}), **options}
+    given_region = options.pop("region_name", None)  # s3fs takes it only among `client_kwargs`.
+    region = region or given_region
     client = (options.get("client_kwargs") or {}) | ({"region_name": region} if region else {})
     return options | {"client_kwargs": client}
 

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 
 from botocore.auth import S3SigV4QueryAuth
 from botocore.awsrequest import AWSRequest
@@ -39,8 +39,8 @@ class Signer:
     @classmethod
     def if_usual(cls, bucket: str, options: Mapping[str, Any]) -> "Signer | None":
         """`options` are those of s3fs."""
-        options = {**(options.get("client_kwargs") or {}), **options}
-        options.pop("client_kwargs", None)
+        given = [*(options.get("client_kwargs") or {}).items(), *options.items()]
+        options = {name: v for name, v in given if v is not None and name != "client_kwargs"}
         if options.keys() - _USUAL_OPTIONS or not _USUAL_BUCKET.fullmatch(bucket):
             return None
         session = Session(profile=options.get("profile"))
@@ -65,7 +65,8 @@ class Signer:
         return self._signed(f"{self.bucket_url}/{quote(key, safe='/~')}")
 
     def listing_url(self, query: Mapping[str, object]) -> str:
-        return self._signed(f"{self.bucket_url}?{urlencode(query, quote_via=quote)}")
+        url = self.bucket_url if urlsplit(self.bucket_url).path else self.bucket_url + "/"
+        return self._signed(f"{url}?{urlencode(query, quote_via=quote)}")
 
     def _signed(self, url: str) -> str:
         request = AWSRequest("GET", url)

@@ -1,10 +1,12 @@
 """A tensor's cells by row id and as they are stored, to compare them or to store them anew."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tsf import progress
 from tsf.chunk_encoder.cell_map import CellMap
@@ -18,6 +20,7 @@ from tsf.chunk_encoder.shapes import distinct_shapes
 from tsf.errors import located
 from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.htype import Htype, Samples
+from tsf.htypes.json import Json
 from tsf.table.column_writer import ColumnWriter
 from tsf.table.snapshot import Column
 from tsf.table.uploads import Uploads
@@ -49,6 +52,8 @@ class StoredCells:
             return among
         parts = self._parts(among.ids(), "Comparing", other.column.mean_bytes)
         found = [ids[self._differ(other, ids)] for ids in parts]
+        if isinstance(self.column.htype, Json) and isinstance(other.column.htype, Json):
+            found = [ids[self._sorted_json(ids) != other._sorted_json(ids)] for ids in found]
         return IdSet.of(np.concatenate(found))
 
     def rewritten(self, ids: Ints) -> CellMap:
@@ -87,6 +92,11 @@ class StoredCells:
             named = labels < len(self.numbers)
             labels[named] = self.numbers[labels[named]]
         return cells
+
+    def _sorted_json(self, ids: Ints) -> NDArray[np.object_]:
+        """The order of a dict's keys is no part of its value."""
+        values = (json.loads(bytes(data) or "null") for data, _ in self._read(ids).samples())
+        return np.array([json.dumps(value, sort_keys=True) for value in values], object)
 
     def _fetch(self, ids: Ints) -> Cells:
         return Fetch(self._extents(ids)).cells(self.map.reader.store)

@@ -26,7 +26,12 @@ class Uploads:
 
     def recycled_buffer(self) -> ChunkBuffer:
         """Its memory is used again only once no reader and no upload refers to it."""
-        buffer = ChunkBuffer(self._spares.pop() if self._spares else None)
+        try:
+            memory = self._spares.pop()
+            del memory[-1:]  # Raises if a view of it has outlived its buffer.
+        except (IndexError, BufferError):
+            memory = None
+        buffer = ChunkBuffer(memory)
         weakref.finalize(buffer, self._spares.append, buffer.stream).atexit = False
         return buffer
 

@@ -6,7 +6,7 @@ from tsf.errors import NotFoundError
 from tsf.table.snapshot import Snapshot
 from tsf.version_control import commit as commits
 from tsf.version_control.commit import StoredCommit
-from tsf.version_control.merge import merged, rebased
+from tsf.version_control.merge import Base, merged, united
 from tsf.version_control.refs import Refs
 from tsf.version_control.repository import Repository
 from tsf.version_control.schema_merge import Settle
@@ -36,20 +36,19 @@ def merge(workspace: Workspace, name: str, on_conflict: Settle, message: str | N
 
 def restore(workspace: Workspace, name: str, message: str | None) -> None:
     repository = workspace.repository
-    with workspace.editing(), workspace.settled("restore a version") as base:
+    with workspace.editing(), workspace.settled("restore a version"):
         old = repository.resolve(name).commit
 
         def propose(refs: Refs, head: StoredCommit | None, newest: Snapshot) -> Proposal:
             if old is not None:
                 repository.check_kept(old, refs)
-            state = _without_erased(repository.snapshot_of(old))
-            return Proposal(state if newest is base else rebased(state, base, newest))
+            return Proposal(_without_erased(repository.snapshot_of(old)))
 
         description = commits.describe(f"Restore {name}" if message is None else message, None)
         workspace.advance(description, propose)
 
 
-def _as_one(repository: Repository, bases: Sequence[StoredCommit], refs: Refs) -> Snapshot:
+def _as_one(repository: Repository, bases: Sequence[StoredCommit], refs: Refs) -> Base:
     """After criss-cross merges there are several bases, which are first merged with each other."""
     for base in bases:
         if base.id in refs.expired:
@@ -57,13 +56,11 @@ def _as_one(repository: Repository, bases: Sequence[StoredCommit], refs: Refs) -
                 f"The two sides parted at the commit {base.id}, which has expired, so it cannot "
                 "be told who changed what."
             )
-    state = repository.snapshot_of(bases[0] if bases else None)
+    one = Base(repository.snapshot_of(bases[0] if bases else None))
     for count, base in enumerate(bases[1:], 1):
         below = repository.history.merge_bases([done.id for done in bases[:count]], [base.id])
-        state = merged(
-            _as_one(repository, below, refs), state, repository.snapshot_of(base), "base"
-        )
-    return state
+        one = united(_as_one(repository, below, refs), one, repository.snapshot_of(base))
+    return one
 
 
 def _without_erased(state: Snapshot) -> Snapshot:

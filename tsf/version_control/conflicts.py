@@ -1,8 +1,9 @@
 """Gathers what a merge cannot settle by itself, and words the error."""
 
 import reprlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from tsf.chunk_encoder.id_set import IdSet
 from tsf.chunk_encoder.records import Ints
 from tsf.errors import Conflict, ConflictError, DecodeError
+from tsf.htypes.class_label import ClassLabel
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column, Snapshot
 
@@ -39,7 +41,11 @@ class Conflicts:
             fitting = min(MOST_LISTED - len(listed), int(room / (1 + column.mean_bytes)) + 1)
             some = ids.ids()[: max(0, fitting)]
             room -= len(some) * column.mean_bytes
-            base, ours, theirs = (list(_cells(side, column, some)) for side in self.sides)
+            versions = [side.counterpart(column) for side in self.sides]
+            base, ours, theirs = (
+                list(_cells(side, version, some, readable(version, versions)))
+                for side, version in zip(self.sides, versions, strict=True)
+            )
             found = [
                 Conflict(kind, column.name, t[0] if o[0] is None else o[0], b[1], o[1], t[1])
                 for b, o, t in zip(base, ours, theirs, strict=True)
@@ -77,14 +83,25 @@ def brief(value: Any) -> str:
     return reprlib.repr(value.tolist() if isinstance(value, np.ndarray | np.generic) else value)
 
 
-def _cells(snapshot: Snapshot, of: Column, ids: Ints) -> Iterator[tuple[int | None, Any]]:
+def readable(column: Column | None, versions: Sequence[Column | None]) -> Callable[[Any], Any]:
+    """Gives labels by name where the versions of their tensor do not number them alike."""
+    labels = [v.htype for v in versions if v and isinstance(v.htype, ClassLabel)]
+    confusing = any(one.disagrees_with(other) for one, other in combinations(labels, 2))
+    if confusing and column and isinstance(column.htype, ClassLabel):
+        return column.htype.named
+    return lambda value: value
+
+
+def _cells(
+    snapshot: Snapshot, column: Column | None, ids: Ints, show: Callable[[Any], Any]
+) -> Iterator[tuple[int | None, Any]]:
     """For each of the ascending ids, its position and its value; None for what is not there."""
-    rows, column = snapshot.rows.placed(IdSet.of(ids)), snapshot.counterpart(of)
+    rows = snapshot.rows.placed(IdSet.of(ids))
     positions = rows.slots()
 
     def decode(data: memoryview, shape: tuple[int, ...]) -> Any:
         try:
-            return column and column.htype.decode(data, shape)
+            return column and show(column.htype.decode(data, shape))
         except DecodeError:  # A bad file must not hide the conflict.
             return bytes(data)
 

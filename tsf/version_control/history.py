@@ -33,6 +33,11 @@ class History:
         with located(dataset=self._stores[-1].url):
             return self.remember(commits.read(self._stores[-1], commit_id))
 
+    def has(self, commit_id: str) -> bool:
+        with suppress(CorruptionError):
+            return keys.is_object(keys.commit(commit_id)) and bool(self.read(commit_id))
+        return False
+
     def remember(self, commit: StoredCommit) -> StoredCommit:
         self._recent.put(commit.id, commit, 1)
         return commit

@@ -3,7 +3,9 @@
 Stamps say which cells a side may have changed. Values are read only where both sides did.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tsf.chunk_encoder.cell_map import CellMap
 from tsf.chunk_encoder.id_set import IdSet
@@ -21,20 +23,37 @@ _FOR_A_COMMIT = (
 )
 
 
-def merged(base: Snapshot, ours: Snapshot, theirs: Snapshot, settle: Settle) -> Snapshot:
-    merge = _Merge(Sides(base, ours, theirs), settle)
+class Base(NamedTuple):
+    """What a merge compares both sides with. It is itself a merge if they have several bases."""
+
+    state: Snapshot
+    unsettled: Sequence[tuple[Column, IdSet]] = ()
+    """The cells on which those bases disagree. Whatever a side has there counts as a change."""
+
+
+def merged(base: Base, ours: Snapshot, theirs: Snapshot, settle: Settle) -> Snapshot:
+    return _agreed(base, ours, theirs, settle).result()
+
+
+def united(base: Base, ours: Base, theirs: Snapshot) -> Base:
+    merge = _agreed(base, ours.state, theirs, "base")
+    return Base(merge.result(), [*ours.unsettled, *merge.clashing()])
+
+
+def _agreed(base: Base, ours: Snapshot, theirs: Snapshot, settle: Settle) -> "_Merge":
+    merge = _Merge(base, ours, theirs, settle)
     if count := len(merge.conflicts):
         conflicts = merge.conflicts.listed()
         in_schema = any(conflict.kind == "schema" for conflict in conflicts)
         raise conflict_error(conflicts, count, _FOR_A_SCHEMA if in_schema else _FOR_A_MERGE)
-    return merge.result()
+    return merge
 
 
 def rebased(state: Snapshot, base: Snapshot, newest: Snapshot) -> Snapshot:
     """The changes from `base` to `state`, made to `newest`. In a conflict, `state` is ours."""
-    merge = _Merge(Sides(base, newest, state), "raise")
+    merge = _Merge(Base(base), newest, state, "raise")
     if len(merge.conflicts):
-        conflicts = _Merge(Sides(base, state, newest), "raise").conflicts or merge.conflicts
+        conflicts = _Merge(Base(base), state, newest, "raise").conflicts or merge.conflicts
         raise conflict_error(conflicts.listed(), len(conflicts), _FOR_A_COMMIT)
     return merge.result()
 
@@ -53,12 +72,16 @@ class _Cells:
     changed_but_we_deleted: IdSet
     changed_but_they_deleted: IdSet
 
+    @property
+    def changed_but_deleted(self) -> IdSet:
+        return self.changed_but_we_deleted | self.changed_but_they_deleted
+
 
 class _Merge:
-    def __init__(self, sides: Sides, settle: Settle) -> None:
-        self._sides, self._settle = sides, settle
-        self.conflicts = Conflicts(sides)
-        base, ours, theirs = sides
+    def __init__(self, common: Base, ours: Snapshot, theirs: Snapshot, settle: Settle) -> None:
+        base, self._unsettled = common
+        self._sides = sides = Sides(base, ours, theirs)
+        self._settle, self.conflicts = settle, Conflicts(sides)
         self._we_deleted, self._we_added = (r.id_set() for r in base.rows.changes_to(ours.rows))
         self._they_deleted, self._they_added = (
             rows.id_set() for rows in base.rows.changes_to(theirs.rows)
@@ -67,7 +90,7 @@ class _Merge:
         schema, kept = SchemaMerge(self.conflicts, settle), []
         for versions in matched(sides):
             if versions.is_dropped:
-                schema.check_drop(versions, has_new_values=self._updates_old_rows(versions))
+                schema.check_drop(versions, has_new_values=self._has_new_values(versions))
             else:
                 kept.append((schema.column(versions), versions))
         schema.check_names([column for column, _ in kept])
@@ -75,9 +98,11 @@ class _Merge:
         agreed = all(conflict.kind != "schema" for conflict in self.conflicts.others)
         self._tensors = [self._compared(*tensor) for tensor in kept] if agreed else []
         for cells in self._tensors if settle == "raise" else []:
-            deleted = cells.changed_but_we_deleted | cells.changed_but_they_deleted
             self.conflicts.cells.append(("cell", cells.column, cells.clashing))
-            self.conflicts.cells.append(("delete", cells.column, deleted))
+            self.conflicts.cells.append(("delete", cells.column, cells.changed_but_deleted))
+
+    def clashing(self) -> list[tuple[Column, IdSet]]:
+        return [(c.column, c.clashing | c.changed_but_deleted) for c in self._tensors]
 
     def result(self) -> Snapshot:
         _, ours, theirs = self._sides
@@ -99,42 +124,46 @@ class _Merge:
             info=self._info,
         )
 
-    def _updates_old_rows(self, versions: Versions) -> bool:
-        """Rows that were appended to a tensor do not stand in the way of dropping it."""
+    def _has_new_values(self, versions: Versions) -> bool:
+        """Appended rows do not keep a tensor from being dropped, unless another takes its name."""
         base, ours, theirs = versions
-        kept = ours or theirs
+        kept, dropper = ours or theirs, self._sides.theirs if ours else self._sides.ours
         assert base is not None and kept is not None
-        others = self._we_added | self._we_deleted | self._they_added | self._they_deleted
+        others = self._we_deleted | self._they_deleted
+        if kept.name not in dropper.columns:
+            others |= self._we_added | self._they_added
         rewritten = base.cells.changed_in(kept.cells) - others
         return bool(StoredCells.numbered_as(base, kept.htype).unequal(StoredCells(kept), rewritten))
 
     def _compared(self, column: Column, versions: Versions) -> _Cells:
         absent = replace(column, cells=CellMap(column.cells.reader))
         base, ours, theirs = (StoredCells.numbered_as(v or absent, column.htype) for v in versions)
-        by_them = base.map.changed_in(theirs.map) - self._they_deleted
-        by_us = base.map.changed_in(ours.map, by_them | self._they_deleted) - self._we_deleted
+        unsettled = IdSet()
+        for other, ids in self._unsettled:
+            unsettled |= ids if column.has_id(other.id) else IdSet()
+
+        def really_changed(side: StoredCells, ids: IdSet) -> IdSet:
+            """To write the value that was there, or that a merge found equal, is no change."""
+            return base.unequal(side, ids - unsettled) | (ids & unsettled)
+
+        by_them = (base.map.changed_in(theirs.map) | unsettled) - self._they_deleted
+        by_us = base.map.changed_in(ours.map, by_them | self._they_deleted) | unsettled
+        by_us -= self._we_deleted
         disputed = ours.unequal(theirs, ours.map.changed_in(theirs.map, by_them & by_us))
-        # To write the value that was there, or one that an earlier merge found equal, is no change.
-        really_by_them = base.unequal(theirs, disputed)
-        clashing = base.unequal(ours, really_by_them)
+        really_by_them = really_changed(theirs, disputed)
+        clashing = really_changed(ours, really_by_them)
         taken = (by_them - by_us - self._we_deleted) | (really_by_them - clashing)
         if versions.base is None:  # To fill a new tensor is not to update its rows.
             return _Cells(column, base, ours, theirs, taken, clashing, IdSet(), IdSet())
-        we_deleted = base.unequal(theirs, by_them & self._we_deleted)
-        they_deleted = base.unequal(ours, by_us & self._they_deleted)
+        we_deleted = really_changed(theirs, by_them & self._we_deleted)
+        they_deleted = really_changed(ours, by_us & self._they_deleted)
         return _Cells(column, base, ours, theirs, taken, clashing, we_deleted, they_deleted)
 
     def _cells(self, cells: _Cells, revived: IdSet, gone: IdSet) -> CellMap:
         base, ours, theirs = cells.base, cells.ours, cells.theirs
-        if ours.map.shares_root_with(base.map) and theirs.numbers is None:
+        if ours.map.shares_root_with(base.map) and theirs.numbers is None and not cells.clashing:
             result = ours.laid_over(theirs.map, self._they_deleted - gone)
-            result = result.without(gone & self._we_deleted)
-        else:
-            taken = (
-                cells.taken | revived | (cells.clashing if self._settle == "theirs" else IdSet())
-            )
-            result = theirs.laid_over(ours.map, taken).without(gone - self._we_deleted)
-        if self._settle == "base":
-            deleted = cells.changed_but_we_deleted | cells.changed_but_they_deleted
-            result = base.laid_over(result, cells.clashing | deleted)
-        return result
+            return result.without(gone & self._we_deleted)
+        won = cells.clashing if self._settle == "theirs" else IdSet()
+        result = theirs.laid_over(ours.map, cells.taken | revived | won)
+        return result.without(gone - self._we_deleted)

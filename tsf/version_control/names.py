@@ -16,6 +16,8 @@ def create_branch(repository: Repository, name: str, commit: StoredCommit | None
     def change(refs: Refs) -> Refs:
         check_free(name, refs)
         if commit is not None:
+            if refs.expired.get(commit.id, 0) > refs.cutoff:  # Not yet cleaned up, so it can stay.
+                refs = replace(refs, expired=_without(refs.expired, commit.id, "commit"))
             repository.check_kept(commit, refs)
         return refs.with_branch(name, commit.id if commit else None)
 

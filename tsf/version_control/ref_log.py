@@ -121,15 +121,21 @@ class RefLog:
             return None
         return self._parse(data, sequence)
 
+    def replace_damaged(self, refs: Refs) -> None:
+        """To delete it instead would let two different entries have its number."""
+        self._store.put(self.key_of(refs.sequence), self._encode(refs))
+
     def _parse(self, data: bytes, sequence: int) -> Refs:
         parse = partial(Refs.from_record, self._store, sequence, known=self.known)
         return records.unseal(data, parse, self.key_of(sequence))
 
+    def _encode(self, refs: Refs) -> bytes:
+        record = refs.to_record(self._store) | {"write_id": keys.random_name()}
+        return records.seal(record, self.key_of(refs.sequence))
+
     def _create(self, refs: Refs) -> Refs | None:
-        key = self.key_of(refs.sequence)
-        record = replace(refs, time=keys.now()).to_record(self._store)
-        data = records.seal(record | {"write_id": keys.random_name()}, key)
-        if not self._store.create(key, data):
+        data = self._encode(replace(refs, time=keys.now()))
+        if not self._store.create(self.key_of(refs.sequence), data):
             return None
         self._adopt(published := self._parse(data, refs.sequence))
         return published

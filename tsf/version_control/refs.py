@@ -14,7 +14,7 @@ from tsf.errors import NotFoundError
 from tsf.storage import Store, keys
 
 _INLINE_TABLE_BYTES = 4 << 10
-_TABLES = ("branches", "tags", "expired", "erased", "incoming")
+_TABLES = ("branches", "tags", "expired", "erased", "incoming", "deleting")
 
 
 class StoredTable(Mapping[str, Any]):
@@ -52,6 +52,8 @@ class Refs:
     erased: Mapping[str, Any] = field(default_factory=dict)
     incoming: Mapping[str, int] = field(default_factory=dict)
     """The copies that are bringing objects in, and when each began."""
+    deleting: Mapping[str, int] = field(default_factory=dict)
+    """The clean-ups that may be deleting objects right now, and until when at most."""
     time: int = 0
     cutoff: int = 0
     """Clean-up may delete an unused object that was named before this time."""

@@ -31,7 +31,7 @@ from tsf.version_control.refs import Refs
 MAIN = "main"
 
 _ID_PREFIX = re.compile("[0-9a-f]{4,32}")
-_ENTRIES_SEARCHED = 100
+_ENTRIES_SEARCHED = 1000
 
 
 class Version(NamedTuple):
@@ -162,6 +162,14 @@ class Repository:
         if not self.history.reaches(heads, commit):
             raise NotFoundError(f"The commit {commit.id} is on no branch, and was cleaned up.")
 
+    def last_good_commit(self, name: str) -> str | None:
+        for refs in islice(self.log.intact_entries(self.log.newest_listed()), _ENTRIES_SEARCHED):
+            with suppress(CorruptionError):
+                commit_id = refs.branches.get(name) or refs.tags.get(name)
+                if commit_id and self.history.has(commit_id):
+                    return commit_id
+        return None
+
     def _id_that_starts(self, name: str, refs: Refs) -> str:
         if keys.is_object(keys.commit(name)):  # Listing a folder takes longer the more it holds.
             with suppress(CorruptionError):
@@ -175,18 +183,13 @@ class Repository:
         return found[0].key.removeprefix(keys.COMMITS)
 
     def _with_way_back(self, error: CorruptionError, name: str) -> CorruptionError:
-        newest = self.log.newest_listed()
-        for refs in islice(self.log.intact_entries(newest), _ENTRIES_SEARCHED):
-            with suppress(CorruptionError):
-                if commit_id := refs.branches.get(name) or refs.tags.get(name):
-                    self.history.read(commit_id)
-                    later = [self.log.key_of(n) for n in range(newest, refs.sequence, -1)]
-                    return CorruptionError(
-                        *error.args,
-                        f"The last good commit of {name!r} opens with version={commit_id!r}. "
-                        f"To put the whole dataset back to that time, delete {', '.join(later)}.",
-                    )
-        return error
+        if (commit_id := self.last_good_commit(name)) is None:
+            return error
+        return CorruptionError(
+            *error.args,
+            f"The last good commit of {name!r} opens with version={commit_id!r}, and "
+            "tsf.repair(url) goes back to it.",
+        )
 
 
 def _check_not_expired(commit_id: str, refs: Refs) -> None:

@@ -1,6 +1,7 @@
 """The three-way merge of tensors, their types and classes, and of `info`."""
 
 import json
+import secrets
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
@@ -91,7 +92,7 @@ class SchemaMerge:
             values = base, ours, theirs = [side.get(key, _ABSENT) for side in sides]
             value = theirs if same(ours, base) else ours
             if not (same(ours, base) or same(theirs, base) or same(ours, theirs)):
-                value = {"base": base, "theirs": theirs}.get(self._settle, ours)
+                value = {"base": _unlike_any(), "theirs": theirs}.get(self._settle, ours)
                 if self._settle == "raise":
                     base, ours, theirs = (None if v is _ABSENT else v for v in values)
                     self._conflicts.append(Conflict("info", tensor, None, base, ours, theirs, key))
@@ -163,6 +164,10 @@ class SchemaMerge:
     def _clash(self, tensor: str, what: str, *values: Any) -> None:
         base, ours, theirs = values
         self._conflicts.append(Conflict("schema", tensor, None, base, ours, theirs, what))
+
+
+def _unlike_any() -> str:
+    return secrets.token_hex(16)
 
 
 def same(first: Any, second: Any) -> bool:

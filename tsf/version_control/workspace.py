@@ -13,7 +13,7 @@ from tsf.table.snapshot import Snapshot
 from tsf.version_control import commit as commits
 from tsf.version_control import names
 from tsf.version_control.commit import StoredCommit
-from tsf.version_control.merge import rebased
+from tsf.version_control.rebasing import fitted
 from tsf.version_control.refs import Refs
 from tsf.version_control.repository import Repository, Version
 
@@ -115,13 +115,11 @@ class Workspace:
 
             def propose(refs: Refs, head: StoredCommit | None, newest: Snapshot) -> Proposal | None:
                 nonlocal landed
-                if newest is draft.base:
-                    return Proposal(state)
                 # An earlier try may have landed after all, and no row must be added twice.
                 landed = self._landed_attempt(head)
                 if landed and landed.draft is state:
                     return None
-                return Proposal(rebased(state, landed.draft if landed else draft.base, newest))
+                return Proposal(fitted(state, landed.draft if landed else draft.base, newest, refs))
 
             self.advance(description, propose)
             return landed.commit.id if landed and landed.draft is state else self.commit_id

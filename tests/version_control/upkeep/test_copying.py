@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import timedelta
 from pathlib import Path
 
@@ -146,3 +147,39 @@ def test_damage_is_not_passed_on(origin, memory_url):
     with pytest.raises(tsf.CorruptionError, match="origin"):
         tsf.copy(origin.url, memory_url)
     assert not tsf.exists(memory_url)
+
+
+def test_a_tag_that_arrives_while_its_commit_expires_keeps_its_data(origin, tmp_path, spy):
+    target, middle = tmp_path / "target", origin.commit_id
+    with origin:
+        origin["x"][2] = 22
+    tsf.copy(origin.url, target)
+    tsf.open(origin.url, version=middle).tag("late")
+
+    def expire(operation):
+        if operation.op == "list" and operation.key == "chunks/":
+            spy.reset()
+            assert tsf.open(target).expire(timedelta(0)) == [middle]
+
+    spy.before = expire
+    tsf.copy(origin.url, target)
+    tsf.open(target).gc(older_than=NO_GRACE)
+    assert at(target, "late") == {"x": [0, 1, 2]}
+
+
+def test_a_copy_waits_for_the_objects_that_a_clean_up_is_deleting(origin, tmp_path, spy):
+    target, copying = tmp_path / "target", []
+    tsf.copy(origin.url, target)
+    tsf.open(target).delete_branch("side")
+
+    def start_a_copy(operation):
+        if operation.op == "delete":
+            spy.reset()
+            copying.append(pool.submit(tsf.copy, origin.url, target))
+            wait(copying, timeout=0.5)
+
+    with ThreadPoolExecutor(1) as pool:
+        spy.before = start_a_copy
+        assert tsf.open(target).gc(older_than=NO_GRACE).objects == 2
+    assert copying[0].result().objects == 2
+    assert (at(target, "side"), tsf.open(target).verify().ok) == ({"x": [10, 1]}, True)

@@ -83,13 +83,57 @@ def test_a_version_that_was_let_go_never_reads_as_none(ones):
 
 def test_erased_rows_do_not_come_back(ones):
     late = tsf.open(ones.url)
-    late["x"][3] = np.zeros((4, 4, 3), np.uint8)
+    late.create_tensor("copy", "bytes")[:] = [
+        b"SECRET" if row == 3 else b"other" for row in range(10)
+    ]
     ones.erase(3)
-    with pytest.raises(tsf.ConflictError, match="deleted"):
-        late.commit("Too late")
-    late.reset()
+    late.commit("After the erasure")
+    late.gc(older_than=timedelta(0))
+    assert (list(late["copy"]), holds(ones.url, b"SECRET")) == ([b"other"] * 9, False)
     ones.restore("v1")
     assert len(ones) == 9
+
+
+def test_a_compaction_that_an_erasure_overtakes_raises(ones, spy):
+    def erase(operation):
+        if operation.op == "put":
+            spy.reset()
+            tsf.open(ones.url).erase(3)
+
+    with ones:
+        ones["x"][0] = np.zeros((4, 4, 3), np.uint8)
+    spy.after = erase
+    with pytest.raises(tsf.ConflictError):
+        ones.compact()
+
+
+def test_a_push_from_a_copy_that_has_not_erased_spares_writers_and_leaves_no_bytes(
+    tmp_path, small_pages
+):
+    ds, clone = started(tmp_path / "a", file=[b"SECRET", b"b"]), tmp_path / "b"
+    tsf.copy(ds.url, clone)
+    ds.erase(0)
+    ds.extend({"file": [b"uncommitted" * 10] * 5})
+    side = fork(tsf.open(clone))
+    for value in (b"SECRET 2", b"SECRET 3"):
+        with side:
+            side["file"][0] = value
+        tsf.copy(clone, ds.url, branches=["side"])
+        assert (at(ds.url, "side"), holds(ds.url, b"SECRET")) == ({"file": [b"b"]}, False)
+    ds.commit("Still whole")
+    assert (len(ds), ds.verify().ok) == (6, True)
+
+
+def test_a_stand_in_that_was_cleaned_up_is_sent_again(tmp_path):
+    ds, mirror = started(tmp_path / "a", x=[0]), tmp_path / "b"
+    with fork(ds) as side:
+        side.extend({"x": [1, 2]})
+    side.erase(1)
+    tsf.copy(ds.url, mirror)
+    tsf.open(mirror).delete_branch("side")
+    tsf.open(mirror).gc(older_than=timedelta(0))
+    tsf.copy(ds.url, mirror)
+    assert at(mirror, "side") == {"x": [0, 2]}
 
 
 def test_rows_that_only_history_has_are_erased_through_a_view(memory_url):

@@ -174,3 +174,18 @@ def test_strangers_files_stay(local_url):
     for bad in (-DAY, 7):
         with pytest.raises(ValueError, match="older_than"):
             ds.gc(older_than=bad)
+
+
+def test_a_writer_whose_commit_has_expired_can_still_save_its_changes_on_a_branch(ds):
+    with ds:
+        ds.append({"x": 0})
+    slow = tsf.open(ds.url)
+    slow["x"][0] = 1
+    with ds:
+        ds["x"][0] = 2
+    ds.expire(NO_GRACE)
+    slow.checkout("mine", create=True)
+    slow.commit("Saved")
+    ds.gc(older_than=NO_GRACE)
+    ds.merge("mine", on_conflict="theirs")
+    assert at(ds.url) == {"x": [1]}

@@ -84,3 +84,32 @@ def test_one_bad_block_names_its_rows_alone(local_url):
     problems = {problem.tensor: problem for problem in ds.verify().problems}
     assert (problems["x"].rows, problems["x"].cause) == ([41], "fails its checksum")
     assert (problems["y"].rows, problems["y"].cause) == (list(range(99)), "is missing")
+
+
+def test_repair_gets_every_object_back_from_a_backup(tmp_path, monkeypatch):
+    monkeypatch.setattr("tsf.table.snapshot._INLINE_PAGE_BYTES", 0)
+    ds = started(tmp_path / "data", x=[0, 1])
+    with ds:
+        ds["x"][0] = 5
+    tsf.copy(ds.url, tmp_path / "backup")
+    files = sorted(path for path in Path(ds.url).rglob("*") if path.is_file())
+    files.remove(next(path for path in files if "refs" in path.parts))
+    for path in files:
+        path.write_bytes(b"junk")
+
+    report = tsf.repair(ds.url, backup=tmp_path / "backup")
+    assert (len(report.mended), report.moved, report.problems) == (len(files), {}, [])
+    assert at(ds.url) == {"x": [5, 1]}
+
+
+def test_going_back_past_a_damaged_commit_keeps_other_branches_and_erasures(local_url, capsys):
+    ds = started(local_url, x=[0, 1, 2])
+    side = fork(ds)
+    ds.erase(1)
+    with side:
+        side.append({"x": 3})
+    Path(local_url, "commits", ds.commit_id).write_bytes(b"junk")
+
+    assert main(["verify", local_url, "--repair"]) == 0
+    assert "Put main back to" in capsys.readouterr().out
+    assert (at(local_url), at(local_url, "side")) == ({"x": [0, None, 2]}, {"x": [0, 2, 3]})

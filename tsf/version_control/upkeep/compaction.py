@@ -8,7 +8,7 @@ from tsf.chunk_encoder import open_chunk
 from tsf.chunk_encoder.cell_map import Places
 from tsf.chunk_encoder.id_set import IdSet, Mask
 from tsf.chunk_encoder.records import Ints
-from tsf.errors import SchemaError
+from tsf.errors import ConflictError, SchemaError
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column, Snapshot
 from tsf.table.stored_cells import StoredCells
@@ -33,6 +33,7 @@ class CompactReport:
 
 def compact(workspace: Workspace, order_by: str | None) -> CompactReport:
     with workspace.editing(), workspace.settled("compact") as base:
+        erased = workspace.repository.refs().erased
         ids = Selection.of_all(base).row_ids()
         if order_by is not None:
             ids = ids[_order_by_value(base, base.column(order_by))]
@@ -47,6 +48,8 @@ def compact(workspace: Workspace, order_by: str | None) -> CompactReport:
             return CompactReport(None, 0, _chunk_count(base), _chunk_count(base))
 
         def propose(refs: Refs, head: StoredCommit | None, newest: Snapshot) -> Proposal:
+            if refs.erased != erased:  # Their bytes may be in the new chunks.
+                raise ConflictError("Rows were erased meanwhile. Run compact() again.")
             return Proposal(state if newest is base else _carried(base, state, newest))
 
         message = "Compact" if order_by is None else f"Compact in order of {order_by}"

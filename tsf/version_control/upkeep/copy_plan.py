@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tsf.errors import ConflictError
+from tsf.errors import ConflictError, NotFoundError
 from tsf.version_control import names
 from tsf.version_control.history import History
 from tsf.version_control.refs import Refs
 from tsf.version_control.repository import MAIN, Repository
+from tsf.version_control.upkeep.erasure import CARRIED
 
 Branches = Sequence[str] | Mapping[str, str]
 
@@ -30,6 +31,12 @@ class Names:
             return cls(dict(refs.branches), dict(refs.tags))
         listed = [branches] if isinstance(branches, str) else branches or [MAIN]
         renames = listed if isinstance(listed, Mapping) else {name: name for name in listed}
+        for name in () if isinstance(listed, Mapping) else listed:
+            if name not in refs.branches:
+                raise NotFoundError(
+                    f"The source has no branch {name!r}. A tag or commit must be given the name "
+                    "of the branch that it is to become."
+                )
         if len(set(renames.values())) < len(renames):
             raise ValueError("Two versions cannot be copied to the same branch.")
         return cls({new: source.resolve(old, refs).commit_id for old, new in renames.items()}, {})
@@ -54,11 +61,10 @@ class Names:
                 names.check_free(name, refs)
             elif theirs == ours:
                 continue
-            bases = [b.id for b in history.merge_bases([ours], [theirs])] if ours and theirs else []
-            if theirs is None or theirs in bases:
-                moves[name] = ours
-            elif ours is None or ours in bases:
+            if theirs is not None and _is_before(ours, theirs, history):
                 ahead.append(name)
+            elif _is_before(_own_work(theirs, history), ours, history):
+                moves[name] = ours
             else:
                 raise ConflictError(
                     f"Each side has commits on {name!r} that the other lacks, so nothing was "
@@ -77,12 +83,25 @@ class Names:
         for name, ours in self.branches.items():
             if name not in refs.branches:
                 names.check_free(name, refs)
-            theirs = refs.branches.get(name)
+            theirs = _own_work(refs.branches.get(name), history)
             origin = theirs and history.read(theirs).commit.metadata.get(ORIGIN)
-            if theirs and not origin:
+            if theirs and not (origin and history.has(str(origin))):
                 raise ConflictError(
-                    f"The destination has commits of its own on {name!r}, so nothing was changed."
+                    f"The destination's {name!r} has commits that are not from this source, so "
+                    "nothing was changed."
                 )
             if origin != ours or name not in refs.branches:
                 moves[name] = ours
         return Names(moves, {})
+
+
+def _is_before(earlier: str | None, later: str | None, history: History) -> bool:
+    """Or the same. None is before every commit."""
+    return earlier is None or history.reaches([later] if later else [], history.read(earlier))
+
+
+def _own_work(commit_id: str | None, history: History) -> str | None:
+    """Less any commits on top that a copy made to carry an erasure, and would make again."""
+    while commit_id and (commit := history.read(commit_id).commit).metadata.get(CARRIED):
+        commit_id = commit.parents[0]
+    return commit_id

@@ -73,6 +73,7 @@ class Copy:
             return CopyReport(0, 0, [], [])
         if self._target:
             self._refs = self._target.update_refs(self._announced)
+            gc.wait_for_deletions(self._target, self._refs)
         self._publish(self._send_history(moves) if history else self._send_states(moves))
         return CopyReport(len(self._sent), sum(self._sent), list(moves), ahead)
 
@@ -86,10 +87,10 @@ class Copy:
             self._history.read_all()
         new = self._history.only_before(moves.heads, self._refs.heads)
         # The destination may have let go of a commit that is to be a head or a merge base again.
-        built_on = moves.heads | {parent for commit in new for parent in commit.commit.parents}
+        parents = {parent for commit in new for parent in commit.commit.parents}
         ids = {commit.id for commit in new}
         self._expired = {commit_id for commit_id in ids if commit_id in self._source_refs.expired}
-        ids |= {commit_id for commit_id in built_on if commit_id in self._refs.expired}
+        ids |= moves.heads | {commit_id for commit_id in parents if commit_id in self._refs.expired}
         self._whole = {commit_id for commit_id in ids if commit_id not in self._source_refs.expired}
         self._send(list(map(self._history.read, self._whole)), [keys.commit(c.id) for c in new])
         return moves
@@ -114,9 +115,10 @@ class Copy:
         ours, theirs = self._source_refs.erasures.chunks, self._refs.erasures.chunks
         missing: list[Chunk | str] = []
         for name, chunk in inventory.chunks.items():
-            if name not in theirs and sizes.get(keys.chunk(name)) != chunk.stored_bytes:
+            there = theirs.get(name, chunk)
+            if sizes.get(keys.chunk(there.name)) != there.stored_bytes:
                 stored = ours.get(name, chunk)
-                self._stand_ins |= {name: stored} if name in ours else {}
+                self._stand_ins |= {name: stored} if stored != there else {}
                 if sizes.get(keys.chunk(stored.name)) != stored.stored_bytes:
                     missing.append(stored)
         missing += [key for key in [*inventory.packs, *commit_keys] if key not in sizes]
@@ -156,9 +158,7 @@ class Copy:
             refs = self._arrived(refs, moves.fast_forwards(refs, self._history)[0])
             return eraser.applied_to(refs) if erased or refs.erased else refs
 
-        refs = self._target.update_refs(change)
-        if differ:
-            gc.sweep(self._target, refs)
+        eraser.finish(self._target.update_refs(change))
 
     def _arrived(self, refs: Refs, moves: Names) -> Refs:
         expired = {c: time for c, time in refs.expired.items() if c not in self._whole}
@@ -168,6 +168,11 @@ class Copy:
             incoming={copy: time for copy, time in refs.incoming.items() if copy != self._token},
         )
         own = refs.erasures
-        if self._stand_ins.keys() - own.chunks.keys():
-            return refs.with_erasures(Erasures(own.rows, {**self._stand_ins, **own.chunks}))
+        if self._stand_ins:
+            chunks = {
+                old: new
+                for old, new in {**own.chunks, **self._stand_ins}.items()
+                if new.name != old
+            }
+            return refs.with_erasures(Erasures(own.rows, chunks))
         return refs

@@ -10,7 +10,7 @@ from tsf.chunk_encoder.chunk import Chunk
 from tsf.chunk_encoder.id_set import IdSet, Mask
 from tsf.chunk_encoder.reader import Erasures, Reader
 from tsf.chunk_encoder.runs import CHUNK, Runs
-from tsf.errors import CorruptionError
+from tsf.errors import ConflictError, CorruptionError
 from tsf.storage import keys
 from tsf.version_control import commit as commits
 from tsf.version_control.refs import Refs
@@ -28,12 +28,16 @@ class EraseReport:
     """How many were rewritten."""
 
 
+CARRIED = "carried_erasure"
+"""In the metadata of a commit that only deletes rows that were erased in another copy."""
+
+
 def erase(repository: Repository, rows: IdSet) -> EraseReport:
     if not rows:
         return EraseReport(0, 0)
     eraser = Eraser(repository, rows, thorough=True)
-    gc.sweep(repository, repository.update_refs(eraser.applied_to))
-    return EraseReport(len(rows), eraser.rewritten)
+    eraser.finish(repository.update_refs(eraser.applied_to))
+    return EraseReport(len(rows), len(eraser.replaced))
 
 
 class Eraser:
@@ -47,7 +51,8 @@ class Eraser:
         self, repository: Repository, rows: IdSet, *, thorough: bool, source: Reader | None = None
     ) -> None:
         """`source` is another copy of the dataset, which may have values that are gone here."""
-        self.rewritten = 0
+        self.replaced: list[str] = []
+        self._sweeps = False
         self._repository, self._rows = repository, rows
         self._thorough, self._source = thorough, source
         self._inventory = Inventory(repository.reader)
@@ -62,14 +67,15 @@ class Eraser:
         if self._basis != (basis := (len(rows), len(refs.expired))):
             self._inventory, self._kept, self._erased = Inventory(self._repository.reader), {}, {}
             self._basis, self._made = basis, {}
-        if self._thorough:
+        self._sweeps = self._source is None or len(rows) > len(erasures.rows)
+        if self._sweeps:
             refs = refs.sweeping(max(keys.now(), refs.time + 1))
         entries = self._repository.log.since_cutoff(refs)
         snapshots = filter(None, kept_commits(self._repository, entries).values())
         for leaf in self._inventory.new_leaves(snapshots):
             self._note_slots(leaf, rows)
 
-        stand_ins, self.rewritten = dict(erasures.chunks), 0
+        stand_ins, self.replaced = dict(erasures.chunks), []
         suspects = [
             chunk
             for name, chunk in self._inventory.chunks.items()
@@ -79,11 +85,21 @@ class Eraser:
         ]
         for part in progress.in_parts("Erasing", suspects, _CHUNKS_AT_A_TIME):
             made = self._repository.store.map(lambda c: self._stand_in(c, erasures), part)
-            new = {old.name: chunk for old, chunk in zip(part, made, strict=True) if chunk}
-            stand_ins, self.rewritten = stand_ins | new, self.rewritten + len(new)
-        if self.rewritten or len(rows) > len(erasures.rows):
+            for old, new in zip(part, made, strict=True):
+                if new is not None:
+                    self.replaced.append(keys.chunk(stand_ins.get(old.name, old).name))
+                    stand_ins[old.name] = new
+        if self.replaced or len(rows) > len(erasures.rows):
             refs = refs.with_erasures(Erasures(rows, stand_ins))
         return self._with_rows_deleted(refs, rows)
+
+    def finish(self, published: Refs) -> None:
+        self._repository.store.delete(self.replaced)
+        if self._sweeps and gc.sweep(self._repository, published).postponed:
+            raise ConflictError(
+                "The rows are gone from every version, but a copy to this dataset has begun, and "
+                "unused objects may still hold their bytes. Run gc() once it is done."
+            )
 
     def _note_slots(self, leaf: Runs, rows: IdSet) -> None:
         erased = leaf.within(rows)
@@ -128,7 +144,9 @@ class Eraser:
             state = repository.snapshot_of(head)
             if head and len(positions := state.rows.find(rows)):
                 count = "1 row" if len(positions) == 1 else f"{len(positions):,} rows"
-                description = commits.describe(f"Erase {count}", None)
+                description = commits.describe(
+                    f"Erase {count}", {CARRIED: True} if self._source else {}
+                )
                 new, _ = repository.write_commit(description, [head], state.without_rows(positions))
                 refs = refs.with_branch(branch, new.id)
         return refs

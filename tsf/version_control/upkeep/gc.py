@@ -4,10 +4,13 @@ It takes no lock. It publishes a cutoff first, and deletes only unused objects t
 before that. A writer sees the cutoff before it can commit, and then stores anything older anew.
 """
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 
 from tsf import progress
+from tsf.chunk_encoder import records
 from tsf.errors import CorruptionError
 from tsf.storage import keys
 from tsf.version_control import place
@@ -15,7 +18,7 @@ from tsf.version_control.refs import Refs
 from tsf.version_control.repository import Repository
 from tsf.version_control.upkeep.inventory import Inventory, kept_commits
 
-_DELETED_AT_A_TIME = 1000
+_DELETED_AT_A_TIME, LEASE_S = 1000, 60
 
 
 @dataclass(frozen=True)
@@ -43,24 +46,51 @@ def sweep(repository: Repository, refs: Refs, *, dry_run: bool = False) -> GcRep
     if refs.incoming:
         return GcReport(0, 0, dry_run, postponed=True)
     try:
-        needed = _needed(repository, refs)
+        needed, sizes = _needed(repository, refs), place.sizes_of_data(repository.store)
+        if lost := needed - sizes.keys():
+            raise records.damaged(min(lost), "is missing, so nothing was deleted")
     except CorruptionError:
-        if (newest := repository.refs()).cutoff <= refs.cutoff:
+        if (newest := repository.refs()).last_sweep <= refs.sequence:
             raise
-        return sweep(repository, newest, dry_run=dry_run)  # A bolder clean-up got there first.
-    sizes = place.sizes_of_data(repository.store)
+        return sweep(repository, newest, dry_run=dry_run)  # A later clean-up may explain it.
     unused = [key for key in sizes if key not in needed and keys.time_of(key) < refs.cutoff]
-    if dry_run:
-        return GcReport(len(unused), sum(map(sizes.__getitem__, unused)), dry_run)
-    repository.store.delete_unfinished(refs.cutoff)
-    objects = nbytes = 0
+    if not dry_run:
+        repository.store.delete_unfinished(refs.cutoff)
+    deleted = unused if dry_run else _delete(repository, unused, refs)
+    nbytes = sum(map(sizes.__getitem__, deleted))
+    return GcReport(len(deleted), nbytes, dry_run, postponed=len(deleted) < len(unused))
+
+
+def _delete(repository: Repository, unused: list[str], marked: Refs) -> list[str]:
+    """A copy keeps objects' old names, so it alone can bring an old one back into use.
+
+    So this stops once a copy has begun, and a copy waits for the part that is being deleted.
+    """
+    token = keys.random_name().hex()
+    deleted: list[str] = []
+
+    def with_lease(refs: Refs, seconds: float) -> Refs:
+        leases = {**refs.deleting, token: keys.now() + round(seconds * 1e6)}
+        return replace(refs, deleting={t: end for t, end in leases.items() if end > keys.now()})
+
     for part in progress.in_parts("Deleting", unused, _DELETED_AT_A_TIME):
-        # A copy keeps objects' old names, so it alone can bring an old one back into use.
-        if repository.refs().last_copy != refs.last_copy:
-            return GcReport(objects, nbytes, dry_run, postponed=True)
+        if (
+            repository.update_refs(partial(with_lease, seconds=LEASE_S)).last_copy
+            > marked.last_copy
+        ):
+            break
         repository.store.delete(part)
-        objects, nbytes = objects + len(part), nbytes + sum(map(sizes.__getitem__, part))
-    return GcReport(objects, nbytes, dry_run)
+        deleted += part
+    if unused:
+        repository.update_refs(partial(with_lease, seconds=0))
+    return deleted
+
+
+def wait_for_deletions(repository: Repository, refs: Refs) -> None:
+    give_up = time.monotonic() + LEASE_S
+    while max(refs.deleting.values(), default=0) > keys.now() and time.monotonic() < give_up:
+        time.sleep(0.1)
+        refs = repository.refs()
 
 
 def _needed(repository: Repository, refs: Refs) -> set[str]:

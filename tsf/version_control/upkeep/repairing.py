@@ -1,0 +1,80 @@
+"""Mends what `verify` finds, as far as a backup or the dataset's own log allows."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from tsf.errors import CorruptionError, NotFoundError
+from tsf.storage import Store, keys
+from tsf.version_control import marker
+from tsf.version_control.refs import Refs
+from tsf.version_control.repository import Repository
+from tsf.version_control.upkeep.verification import Problem, verify
+
+
+@dataclass(frozen=True)
+class RepairReport:
+    mended: list[str]
+    """The objects that were written anew."""
+    moved: dict[str, str]
+    """The branches that were put back to their last good commits."""
+    problems: list[Problem]
+    """Those that are left."""
+
+
+def repair(store: Store, backup: Store | None, *, single_writer: bool) -> RepairReport:
+    mended = _mend_marker(store)
+    repository = Repository.open(store, single_writer=single_writer)
+    repository.check_writable()
+    mended += _mend_log(repository)
+    # What was behind a damaged commit or page is seen only once that is mended.
+    tried: set[str] = set()
+    while backup and (damaged := {p.object for p in verify(repository, None).problems} - tried):
+        tried |= damaged
+        for key in sorted(damaged):
+            with suppress(NotFoundError):
+                store.put(key, backup.get(key))
+                mended.append(key)
+    moved = _move_back(repository.afresh())
+    return RepairReport(mended, moved, verify(repository, None).problems)
+
+
+def _mend_marker(store: Store) -> list[str]:
+    try:
+        marker.dataset_id_in(marker.read(store))
+    except (CorruptionError, NotFoundError):
+        ids = {key.split("/")[1] for key, _ in store.list(keys.REFS) if keys.is_object(key)}
+        if len(ids) != 1:
+            raise
+        store.put(keys.MARKER, marker.encode(ids.pop()))
+        return [keys.MARKER]
+    return []
+
+
+def _mend_log(repository: Repository) -> list[str]:
+    """A damaged entry becomes a copy of the next or, if it is the newest, of the one before."""
+    log, newest = repository.log, repository.log.newest_listed()
+    intact = {refs.sequence: refs for refs in log.intact_entries(newest)}
+    if not intact:
+        raise CorruptionError("No entry of the ref log is intact.")
+    # What was lost may have been a clean-up's cutoff, which writers must not miss.
+    following = replace(intact[max(intact)], sequence=newest - 1, time=keys.now())
+    following, mended = following.sweeping(keys.now()), []
+    for sequence in range(newest, -1, -1):
+        following = intact.get(sequence, following)
+        if sequence not in intact:
+            log.replace_damaged(replace(following, sequence=sequence))
+            mended.append(log.key_of(sequence))
+    return mended
+
+
+def _move_back(repository: Repository) -> dict[str, str]:
+    def moves_for(refs: Refs) -> dict[str, str]:
+        lost = [b for b, head in refs.branches.items() if head and not repository.history.has(head)]
+        found = {branch: repository.last_good_commit(branch) for branch in lost}
+        return {b: good for b, good in found.items() if good and good not in refs.expired}
+
+    if moves := moves_for(repository.refs()):
+        repository.update_refs(
+            lambda refs: replace(refs, branches={**refs.branches, **moves_for(refs)})
+        )
+    return moves
