@@ -7,6 +7,7 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check torch==2.13.0
 
 .PHONY: demo test lint bench
 # Two pips must not write to one environment at once.
@@ -27,9 +28,11 @@ lint: .venv/installed-lint
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# One stamp for each extra of pyproject.toml.
+# One stamp for each extra of pyproject.toml. Unless it is told which boto3 fits the botocore that
+# s3fs has chosen, pip searches for minutes.
 .venv/installed-%: pyproject.toml setup.py $(wildcard tsf/htypes/kernel/*) | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check torch==2.13.0 --editable ".[$*]"
+	$(INSTALL) --editable .
+	$(INSTALL) --editable ".[$*]" boto3==$$($(BIN)/python -c 'import botocore; print(botocore.__version__)')
 	@touch $@
 
 $(BIN)/pip:

@@ -12,6 +12,8 @@ def grown(url, rows, commits):
     rng = np.random.default_rng(0)
     with tsf.create(url) as ds:
         ds.extend({"x": np.arange(rows - commits), "y": np.zeros(rows - commits, np.int8)})
+    with fork(ds, "early") as early:
+        early["x"][rows // 4] = -3
     for number in range(commits):
         with tsf.open(url) as ds:
             ds.append({"x": number, "y": 1})
@@ -36,6 +38,7 @@ def costs(url, spy):
         "diff": lambda ds: list(ds.diff("before").cells()),
         "merge": lambda ds: ds.merge("side"),
         "commit": commit,
+        "merge of a branch from before them all": lambda ds: ds.merge("early"),
         "open": lambda ds: tsf.open(url),
     }
     found = {}
@@ -57,6 +60,7 @@ def test_a_million_rows_and_2000_commits_cost_at_most_twice_the_requests(
     grown(tmp_path / "large", 1_000_000, 2000)
     small, large = costs(tmp_path / "small", spy), costs(tmp_path / "large", spy)
     print(small, large)
+    assert large.pop("merge of a branch from before them all")[0] < 50
     for name, (requests, nbytes) in large.items():
         assert requests <= 2 * small[name][0], name
         assert nbytes < 64_000, name

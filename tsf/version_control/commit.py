@@ -15,6 +15,7 @@ from tsf.htypes.text import utf8
 from tsf.storage import Store, keys
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
+_STRIDES = (8, 64, 512, 4096)
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,10 @@ class StoredCommit:
     generation: int
     """Its time, or more if that is needed to exceed each parent's, whatever the clocks said."""
     snapshot: Mapping[str, Any]
+    depth: int
+    """How many commits of one parent each lead up to it, itself included."""
+    shortcuts: Sequence[tuple[str, int]]
+    """The id and generation of the last such ancestors whose depths divide by 8, 64, and so on."""
 
     @property
     def id(self) -> str:
@@ -67,11 +72,20 @@ def write(
         "parents": [parent.id for parent in parents],
         "generation": max([now, *(parent.generation + 1 for parent in parents)]),
         "time": now,
+        "depth": parents[0].depth + 1 if len(parents) == 1 else 0,
+        "shortcuts": _shortcuts_past(parents[0]) if len(parents) == 1 else [],
         "snapshot": snapshot,
     }
     key = keys.commit(commit_id)
     store.put(key, records.seal(record, key))
     return _parse(commit_id, record)
+
+
+def _shortcuts_past(parent: StoredCommit) -> list[tuple[str, int]]:
+    return [
+        (parent.id, parent.generation) if parent.depth % stride == 0 else parent.shortcuts[level]
+        for level, stride in enumerate(_STRIDES)
+    ]
 
 
 def read(store: Store, commit_id: str) -> StoredCommit:
@@ -92,7 +106,10 @@ def _parse(commit_id: str, record: Mapping[str, Any]) -> StoredCommit:
         time=_EPOCH + timedelta(microseconds=record["time"]),
         metadata=json.loads(record["metadata"]),
     )
-    return StoredCommit(commit, record["generation"], record["snapshot"])
+    shortcuts = [(ancestor, generation) for ancestor, generation in record["shortcuts"]]
+    return StoredCommit(
+        commit, record["generation"], record["snapshot"], record["depth"], shortcuts
+    )
 
 
 def _author() -> str:

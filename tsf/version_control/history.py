@@ -60,10 +60,9 @@ class History:
         return (commit for commit, _ in self._painted(heads, ()))
 
     def reaches(self, heads: Iterable[str], commit: StoredCommit) -> bool:
-        for ancestor in self.ancestors(heads):
-            if ancestor.id == commit.id or ancestor.generation < commit.generation:
-                return ancestor.id == commit.id
-        return False
+        self.remember(commit)
+        painted = self._painted(heads, [commit.id], hurry=True)
+        return next((bool(paint & _FIRST) for c, paint in painted if c.id == commit.id), True)
 
     def only_before(self, heads: Iterable[str], others: Iterable[str]) -> list[StoredCommit]:
         """The ancestors of `heads` that are not ancestors of `others`."""
@@ -72,14 +71,20 @@ class History:
 
     def merge_bases(self, first: Iterable[str], second: Iterable[str]) -> list[StoredCommit]:
         """The common ancestors that are not ancestors of other common ones."""
-        return [c for c, paint in self._painted(first, second) if paint == _FIRST | _SECOND]
+        painted = self._painted(first, second, hurry=True)
+        return [commit for commit, paint in painted if paint == _FIRST | _SECOND]
 
     def _painted(
-        self, first: Iterable[str], second: Iterable[str], while_any: int | None = None
+        self,
+        first: Iterable[str],
+        second: Iterable[str],
+        while_any: int | None = None,
+        hurry: bool = False,
     ) -> Iterator[tuple[StoredCommit, int]]:
         """Each ancestor and which sides reach it, until all that are left are below common ones.
 
-        With `while_any`, it ends as soon as none is left that has just that paint.
+        With `while_any`, it ends as soon as none is left that has just that paint. In a `hurry`,
+        it passes over stretches of commits that no other line can lead into.
         """
         paints = dict.fromkeys(first, _FIRST)
         for commit_id in second:
@@ -96,6 +101,11 @@ class History:
             yield commit, paint
             if paint == _FIRST | _SECOND:
                 paint |= _BELOW_COMMON
-            unread = [parent for parent in commit.commit.parents if parent not in paints]
-            for parent in commit.commit.parents:
+            parents = commit.commit.parents
+            if hurry and waiting:
+                others = waiting[0][2].generation
+                safe = [(at,) for at, generation in commit.shortcuts if generation >= others]
+                parents = safe[-1] if safe else parents
+            unread = [parent for parent in parents if parent not in paints]
+            for parent in parents:
                 paints[parent] = paints.get(parent, 0) | paint
