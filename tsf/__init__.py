@@ -4,6 +4,7 @@ from tsf import dataset
 from tsf.dataset import copy, create, delete, exists, open
 from tsf.dataset.dataset import Dataset
 from tsf.dataset.diff import Diff
+from tsf.dataset.importing import import_from
 from tsf.dataset.tensor import Tensor
 from tsf.dataset.view import View
 from tsf.errors import (
@@ -22,7 +23,9 @@ from tsf.errors import (
     UnsupportedError,
 )
 from tsf.htypes.file import read
+from tsf.htypes.link import link
 from tsf.loader.cache import Cache
+from tsf.loader.clips import RandomClip
 from tsf.loader.loader import Loader
 from tsf.loader.mixing import mix
 from tsf.loader.ops import CenterCrop, Pad, RandomResizedCrop, Resize
@@ -49,6 +52,7 @@ __all__ = [
     "NotFoundError",
     "Pad",
     "QueryError",
+    "RandomClip",
     "RandomResizedCrop",
     "ReadOnlyError",
     "Resize",
@@ -64,6 +68,8 @@ __all__ = [
     "dataset",
     "delete",
     "exists",
+    "import_from",
+    "link",
     "mix",
     "open",
     "read",

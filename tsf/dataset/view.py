@@ -7,6 +7,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from tsf.dataset.exchange import Exportable
 from tsf.dataset.info import Info
 from tsf.dataset.source import Pinned, Source, edit
 from tsf.dataset.summary import Summary, summarise
@@ -17,7 +18,7 @@ from tsf.loader.streamable import Streamable
 from tsf.table.positions import Rows, expanded, is_one_row, position_of
 
 
-class Readable(Streamable):
+class Readable(Streamable, Exportable):
     """A table whose columns are tensors. It is also a map-style torch dataset."""
 
     def __init__(self, source: Source) -> None:

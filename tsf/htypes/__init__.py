@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tsf.errors import SchemaError, ShapeError, UnsupportedError
+from tsf.htypes import media
 from tsf.htypes.binary import Binary
 from tsf.htypes.casting import as_array
 from tsf.htypes.class_label import ClassLabel
@@ -15,7 +16,9 @@ from tsf.htypes.json import Json
 from tsf.htypes.text import Text
 from tsf.htypes.undecided import Undecided
 
-_HTYPES = {kind.name: kind for kind in (Generic, Image, ClassLabel, Text, Json, Binary)}
+_HTYPES = {
+    kind.name: kind for kind in (Generic, Image, ClassLabel, Text, Json, Binary, *media.HTYPES)
+}
 
 
 def declare(name: str, **options: Any) -> Htype:
@@ -34,7 +37,7 @@ def infer(value: object) -> Htype:
     if isinstance(value, bytes | bytearray | memoryview):
         return Binary.declare()
     if isinstance(value, File):
-        return Image.declare() if value.format else Binary.declare()
+        return (media.htype_for(value) or (Image if value.format else Binary)).declare()
     if is_pil_image(value):
         return Image.declare()
     return Json.declare() if _holds_json(value) else Generic.declare()

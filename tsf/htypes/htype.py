@@ -2,7 +2,7 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -26,6 +26,14 @@ class Sample(NamedTuple):
     dtype: np.dtype[Any] | None = None
 
 
+class StoredSample(NamedTuple):
+    """A sample whose bytes are fetched as they are asked for, by `read(start, stop)`."""
+
+    read: Callable[[int, int], memoryview]
+    size: int
+    shape: Shape
+
+
 class Samples(NamedTuple):
     """Many values' bytes, end to end. Sample `i` has the shape `shapes[shape_numbers[i]]`."""
 
@@ -46,6 +54,9 @@ class Htype(ABC):
     plain: ClassVar[bool] = False
     """Whether a sample's bytes are just its elements, in C order."""
 
+    seeks: ClassVar[bool] = False
+    """Whether `decode_crop` reads less than the whole sample."""
+
     known_dtype: np.dtype[Any] | None = None
     dtype_declared: bool = False
     shape: tuple[int | None, ...] | None = None
@@ -59,6 +70,10 @@ class Htype(ABC):
     @abstractmethod
     def decode(self, data: memoryview, shape: Shape) -> Any:
         """The value. It shares no memory with `data`."""
+
+    def decode_crop(self, stored: StoredSample, crop: tuple[Any, ...]) -> Any:
+        """`value[crop]`, for a NumPy index."""
+        return self.decode(stored.read(0, stored.size), stored.shape)[crop].copy()
 
     def encode_many(self, values: Sequence[Any]) -> Samples | None:
         """All the values at once, if that is quicker than one by one and they all fit."""

@@ -1,6 +1,6 @@
 """The decode stage: steps' cells become columns, less any rows that are skipped."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from functools import partial
 from time import perf_counter
@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsf.chunk_encoder.records import Ints
-from tsf.errors import DecodeError, Error
+from tsf.chunk_encoder.shapes import Shape
+from tsf.errors import CorruptionError, DecodeError, Error
 from tsf.loader.decoders import Columns, EachSample, WholeBatch
 from tsf.loader.meter import Meter
 from tsf.loader.planner import Step
@@ -90,10 +91,14 @@ class PendingBatch:
 
     def _decode_samples(self, name: str, decoder: EachSample, rows: slice) -> None:
         window, output, started = self.step.window, self._outputs[name], perf_counter()
-        cells = window.cells(name, rows, self._errors)
+        samples: Iterable[tuple[Any, Shape | None]]
+        if decoder.on_demand:
+            samples = window.unread_cells(name, rows, self._errors)
+        else:
+            samples = window.cells(name, rows, self._errors).samples()
         started = self._meter.time("decode", "waiting", started)
         seeds, first = window.seeds[rows].tolist(), rows.start - self.step.rows.start
-        for i, (data, shape) in enumerate(cells.samples()):
+        for i, (data, shape) in enumerate(samples):
             try:
                 if shape is not None and decoder.slot:
                     decoder.decode(data, shape, seeds[i], output[first + i])
@@ -101,7 +106,7 @@ class PendingBatch:
                     output[first + i] = decoder.decode(data, shape, seeds[i], None)
                 elif decoder.slot and rows.start + i not in self._errors:
                     raise DecodeError("The row was erased after the loader was made.")
-            except DecodeError as error:
+            except (DecodeError, CorruptionError) as error:
                 dataset, row = window.feed.origin(int(window.positions[rows.start + i]))
                 error.at(dataset=dataset, tensor=name, row=row)
                 self._errors.setdefault(rows.start + i, error)

@@ -1,6 +1,7 @@
 """Turns one tensor's stored cells into its part of a batch."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -46,16 +47,27 @@ class EachSample:
 
     keys: tuple[str, ...]
     row_bytes: float
-    decode: Callable[[memoryview, Shape, int, Any], Any]
+    decode: Callable[[Any, Shape, int, Any], Any]
     slot: tuple[Shape, np.dtype[Any]] | None = None
     finish: Callable[[Any], tuple[Any, ...]] = lambda values: (values,)
+    on_demand: bool = False
+    """Nothing is fetched ahead, and `data` is the row's `Cell`, to be read in parts."""
 
 
 Decoder = WholeBatch | EachSample
 
 
-def decoder_for(feed: Feed, name: str, op: Op | None) -> Decoder:
+class OwnDecoder(ABC):
+    """A decode op that builds its decoder itself."""
+
+    @abstractmethod
+    def decoder(self, feed: Feed, name: str) -> EachSample: ...
+
+
+def decoder_for(feed: Feed, name: str, op: Op | OwnDecoder | None) -> Decoder:
     with located(tensor=name):
+        if isinstance(op, OwnDecoder):
+            return op.decoder(feed, name)
         htype, mean_bytes, largest, _ = feed.facts(name)
         largest_bytes = math.prod(largest) * htype.dtype.itemsize
         if op == "bytes":

@@ -14,6 +14,7 @@ from tsf.chunk_encoder.records import Ints, checksum
 from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes
 from tsf.errors import CorruptionError, UnsupportedError
 from tsf.htypes.htype import Htype
+from tsf.table.cell import Cell
 from tsf.table.selection import Selection
 
 
@@ -92,6 +93,9 @@ class Feed(ABC):
     @abstractmethod
     def origin(self, position: int) -> Origin: ...
 
+    def cell(self, name: str, position: int) -> Cell:
+        raise UnsupportedError("This decode op needs a dataset, a view or a mix of them.")
+
     def selection(self) -> Selection:
         raise UnsupportedError("This sampler needs a dataset or a view.")
 
@@ -139,8 +143,11 @@ class StoredRows(Feed):
         return Fetch(self._selection[positions].extents(self._snapshot.column(name), read), kinds)
 
     def sample(self, name: str, position: int) -> tuple[bytes, Shape | None]:
-        cell = self._selection.cell(self._snapshot.column(name), position)
+        cell = self.cell(name, position)
         return cell.stored_bytes() or b"", cell.shape()
+
+    def cell(self, name: str, position: int) -> Cell:
+        return self._selection.cell(self._snapshot.column(name), position)
 
     def origin(self, position: int) -> Origin:
         return Origin(self._snapshot.url, int(self._selection.positions[position]))

@@ -15,6 +15,7 @@ from tsf.htypes.htype import Htype
 from tsf.loader.feed import Feed, Origin, Reads, TensorFacts
 from tsf.loader.reads import JoinedReads
 from tsf.loader.streamable import Streamable
+from tsf.table.cell import Cell
 
 _MOST_SAMPLES = 3_000_000_000  # Interleaving squares the count, in 64 bits.
 
@@ -114,6 +115,10 @@ class _MixedRows(Feed):
     def sample(self, name: str, position: int) -> tuple[bytes, Shape | None]:
         feed, own = self._source_of(position)
         return feed.sample(name, own)
+
+    def cell(self, name: str, position: int) -> Cell:
+        feed, own = self._source_of(position)
+        return feed.cell(name, own)
 
     def origin(self, position: int) -> Origin:
         feed, own = self._source_of(position)

@@ -56,9 +56,10 @@ class Planner:
                 # If one window takes every row, and no decoding could overlap the reads, they
                 # need not wait for the order to be worked out.
                 one_window = count == self._steps.remaining(0) and not recipe.decodes_in_threads
-                self._keep(list(recipe.decoders), at_once=one_window)
+                self._keep(recipe.fetched_ahead, at_once=one_window)
             else:
-                self._keep(recipe.budget.light_tensors())
+                light = recipe.budget.light_tensors()
+                self._keep([name for name in light if name in recipe.fetched_ahead])
             steps, progress = self._window(progress, self._step_count(progress.consumed))
             yield steps
 
@@ -92,7 +93,7 @@ class Planner:
         dealt = self._steps.deal(progress.consumed, count)
         positions = self._order.positions(progress.epoch, dealt.tickets)
         heats = heats_of(self._order.draws(positions)) if self._recipe.options.cache else None
-        names = [name for name in self._recipe.decoders if name not in self._kept]
+        names = [name for name in self._recipe.fetched_ahead if name not in self._kept]
         planned = {name: self._plan(name, positions, heats) for name in names}
         nbytes = sum(reads.nbytes for reads in planned.values())
         room = self._recipe.budget.most_window_bytes

@@ -38,6 +38,11 @@ class Recipe:
             raise SchemaError(f"The loader adds the key {min(taken)!r}, which a tensor has taken.")
 
     @property
+    def fetched_ahead(self) -> list[str]:
+        decoders = self.decoders.items()
+        return [name for name, d in decoders if not (isinstance(d, EachSample) and d.on_demand)]
+
+    @property
     def decodes_in_threads(self) -> bool:
         return any(isinstance(decoder, EachSample) for decoder in self.decoders.values())
 

@@ -1,6 +1,6 @@
 """The rows of some consecutive steps, and their bytes as those arrive."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from tsf.chunk_encoder.shapes import Shape, shape_array
 from tsf.errors import CorruptionError, Error, located
 from tsf.loader.feed import Feed
 from tsf.loader.fetcher import Fetcher, Load
+from tsf.table.cell import Cell
 
 
 class Fetched(NamedTuple):
@@ -52,6 +53,17 @@ class Window:
         arrived = np.flatnonzero(~failed) + rows.start
         samples = dict(zip(arrived.tolist(), cells.take(arrived).samples(), strict=True))
         return self._read_singly(name, rows, samples, errors)
+
+    def unread_cells(
+        self, name: str, rows: slice, errors: dict[int, Error]
+    ) -> Iterator[tuple[Cell, Shape | None]]:
+        for row in range(rows.start, rows.stop):
+            cell, shape = self.feed.cell(name, int(self.positions[row])), None
+            try:
+                shape = cell.shape()
+            except CorruptionError as error:
+                errors.setdefault(row, error)
+            yield cell, shape
 
     def _read_singly(
         self,

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from tsf.chunk_encoder.reader import Contents
 from tsf.chunk_encoder.shapes import Shape
 from tsf.errors import Error
+from tsf.htypes.htype import StoredSample
 from tsf.table.crop import Crop, read_crop
 from tsf.table.snapshot import Column, Snapshot
 
@@ -46,10 +47,23 @@ class Cell(NamedTuple):
         def decode(extent: _Extent) -> Any:
             if crop and htype.plain:
                 return self._crop(extent, crop)
-            value = htype.decode(reader.read(*extent[:3]), extent.shape)
-            return value[crop].copy() if crop else value
+            if crop:
+                return htype.decode_crop(self._on_demand(extent), crop)
+            return htype.decode(reader.read(*extent[:3]), extent.shape)
 
         return self._read(decode)
+
+    def read_parts(self, take: Callable[[StoredSample], Result]) -> Result | None:
+        """For a reader that fetches only the ranges that it needs."""
+        return self._read(lambda extent: take(self._on_demand(extent)))
+
+    def _on_demand(self, extent: _Extent) -> StoredSample:
+        def read(start: int, stop: int) -> memoryview:
+            return self.snapshot.reader.read(
+                extent.contents, extent.start + start, extent.start + stop
+            )
+
+        return StoredSample(read, extent.stop - extent.start, extent.shape)
 
     def _read(self, take: Callable[[_Extent], Result]) -> Result | None:
         def attempt() -> Result | None:

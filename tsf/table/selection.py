@@ -66,7 +66,9 @@ class Selection:
                 yield value
 
     def crops(self, column: Column, crop: Crop) -> Iterator[Any]:
-        if column.htype.plain and column.mean_bytes > 2 * LARGE_SAMPLE_BLOCK:
+        if column.htype.seeks or (
+            column.htype.plain and column.mean_bytes > 2 * LARGE_SAMPLE_BLOCK
+        ):
             return (self.cell(column, row).value(crop) for row in range(len(self)))
         return (None if value is None else value[crop].copy() for value in self.values(column))
 

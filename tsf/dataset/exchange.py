@@ -1,0 +1,7 @@
+"""The fronts of import and export."""
+
+from tsf.dataset.source import Source
+
+
+class Exportable:
+    _source: Source
