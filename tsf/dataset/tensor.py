@@ -1,5 +1,6 @@
 """One column of a dataset or view."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Literal, overload
@@ -112,6 +113,13 @@ class Tensor:
     @property
     def htype(self) -> str:
         return self._column(self._source.schema()).htype.name
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The htype's own options, such as `box_format`, as `create_tensor` takes them."""
+        htype = self._column(self._source.schema()).htype
+        record = json.loads(json.dumps(htype.to_record()))
+        return {name: record[name] for name in htype.option_names()}
 
     @property
     def info(self) -> Info:

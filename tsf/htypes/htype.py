@@ -87,6 +87,12 @@ class Htype(ABC):
     def holds_arrays(self) -> bool:
         return self.default_dtype.kind != "O"
 
+    @classmethod
+    def option_names(cls) -> list[str]:
+        """The options that this htype has beyond those of all htypes."""
+        shared = {field.name for field in fields(Htype)}
+        return [field.name for field in fields(cls) if field.compare and field.name not in shared]
+
     def admitting(self, dtype: np.dtype[Any]) -> Self:
         """The tensor's type once it holds a sample that `encode` gave this dtype."""
         known = self.known_dtype
@@ -113,8 +119,7 @@ class Htype(ABC):
         chunk_compression: str | None = None,
         **options: Any,
     ) -> Self:
-        own_fields = {f.name for f in fields(cls) if f.compare} - {f.name for f in fields(Htype)}
-        if unknown := options.keys() - own_fields:
+        if unknown := options.keys() - cls.option_names():
             raise SchemaError(f"The htype {cls.name!r} has no option {min(unknown)!r}.")
         if cls.default_dtype.kind == "O":
             if shape not in (None, ()) or dtype not in (None, str, bytes, object, "str", "object"):
