@@ -22,6 +22,7 @@ from tsf.errors import (
     StorageError,
     UnsupportedError,
 )
+from tsf.htypes.bbox import convert_boxes
 from tsf.htypes.file import read
 from tsf.htypes.link import link
 from tsf.loader.cache import Cache
@@ -63,6 +64,7 @@ __all__ = [
     "UnsupportedError",
     "View",
     "Weighted",
+    "convert_boxes",
     "copy",
     "create",
     "dataset",

@@ -5,20 +5,30 @@ from typing import Any
 
 from tsf.errors import SchemaError, ShapeError, UnsupportedError
 from tsf.htypes import media
+from tsf.htypes.bbox import BBox
 from tsf.htypes.binary import Binary
+from tsf.htypes.binary_mask import BinaryMask
 from tsf.htypes.casting import as_array
 from tsf.htypes.class_label import ClassLabel
+from tsf.htypes.embedding import Embedding
 from tsf.htypes.file import File
 from tsf.htypes.generic import Generic
 from tsf.htypes.htype import Htype
 from tsf.htypes.image import Image, is_pil_image
 from tsf.htypes.json import Json
+from tsf.htypes.keypoints import Keypoints
+from tsf.htypes.point_cloud import PointCloud
+from tsf.htypes.polygon import Polygon
+from tsf.htypes.segment_mask import SegmentMask
 from tsf.htypes.text import Text
 from tsf.htypes.undecided import Undecided
 
-_HTYPES = {
-    kind.name: kind for kind in (Generic, Image, ClassLabel, Text, Json, Binary, *media.HTYPES)
-}
+_BUILT_IN: tuple[type[Htype], ...] = (
+    *(Generic, Image, ClassLabel, Text, Json, Binary, Embedding),
+    *(BBox, BinaryMask, SegmentMask, Keypoints, Polygon, PointCloud),
+    *media.HTYPES,
+)
+_HTYPES = {kind.name: kind for kind in _BUILT_IN}
 
 
 def declare(name: str, **options: Any) -> Htype:

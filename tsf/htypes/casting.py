@@ -1,6 +1,8 @@
 """Turns what users give into arrays without ever changing a value in silence."""
 
 import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from datetime import date, timedelta
 from typing import Any
 
@@ -21,6 +23,22 @@ def storable_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     if found.kind not in "biufcmM" or found.char in "gG":
         raise SchemaError(f"A tensor cannot hold the dtype {found}. {_TEXT_ADVICE}")
     return np.dtype(found.newbyteorder("<").str)
+
+
+def listed_names(names: Iterable[str] | None, option: str) -> tuple[str, ...]:
+    """Distinct plain strings, in the order given."""
+    if names is None:
+        return ()
+    if isinstance(names, str | set | frozenset | Mapping) or not isinstance(names, Iterable):
+        raise SchemaError(f"{option} is a list, in order of number, not a {type(names).__name__}.")
+    listed = tuple(names)
+    for name in listed:
+        if not isinstance(name, str):
+            raise SchemaError(f"{option} holds text; {name!r} is not.")
+    for name, count in Counter(listed).items():
+        if count > 1:
+            raise SchemaError(f"{name!r} would stand twice in {option}.")
+    return tuple(map(str.__str__, listed))
 
 
 def without_labels(value: Any) -> Any:

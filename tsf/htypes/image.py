@@ -57,10 +57,8 @@ class Image(Htype):
         return pixels
 
     def _keep_file(self, file: File) -> Sample:
-        try:
+        with image_decoding.naming(file):
             shape, dtype = image_decoding.describe(file.data)
-        except DecodeError as error:
-            raise DecodeError(f"{file.path}: {error}" if file.path else str(error)) from error
         if self.dtype_declared and dtype != self.dtype:
             raise SchemaError(f"{file} holds {dtype} pixels; the tensor's dtype is {self.dtype}.")
         self.check_shape(shape)

@@ -15,7 +15,7 @@ from tsf.errors import DecodeError
 from tsf.htypes import jpeg
 from tsf.htypes.box import Box
 from tsf.htypes.casting import storable_dtype
-from tsf.htypes.file import format_of
+from tsf.htypes.file import File, format_of
 from tsf.htypes.htype import Shape
 from tsf.storage import Bytes
 
@@ -72,10 +72,29 @@ def decode(data: Bytes, box: Box | None = None) -> NDArray[Any]:
     return box.of(pixels) if box else pixels
 
 
-def from_pil(picture: PIL.Image.Image) -> NDArray[Any]:
+def decode_numbers(data: Bytes) -> NDArray[Any]:
+    """Like `decode`, but a palette or one-bit picture gives its numbers rather than colours."""
+    if format_of(data) not in ("jpeg", "npy"):
+        with _opened(data) as picture:
+            if picture.mode in ("P", "1"):
+                return from_pil(picture, as_numbers=True)
+    return decode(data)
+
+
+def from_pil(picture: PIL.Image.Image, *, as_numbers: bool = False) -> NDArray[Any]:
     with _pillow_errors():
         picture.load()
-        return _upright(_pixels(picture), picture.getexif().get(_ORIENTATION_TAG, 1))
+        raw = as_numbers and picture.mode in ("P", "1")
+        pixels = np.atleast_3d(np.array(picture).astype("u1")) if raw else _pixels(picture)
+        return _upright(pixels, picture.getexif().get(_ORIENTATION_TAG, 1))
+
+
+@contextmanager
+def naming(file: File) -> Iterator[None]:
+    try:
+        yield
+    except DecodeError as error:
+        raise DecodeError(f"{file.path}: {error}" if file.path else str(error)) from error
 
 
 @contextmanager
