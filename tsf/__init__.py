@@ -22,8 +22,10 @@ from tsf.errors import (
     StorageError,
     UnsupportedError,
 )
+from tsf.htypes import register_htype
 from tsf.htypes.bbox import convert_boxes
 from tsf.htypes.file import read
+from tsf.htypes.htype import Htype, Sample
 from tsf.htypes.link import link
 from tsf.loader.cache import Cache
 from tsf.loader.clips import RandomClip
@@ -49,6 +51,7 @@ __all__ = [
     "DecodeError",
     "Diff",
     "Error",
+    "Htype",
     "Loader",
     "NotFoundError",
     "Pad",
@@ -57,6 +60,7 @@ __all__ = [
     "RandomResizedCrop",
     "ReadOnlyError",
     "Resize",
+    "Sample",
     "SchemaError",
     "ShapeError",
     "StorageError",
@@ -75,4 +79,5 @@ __all__ = [
     "mix",
     "open",
     "read",
+    "register_htype",
 ]

@@ -1,14 +1,17 @@
 import io
+import itertools
+import struct
+import zlib
 
 import numpy as np
+import png
 import pytest
+import tifffile
 from PIL import Image, ImageOps
 
 import tsf
 from tests.support.pictures import file_of, smooth_picture
 from tsf.storage import open_store
-
-UNREADABLE = {"testorig12.jpg", "hpredict_cmyk.tiff", "rgb32f_color.tiff"}
 
 
 @pytest.fixture
@@ -36,26 +39,71 @@ def test_coco_photos_go_through_s3_and_back(s3_url, samples):
         np.testing.assert_array_equal(in_batch, images[row], strict=True)
 
 
+def as_others_read(path):
+    """By pypng or tifffile where Pillow would lose bits, or cannot read the file."""
+    data = path.read_bytes()
+    if path.suffix == ".png" and data[24] == 16:
+        width, height, rows, _ = png.Reader(bytes=data).read()
+        return np.array(list(rows), np.uint16).reshape(height, width, -1)
+    if path.name == "hpredict_cmyk.tiff":
+        bands = tifffile.imread(path)
+        inks = Image.frombytes("CMYK", bands.shape[1::-1], bands[:, :, :4].tobytes())
+        return np.dstack([inks.convert("RGB"), bands[:, :, 4]])
+    if "16b" in path.name or "32f" in path.name:
+        return np.atleast_3d(tifffile.imread(path))
+    return as_pillow_reads(data)
+
+
+def in_8_bits(pixels):
+    white = {"uint8": 255, "uint16": 65535, "float32": 1}[pixels.dtype.name]
+    return np.rint((pixels / white).clip(0, 1) * 255).astype(np.uint8)
+
+
 @pytest.mark.parametrize("folder", ["jpeg", "exif", "png", "bmp", "gif", "webp", "tiff"])
-def test_sample_files_read_as_pillow_reads_them(ds, images, samples, folder):
+def test_sample_files_read_as_other_libraries_read_them_on_every_path(ds, images, samples, folder):
     for path in sorted((samples / folder).iterdir()):
-        if path.name in UNREADABLE:
-            with pytest.raises(tsf.DecodeError, match=path.name):
+        if path.name == "testorig12.jpg":
+            with pytest.raises(tsf.DecodeError, match=r"testorig12\.jpg.*12 bits"):
                 ds.append({"images": tsf.read(path)})
             continue
         ds.append({"images": tsf.read(path)})
-        found, expected = images[-1], as_pillow_reads(path.read_bytes())
-        assert images[-1:].shapes() == [found.shape], path
-        if found.dtype != expected.dtype:  # Pillow cuts 16-bit colour to its high bytes.
-            assert found.dtype == np.uint16, path
-            if "RGBa" in path.name:  # Dividing alpha out magnifies what Pillow has cut.
-                assert (
-                    np.abs((found >> 8) - expected.astype(int))[expected[:, :, 3] > 127].max() < 4
-                )
-                continue
-            found = found[:, :, [0, 0, 0, 1]] if found.shape[2] == 2 else found
-            found = found >> 8
-        np.testing.assert_array_equal(found, expected, err_msg=path.name)
+        expected, view = as_others_read(path), ds[-1:]
+        np.testing.assert_array_equal(images[-1], expected, err_msg=path.name, strict=True)
+        assert view["images"].shapes() == [expected.shape], path
+
+        ops = None, "pil", tsf.CenterCrop(expected.shape[:2])
+        plain, pil, framed = (
+            next(iter(view.batches(decode={"images": op})))["images"][0] for op in ops
+        )
+        shallow = in_8_bits(expected)
+        gray = expected.shape[2] < 3
+        np.testing.assert_array_equal(plain, expected, err_msg=path.name)
+        np.testing.assert_array_equal(
+            np.atleast_3d(pil), expected if expected.shape[2] == 1 else shallow, err_msg=path.name
+        )
+        np.testing.assert_array_equal(
+            framed.transpose(1, 2, 0), shallow[:, :, [0, 0, 0] if gray else [0, 1, 2]], path.name
+        )
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations([1, 3, 4])))
+def test_gray_rgb_and_rgba_mix_in_any_order(ds, order):
+    pictures = [smooth_picture(6, 7, channels=channels) for channels in order]
+    for picture in pictures:
+        ds.append({"images": tsf.read(file_of(picture, "PNG"))})
+
+    (batch,) = ds.batches(batch_size=3, decode={"images": tsf.Resize((6, 7))})
+    for picture, stored, rgb in zip(pictures, ds["images"], batch["images"], strict=True):
+        np.testing.assert_array_equal(stored, picture, strict=True)
+        assert (rgb.transpose(1, 2, 0) == picture[:, :, :3]).all()
+
+
+def test_a_cmyk_jpeg_is_not_inverted(ds, images):
+    picture = smooth_picture(32, 32)
+    ds.append({"images": tsf.read(file_of(Image.fromarray(picture).convert("CMYK"), quality=95))})
+    (batch,) = ds.batches(decode={"images": tsf.Resize(32)})
+    assert np.abs(images[0].astype(int) - picture).mean() < 3
+    np.testing.assert_array_equal(batch["images"][0].transpose(1, 2, 0), images[0])
 
 
 @pytest.mark.parametrize("compression", [None, "png", "webp", "none"])
@@ -149,20 +197,29 @@ def test_what_is_no_picture_is_refused(ds, images, value, error):
         ds.append({"images": value})
 
 
-def test_a_tiff_that_would_decode_to_other_numbers_is_refused(ds, images):
-    signed = file_of(Image.new("L", (2, 2), 251), "TIFF", tiffinfo={339: 2})
-    four_bands = file_of(Image.new("RGBX", (2, 2)), "TIFF")
-    for data in (signed, four_bands):
-        with pytest.raises(tsf.DecodeError, match="TIFF files are not supported"):
-            ds.append({"images": tsf.read(data)})
+def claiming_to_be_huge(file_format):
+    data = bytearray(file_of(smooth_picture(8, 8), file_format))
+    if file_format == "JPEG":
+        struct.pack_into(">HH", data, data.index(b"\xff\xc0") + 5, 14_000, 13_000)
+    elif file_format == "PNG":
+        struct.pack_into(">II", data, 16, 14_000, 13_000)
+        struct.pack_into(">I", data, 29, zlib.crc32(data[12:29]))
+    else:
+        form, at = {"BMP": ("<II", 18), "GIF": ("<HH", 6)}[file_format]
+        struct.pack_into(form, data, at, 14_000, 13_000)
+    return bytes(data)
 
 
-def test_a_header_past_the_pixel_limit_is_refused(ds, images):
-    data = bytearray(file_of(smooth_picture(8, 8)))
-    at = data.index(b"\xff\xc0") + 5
-    data[at : at + 4] = b"\xff\x00\xff\x00"
-    with pytest.raises(tsf.DecodeError, match="over the limit"):
-        ds.append({"images": tsf.read(data)})
+@pytest.mark.parametrize("pillows_limit", [Image.MAX_IMAGE_PIXELS, None])
+@pytest.mark.parametrize("file_format", ["JPEG", "PNG", "BMP", "GIF"])
+@pytest.mark.parametrize("htype", ["image", "segment_mask"])
+def test_a_header_past_the_pixel_limit_is_refused(
+    ds, monkeypatch, htype, file_format, pillows_limit
+):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", pillows_limit)
+    ds.create_tensor("x", htype=htype)
+    with pytest.raises(tsf.DecodeError, match="over the limit of 178,956,970 pixels"):
+        ds.append({"x": tsf.read(claiming_to_be_huge(file_format))})
 
 
 @pytest.mark.parametrize("file_format", ["JPEG", "PNG"])

@@ -1,9 +1,11 @@
 """Values to bytes and back: one class for each kind of sample."""
 
+import inspect
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import fields
+from typing import Any, TypeVar
 
-from tsf.errors import SchemaError, ShapeError, UnsupportedError
+from tsf.errors import AlreadyExistsError, SchemaError, ShapeError
 from tsf.htypes import media
 from tsf.htypes.bbox import BBox
 from tsf.htypes.binary import Binary
@@ -15,13 +17,16 @@ from tsf.htypes.file import File
 from tsf.htypes.generic import Generic
 from tsf.htypes.htype import Htype
 from tsf.htypes.image import Image, is_pil_image
-from tsf.htypes.json import Json
+from tsf.htypes.json import Json, json_data
 from tsf.htypes.keypoints import Keypoints
 from tsf.htypes.point_cloud import PointCloud
 from tsf.htypes.polygon import Polygon
 from tsf.htypes.segment_mask import SegmentMask
 from tsf.htypes.text import Text
 from tsf.htypes.undecided import Undecided
+from tsf.htypes.unregistered import Unregistered
+
+Kind = TypeVar("Kind", bound=type[Htype])
 
 _BUILT_IN: tuple[type[Htype], ...] = (
     *(Generic, Image, ClassLabel, Text, Json, Binary, Embedding),
@@ -31,11 +36,28 @@ _BUILT_IN: tuple[type[Htype], ...] = (
 _HTYPES = {kind.name: kind for kind in _BUILT_IN}
 
 
+def register_htype(kind: Kind) -> Kind:
+    """Makes a subclass of `tsf.Htype` known to this process by its `name`. Also a decorator."""
+    if not (isinstance(kind, type) and issubclass(kind, Htype)) or inspect.isabstract(kind):
+        raise SchemaError(f"{kind!r} is no subclass of tsf.Htype with encode() and decode().")
+    name = getattr(kind, "name", None)
+    if not isinstance(name, str) or not name:
+        raise SchemaError(f"{kind.__name__} needs a name, as in `name = 'mesh'`.")
+    known = Undecided if name == Undecided.name else _HTYPES.get(name, kind)
+    # A class may take the place of its earlier self, as when a notebook's cell runs again.
+    if known in (*_BUILT_IN, Undecided) or known.__qualname__ != kind.__qualname__:
+        raise AlreadyExistsError(f"There is already an htype {name!r}. Choose another name.")
+    _HTYPES[name] = kind
+    return kind
+
+
 def declare(name: str, **options: Any) -> Htype:
     """The htype that a user's arguments to `create_tensor` describe."""
     if not isinstance(name, str) or name not in _HTYPES:
         raise SchemaError(f"There is no htype {name!r}. Choose from {', '.join(_HTYPES)}.")
-    return _HTYPES[name].declare(**options)
+    declared = _HTYPES[name].declare(**options)
+    # As it will be when it is read back, so that the two compare as equal.
+    return from_record(json_data(declared.to_record()))
 
 
 def infer(value: object) -> Htype:
@@ -65,10 +87,11 @@ def _holds_json(value: object) -> bool:
 
 
 def from_record(record: Mapping[str, Any]) -> Htype:
-    fields = dict(record)
-    name = fields.pop("htype")
+    own = dict(record)
+    name = own.pop("htype")
     if name == Undecided.name:
         return Undecided()
-    if name not in _HTYPES:
-        raise UnsupportedError(f"The dataset uses the htype {name!r}. Upgrade tsf to open it.")
-    return _HTYPES[name].from_record(fields)
+    kind = _HTYPES.get(name)
+    if kind is None or own.keys() - {"dtype", *(field.name for field in fields(kind))}:
+        return Unregistered.from_record(dict(record))
+    return kind.from_record(own)

@@ -20,9 +20,7 @@ class BinaryMask(Htype):
 
     def __post_init__(self) -> None:
         if self.dtype != np.bool_:
-            raise SchemaError(
-                "Binary masks are always bool, and stored compactly. Leave dtype out."
-            )
+            raise SchemaError("Binary masks are always bool, a bit a pixel. Leave dtype out.")
         if self.shape is not None and len(self.shape) != 3:
             raise SchemaError(f"The shape of binary masks is (N, H, W), not {self.shape}.")
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 import PIL.Image
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from tsf.errors import DecodeError
-from tsf.htypes import jpeg
+from tsf.htypes import jpeg, tiff
 from tsf.htypes.box import Box
 from tsf.htypes.casting import storable_dtype
 from tsf.htypes.file import File, format_of
@@ -22,7 +22,7 @@ from tsf.storage import Bytes
 MAX_PIXELS = 178_956_970  # Where Pillow, too, refuses.
 
 _ORIENTATION_TAG = 274
-_BITS_TAG, _BANDS_TAG, _PLANES_TAG, _EXTRA_BANDS_TAG, _NUMBER_KIND_TAG = 258, 277, 284, 338, 339
+_NUMBERED_MODES = ("P", "1")
 _SIDEWAYS, _MIRRORED, _UPSIDE_DOWN = (5, 6, 7, 8), (2, 3, 6, 7), (3, 4, 7, 8)
 _GRAY_DTYPES = {"I": "<i4", "F": "<f4", **dict.fromkeys(["I;16", "I;16L", "I;16B", "I;16N"], "<u2")}
 
@@ -33,10 +33,14 @@ def describe(data: Bytes) -> tuple[Shape, np.dtype[Any]]:
     if kind == "npy":
         array = decode(data)
         return array.shape, array.dtype
+    dtype: DTypeLike
     if kind == "jpeg":
         header = jpeg.read_header(data)
         height, width, orientation = header.height, header.width, header.orientation
         channels, dtype = min(header.components, 3), "u1"
+        _check_size(height, width)
+    elif kind == "tiff" and (page := _unusual_tiff(data)):
+        height, width, channels, dtype, orientation, _ = page
     else:
         with _opened(data) as picture:
             (width, height), orientation = picture.size, _orientation(picture, data)
@@ -44,18 +48,20 @@ def describe(data: Bytes) -> tuple[Shape, np.dtype[Any]]:
             channels, dtype = PIL.Image.getmodebands(mode), _GRAY_DTYPES.get(mode, "u1")
             if deep_channels := _deep_channels(picture, data):
                 channels, dtype = deep_channels, "<u2"
-    if height * width > MAX_PIXELS:
-        raise DecodeError(f"{width} by {height} is over the limit of {MAX_PIXELS:,} pixels.")
     shape = (width, height, channels) if orientation in _SIDEWAYS else (height, width, channels)
     return shape, np.dtype(dtype)
 
 
-def decode(data: Bytes, box: Box | None = None) -> NDArray[Any]:
-    """The picture, or a box that lies within it."""
+def decode(data: Bytes, box: Box | None = None, *, as_numbers: bool = False) -> NDArray[Any]:
+    """The picture, or a box that lies within it.
+
+    With `as_numbers`, a palette or one-bit picture gives its numbers rather than its colours.
+    """
     kind = format_of(data)
     if kind == "jpeg":
         header = jpeg.read_header(data)
         orientation, size = header.orientation, (header.height, header.width)
+        _check_size(*size)
         stored_box = _as_stored(box, size, orientation) if box else Box(0, 0, *size)
         pixels = jpeg.decode(data, header, stored_box)
         if pixels is None:
@@ -64,29 +70,21 @@ def decode(data: Bytes, box: Box | None = None) -> NDArray[Any]:
         return _upright(pixels, orientation)
     if kind == "npy":
         pixels = _decode_npy(data)
+    elif kind == "tiff" and (page := _unusual_tiff(data)):
+        pixels = _upright(tiff.decode(data, as_numbers=as_numbers), page.orientation)
     else:
         with _opened(data) as picture:
             channels, orientation = _deep_channels(picture, data), _orientation(picture, data)
-            stored = _decode_deep(picture, data, channels) if channels else _pixels(picture)
+            stored = _decode_deep(data, channels) if channels else _pixels(picture, as_numbers)
             pixels = _upright(stored, orientation)
     return box.of(pixels) if box else pixels
 
 
-def decode_numbers(data: Bytes) -> NDArray[Any]:
-    """Like `decode`, but a palette or one-bit picture gives its numbers rather than colours."""
-    if format_of(data) not in ("jpeg", "npy"):
-        with _opened(data) as picture:
-            if picture.mode in ("P", "1"):
-                return from_pil(picture, as_numbers=True)
-    return decode(data)
-
-
 def from_pil(picture: PIL.Image.Image, *, as_numbers: bool = False) -> NDArray[Any]:
+    _check_size(picture.height, picture.width)
     with _pillow_errors():
         picture.load()
-        raw = as_numbers and picture.mode in ("P", "1")
-        pixels = np.atleast_3d(np.array(picture).astype("u1")) if raw else _pixels(picture)
-        return _upright(pixels, picture.getexif().get(_ORIENTATION_TAG, 1))
+        return _upright(_pixels(picture, as_numbers), picture.getexif().get(_ORIENTATION_TAG, 1))
 
 
 @contextmanager
@@ -117,33 +115,28 @@ def _opened(data: Bytes) -> Iterator[PIL.Image.Image]:
     if kind is None:
         raise DecodeError("The file is not a JPEG, PNG, WebP, TIFF, BMP or GIF image.")
     with _pillow_errors(), PIL.Image.open(io.BytesIO(data), formats=[kind.upper()]) as picture:
-        if kind == "tiff":
-            _check_tiff(picture)
+        _check_size(picture.height, picture.width)
         yield picture
 
 
-def _tags(picture: PIL.Image.Image) -> Any:
-    return getattr(picture, "tag_v2", {})
+def _check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise DecodeError(f"{width} by {height} is over the limit of {MAX_PIXELS:,} pixels.")
 
 
-def _check_tiff(picture: PIL.Image.Image) -> None:
-    """Refuses the kinds that Pillow or OpenCV would turn into other numbers without a word."""
-    tags = _tags(picture)
-    bits, signed = max(tags.get(_BITS_TAG, [1])), 2 in tags.get(_NUMBER_KIND_TAG, ())
-    bands = tags.get(_BANDS_TAG, 1)
-    problems = {
-        "signed 8-bit": signed and bits == 8,
-        "unsigned 32-bit": not signed and picture.mode == "I" and bits == 32,
-        "16-bit CMYK": bits == 16 and picture.mode == "CMYK",
-        "16-bit planar": bits == 16 and bands > 1 and tags.get(_PLANES_TAG) == 2,
-        f"{bands}-band": bands > len(picture.getbands()),
-    }
-    if kind := next(filter(problems.get, problems), None):
-        raise DecodeError(f"Such {kind} TIFF files are not supported. Give the pixels as an array.")
+def _unusual_tiff(data: Bytes) -> tiff.Header | None:
+    if header := tiff.read_header(data):
+        _check_size(header.height, header.width)
+        if header.decoded_values > 4 * MAX_PIXELS:
+            raise DecodeError(
+                f"The TIFF file's bands or tiles hold {header.decoded_values:,} numbers, which is "
+                f"over the limit of {MAX_PIXELS:,} pixels of four bands."
+            )
+    return header
 
 
 def _orientation(picture: PIL.Image.Image, data: Bytes) -> int:
-    if picture.format == "TIFF":  # Pillow and OpenCV turn these themselves.
+    if picture.format == "TIFF":  # Pillow turns these itself.
         return 1
     # Pillow decodes a whole PNG to look for EXIF beyond the pixels, so ask only if there is any.
     if picture.format == "PNG" and not re.search(b"eXIf|Raw profile type exif", data):
@@ -159,32 +152,27 @@ def _plain_mode(picture: PIL.Image.Image) -> str:
     return "RGBA" if picture.has_transparency_data else "RGB"
 
 
-def _pixels(picture: PIL.Image.Image) -> NDArray[Any]:
+def _pixels(picture: PIL.Image.Image, as_numbers: bool = False) -> NDArray[Any]:
+    if as_numbers and picture.mode in _NUMBERED_MODES:
+        return np.atleast_3d(np.array(picture).astype("u1"))
     mode = _plain_mode(picture)
     plain = picture if mode == picture.mode else picture.convert(mode)
     return np.atleast_3d(np.array(plain, _GRAY_DTYPES.get(mode, "u1")))
 
 
 def _deep_channels(picture: PIL.Image.Image, data: Bytes) -> int | None:
-    """The channels of a 16-bit picture that Pillow would cut to 8 bits; otherwise None."""
-    if picture.format == "PNG" and data[24] == 16:
-        return {2: 3, 4: 2, 6: 4}.get(data[25])
-    if 16 in _tags(picture).get(_BITS_TAG, ()):
-        return {"RGB": 3, "RGBA": 4}.get(picture.mode)
-    return None
+    """The channels of a 16-bit PNG that Pillow would cut to 8 bits; otherwise None."""
+    is_deep = picture.format == "PNG" and data[24] == 16
+    return {2: 3, 4: 2, 6: 4}.get(data[25]) if is_deep else None
 
 
-def _decode_deep(picture: PIL.Image.Image, data: Bytes, channels: int) -> NDArray[Any]:
+def _decode_deep(data: Bytes, channels: int) -> NDArray[Any]:
     import cv2
 
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise DecodeError("The image is damaged.")
-    pixels = np.take(pixels, {2: [0, 3], 3: [2, 1, 0], 4: [2, 1, 0, 3]}[channels], axis=2)
-    if 1 in _tags(picture).get(_EXTRA_BANDS_TAG, ()):  # Colour is stored multiplied by alpha.
-        colour, alpha = pixels[:, :, :3] * 65535.0, np.maximum(pixels[:, :, 3:], 1)
-        pixels[:, :, :3] = np.minimum(np.rint(colour / alpha), 65535)
-    return pixels
+    return np.take(pixels, {2: [0, 3], 3: [2, 1, 0], 4: [2, 1, 0, 3]}[channels], axis=2)
 
 
 def _decode_npy(data: Bytes) -> NDArray[Any]:

@@ -48,7 +48,7 @@ class SegmentMask(Htype):
         return Sample(data, numbers.shape, numbers.dtype if numbers.size else None)
 
     def decode(self, data: memoryview, shape: Shape) -> NDArray[Any]:
-        numbers = image_decoding.decode_numbers(data)
+        numbers = image_decoding.decode(data, as_numbers=True)
         if numbers.shape != (*shape, 1):
             raise DecodeError(f"The mask should be of shape {shape}, but holds {numbers.shape}.")
         return numbers[:, :, 0].astype(self.dtype, copy=False)
@@ -56,7 +56,7 @@ class SegmentMask(Htype):
     def _numbers(self, value: Any) -> NDArray[Any]:
         if isinstance(value, File):
             with image_decoding.naming(value):
-                numbers = image_decoding.decode_numbers(value.data)
+                numbers = image_decoding.decode(value.data, as_numbers=True)
         elif is_pil_image(value):
             numbers = image_decoding.from_pil(value, as_numbers=True)
         else:
@@ -67,7 +67,7 @@ class SegmentMask(Htype):
             numbers = numbers.reshape(0, 0)
         if numbers.ndim < 2 or numbers.shape[2:] not in ((), (1,)):
             raise ShapeError(
-                f"A segment mask is (H, W) class numbers, not of shape {numbers.shape}. A file must "
+                f"A segment mask is (H, W) class numbers, not {numbers.shape}. A file must "
                 "have a palette or be gray; turn colours into numbers first."
             )
         dtype = self.dtype if self.dtype_declared else _integer_dtype(numbers.dtype)

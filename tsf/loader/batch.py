@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.shapes import Shape
 from tsf.errors import CorruptionError, DecodeError, Error
-from tsf.loader.decoders import Columns, EachSample, WholeBatch
+from tsf.loader.decoders import Columns, EachSample, Follower, WholeBatch
 from tsf.loader.meter import Meter
 from tsf.loader.planner import Step
 from tsf.loader.pool import Pool
@@ -65,7 +65,11 @@ class PendingBatch:
         self.tasks: list[Future[None]] = []
         self._recipe, self._meter, self._recycler = recipe, meter, recycler
         self._errors: dict[int, Error] = {}  # By row of the window.
-        self._outputs: dict[str, Any] = {}
+        self._outputs: dict[str, Any] = {
+            name: [None] * (step.rows.stop - step.rows.start)
+            for name, decoder in recipe.decoders.items()
+            if isinstance(decoder, Follower)
+        }
         for name, decoder in recipe.decoders.items():
             if isinstance(decoder, EachSample):
                 for task in self._tasks_for(name, decoder):
@@ -96,6 +100,11 @@ class PendingBatch:
             samples = window.unread_cells(name, rows, self._errors)
         else:
             samples = window.cells(name, rows, self._errors).samples()
+        together = decoder.together
+        followers = [
+            list(window.cells(follower, rows, self._errors).samples())
+            for follower in (together.names if together else ())
+        ]
         started = self._meter.time("decode", "waiting", started)
         seeds, first = window.seeds[rows].tolist(), rows.start - self.step.rows.start
         for i, (data, shape) in enumerate(samples):
@@ -106,6 +115,10 @@ class PendingBatch:
                     output[first + i] = decoder.decode(data, shape, seeds[i], None)
                 elif decoder.slot and rows.start + i not in self._errors:
                     raise DecodeError("The row was erased after the loader was made.")
+                if together and shape is not None:
+                    moved = together.move(shape, seeds[i], [cells[i] for cells in followers])
+                    for follower, value in moved.items():
+                        self._outputs[follower][first + i] = value
             except (DecodeError, CorruptionError) as error:
                 dataset, row = window.feed.origin(int(window.positions[rows.start + i]))
                 error.at(dataset=dataset, tensor=name, row=row)
@@ -133,10 +146,10 @@ class PendingBatch:
         columns: Columns = {}
         for name, decoder in decoders.items():
             try:
-                if isinstance(decoder, EachSample):
-                    values = decoder.finish(outputs[name])
-                else:
+                if isinstance(decoder, WholeBatch):
                     (values,) = decoder.decode(inputs[name], [slice(0, len(positions))])
+                else:
+                    values = decoder.finish(outputs[name])
             except Error as error:
                 error.at(tensor=name)
                 raise

@@ -15,11 +15,16 @@ from tsf.chunk_encoder.cells import Cells
 from tsf.chunk_encoder.shapes import Shape
 from tsf.errors import DecodeError, SchemaError, located
 from tsf.htypes import image_decoding
+from tsf.htypes.binary_mask import BinaryMask
 from tsf.htypes.casting import as_array, cast
 from tsf.htypes.htype import Htype
+from tsf.htypes.image import Image
+from tsf.htypes.segment_mask import SegmentMask
+from tsf.htypes.unregistered import Unregistered
 from tsf.loader.feed import Feed
 from tsf.loader.ops import ImageOp, Op, Pad
 from tsf.loader.padding import pad_arrays, pad_cells
+from tsf.loader.together import Together, moved_dtype
 
 Columns = dict[str, Any]
 """For each key of a batch, an array or a list with an item for each row."""
@@ -52,9 +57,20 @@ class EachSample:
     finish: Callable[[Any], tuple[Any, ...]] = lambda values: (values,)
     on_demand: bool = False
     """Nothing is fetched ahead, and `data` is the row's `Cell`, to be read in parts."""
+    together: Together | None = None
+    """The tensors that are decoded along with this one, each of which has a `Follower`."""
 
 
-Decoder = WholeBatch | EachSample
+@dataclass(frozen=True)
+class Follower:
+    """For cells that are decoded by another tensor's `together`. `finish` takes their list."""
+
+    keys: tuple[str, ...]
+    row_bytes: float
+    finish: Callable[[Any], tuple[Any, ...]]
+
+
+Decoder = WholeBatch | EachSample | Follower
 
 
 class OwnDecoder(ABC):
@@ -72,6 +88,8 @@ def decoder_for(feed: Feed, name: str, op: Op | OwnDecoder | None) -> Decoder:
         largest_bytes = math.prod(largest) * htype.dtype.itemsize
         if op == "bytes":
             return WholeBatch((name,), mean_bytes, partial(_each, lambda data, _: bytes(data)))
+        if isinstance(htype, Unregistered):
+            raise htype.refusal()
         if op is None and not htype.holds_arrays:
             return WholeBatch((name,), mean_bytes, partial(_each, htype.decode))
         if not (op is None or op == "pil" or isinstance(op, ImageOp | Pad)):
@@ -95,6 +113,22 @@ def decoder_for(feed: Feed, name: str, op: Op | OwnDecoder | None) -> Decoder:
         if shape is None:
             return WholeBatch((name,), mean_bytes, partial(_each, htype.decode))
         return WholeBatch((name,), mean_bytes, partial(_stacked, htype.dtype, shape))
+
+
+def follower_for(feed: Feed, name: str, own_op: object, picture: str, op: ImageOp) -> Follower:
+    """Objects may leave, so their tensors are lists unless they are padded."""
+    htype, row_bytes, largest, _ = feed.facts(name)
+    if isinstance(htype, BinaryMask | SegmentMask):
+        row_bytes = math.prod((*largest[:-2], *op.output_size)) * htype.dtype.itemsize
+    with located(tensor=name):
+        if isinstance(own_op, Pad) and htype.holds_arrays:
+            fill = cast(as_array(own_op.value), moved_dtype(htype), may_round=True)
+            keys = name, name + ".shape"
+            return Follower(keys, row_bytes, partial(pad_arrays, fill, len(largest)))
+        if own_op is not None:
+            raise SchemaError(f"A tensor that moves with {picture!r} cannot take {own_op!r}.")
+    stacks = isinstance(htype, SegmentMask) and not any(map(feed.has_none, (name, picture)))
+    return Follower((name,), row_bytes, lambda values: (np.stack(values) if stacks else values,))
 
 
 def _each(
@@ -133,15 +167,21 @@ def _framed(feed: Feed, name: str, op: ImageOp) -> EachSample:
     if op.antialias:
         import_module("torch")  # Here, or other threads could meet it half imported.
     htype, shape = feed.facts(name).htype, (3, *op.output_size)
+    if isinstance(htype, BinaryMask | SegmentMask):
+        raise SchemaError(
+            f"An image op would blend the numbers of a mask. Give together=[{name!r}] to the op of "
+            "its picture."
+        )
+    is_file = isinstance(htype, Image)
 
     def decode(data: memoryview, stored: Shape, seed: int, out: Any) -> NDArray[np.uint8]:
         if len(stored) not in (2, 3) or 0 in stored or math.prod(stored[2:]) > 4:
             raise DecodeError(f"A sample of shape {stored} is no picture.")
         framing = op.framing(stored[0], stored[1], seed)
-        if htype.plain:
-            part = framing.box.of(np.atleast_3d(htype.decode(data, stored)))
-        else:
+        if is_file:
             part = image_decoding.decode(data, framing.box)
+        else:
+            part = framing.box.of(np.atleast_3d(htype.decode(data, stored)))
         framed: NDArray[np.uint8] = np.empty(shape, np.uint8) if out is None else out
         frame_into(framed, part, framing, op.antialias)
         return framed

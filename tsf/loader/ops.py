@@ -24,14 +24,21 @@ class Framing(NamedTuple):
 
 @dataclass(frozen=True)
 class ImageOp(ABC):
-    """Gives `uint8` RGB batches of `(N, 3, H, W)`. `size` is `(H, W)`, or an int for a square."""
+    """Gives `uint8` RGB batches of `(N, 3, H, W)`. `size` is `(H, W)`, or an int for a square.
+
+    `together` names the tensors of boxes, masks and their labels that move with the picture.
+    """
 
     size: Size
     _: KW_ONLY
     antialias: bool = True
+    together: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         _pair(self.size)
+        if isinstance(self.together, str):
+            raise TypeError(f"together is a list of names, such as [{self.together!r}].")
+        object.__setattr__(self, "together", tuple(dict.fromkeys(self.together or ())))
 
     @cached_property
     def output_size(self) -> tuple[int, int]:

@@ -1,14 +1,20 @@
 """All that follows from a feed and a loader's options. It never changes."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
 from tsf.errors import SchemaError
 from tsf.loader.budget import Budget
-from tsf.loader.decoders import EachSample, decoder_for
-from tsf.loader.feed import Feed
+from tsf.loader.decoders import Decoder, EachSample, decoder_for, follower_for
+from tsf.loader.feed import Feed, TensorFacts
 from tsf.loader.host import rank_and_world_size
+from tsf.loader.ops import ImageOp
 from tsf.loader.options import Options
 from tsf.loader.order import Layout
 from tsf.loader.sizes import parse_size
 from tsf.loader.steps import Steps
+from tsf.loader.together import Together
 
 
 class Recipe:
@@ -32,7 +38,7 @@ class Recipe:
             feed.facts(min(unloaded))  # Raises if there is no such tensor at all.
             raise SchemaError(f"decode names {min(unloaded)!r}, which is not among `tensors`.")
         self.budget = Budget(parse_size(options.memory, "memory"), len(feed), facts)
-        self.decoders = {name: decoder_for(feed, name, ops.get(name)) for name in names}
+        self.decoders = _decoders(feed, facts, ops)
         added = [key for decoder in self.decoders.values() for key in decoder.keys[1:]]
         if taken := {*added, *["index"] * options.return_index} & set(names):
             raise SchemaError(f"The loader adds the key {min(taken)!r}, which a tensor has taken.")
@@ -81,3 +87,23 @@ class Recipe:
     def steps(self, length: int) -> Steps:
         options = self.options
         return Steps(length, options.batch_size, self.rank, self.world_size, options.drop_last)
+
+
+def _decoders(
+    feed: Feed, facts: Mapping[str, TensorFacts], ops: Mapping[str, Any]
+) -> dict[str, Decoder]:
+    decoders: dict[str, Decoder] = {}
+    for picture, op in ops.items():
+        if not isinstance(op, ImageOp) or not op.together:
+            continue
+        for name in op.together:
+            if name not in facts:
+                feed.facts(name)  # Raises if there is no such tensor at all.
+                raise SchemaError(f"together names {name!r}, which is not among `tensors`.")
+            if name in decoders:
+                raise SchemaError(f"{name!r} cannot move with two pictures.")
+            decoders[name] = follower_for(feed, name, ops.get(name), picture, op)
+        framed = decoder_for(feed, picture, op)
+        assert isinstance(framed, EachSample)
+        decoders[picture] = replace(framed, together=Together(op, facts))
+    return {name: decoders.get(name) or decoder_for(feed, name, ops.get(name)) for name in facts}

@@ -1,0 +1,135 @@
+import io
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+import tsf
+from tests.support.pictures import file_of, smooth_picture
+
+LAYOUTS = [
+    {},
+    {"byteorder": ">", "compression": "lzw", "rowsperstrip": 4},
+    {"planarconfig": "separate", "compression": "zlib", "predictor": True},
+    {"tile": (16, 16), "bigtiff": True, "compression": "zstd"},
+]
+
+
+def numbers(dtype, *shape):
+    rng = np.random.default_rng(0)
+    if np.dtype(dtype).kind == "f":
+        return rng.normal(size=shape).astype(dtype)
+    return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
+def tiff_of(pixels, planarconfig="contig", **options):
+    out = io.BytesIO()
+    if pixels.shape[2:] in ((), (1,)):
+        pixels, planarconfig = pixels.reshape(pixels.shape[:2]), None
+    elif planarconfig == "separate":
+        pixels = pixels.transpose(2, 0, 1)
+    tifffile.imwrite(out, pixels, planarconfig=planarconfig, **options)
+    return out.getvalue()
+
+
+def read_back(ds, data):
+    ds.append({"x": tsf.read(data)})
+    value = ds["x"][-1]
+    assert ds["x"][-1:].shapes() == [value.shape]
+    assert np.can_cast(value.dtype, ds["x"].dtype)
+    return value
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "u4", "i4", "f2", "f4", "f8"])
+def test_every_number_kind_band_count_and_layout_keeps_its_numbers(ds, dtype):
+    kinds = [("minisblack", 1), ("minisblack", 2), ("minisblack", 3), ("minisblack", 13)]
+    for photometric, bands in [*kinds, ("rgb", 3), ("rgb", 4), ("rgb", 5)]:
+        pixels = numbers(dtype, 19, 21, bands)
+        for layout in LAYOUTS:
+            found = read_back(ds, tiff_of(pixels, photometric=photometric, **layout))
+            np.testing.assert_array_equal(found, pixels, f"{bands} {layout}", strict=True)
+
+
+def test_a_fourth_band_that_is_no_alpha_is_kept(ds):
+    pixels = numbers("u1", 5, 6, 4)
+    data = tiff_of(pixels, photometric="rgb", extrasamples=["unspecified"])
+    np.testing.assert_array_equal(read_back(ds, data), pixels)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_inks_become_rgb_at_any_depth(ds, layout):
+    inks = numbers("u1", 19, 21, 4)
+    rgb = np.asarray(Image.frombytes("CMYK", (21, 19), inks.tobytes()).convert("RGB"))
+    shallow = read_back(ds, tiff_of(inks, photometric="separated", **layout))
+    deep = read_back(ds, tiff_of(inks * np.uint16(257), photometric="separated", **layout))
+
+    np.testing.assert_array_equal(shallow, rgb, strict=True)
+    assert deep.dtype == np.uint16
+    assert np.abs(deep / 257 - rgb).max() < 0.51
+
+
+def test_a_deep_palette_gives_colours_or_class_numbers(ds):
+    places, palette = numbers("u2", 5, 6), numbers("u2", 3, 65536)
+    data = tiff_of(places, photometric="palette", colormap=palette)
+    np.testing.assert_array_equal(read_back(ds, data), palette.T[places], strict=True)
+    ds.create_tensor("mask", htype="segment_mask")[0] = tsf.read(data)
+    np.testing.assert_array_equal(ds["mask"][0], places, strict=True)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_deep_pictures_are_turned_as_shallow_ones_are(ds, orientation):
+    pixels, tag = numbers("u1", 5, 7, 3), [(274, "H", 1, orientation)]
+    shallow = read_back(ds, tiff_of(pixels, photometric="rgb", extratags=tag))
+    deep = read_back(ds, tiff_of(pixels.astype("u2"), photometric="rgb", extratags=tag))
+    assert deep.shape == ((7, 5, 3) if orientation > 4 else (5, 7, 3))
+    np.testing.assert_array_equal(deep, shallow)
+
+
+@pytest.mark.parametrize(
+    ("mode", "compression"),
+    [("1", "group4"), ("P", "packbits"), ("LA", None), ("RGB", "jpeg"), ("YCbCr", "jpeg")],
+)
+def test_what_pillow_writes_reads_as_pillow_reads_it(ds, mode, compression):
+    picture = Image.fromarray(smooth_picture(24, 32)).convert(mode)
+    data = file_of(picture, "TIFF", compression=compression)
+    expected = Image.open(io.BytesIO(data)).convert({"1": "L", "LA": "LA"}.get(mode, "RGB"))
+    np.testing.assert_array_equal(read_back(ds, data), np.atleast_3d(expected), strict=True)
+
+
+@pytest.mark.parametrize(
+    "claims",
+    [
+        {"ImageWidth": 14_000, "ImageLength": 13_000},
+        {"ImageWidth": 9_000, "ImageLength": 9_000},
+        {"TileWidth": 16_000, "TileLength": 16_000},
+    ],
+)
+def test_too_many_pixels_bands_or_too_large_a_tile_is_refused(ds, claims):
+    file = io.BytesIO(tiff_of(numbers("u2", 16, 16, 9), photometric="minisblack", tile=(16, 16)))
+    with tifffile.TiffFile(file) as tiff:
+        for tag, value in claims.items():
+            tiff.pages.first.tags[tag].overwrite(value)
+    with pytest.raises(tsf.DecodeError, match="over the limit"):
+        ds.append({"x": tsf.read(file.getvalue())})
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_cut_file_raises_and_never_gives_zeros(ds, layout):
+    data = tiff_of(numbers("u2", 40, 40, 3), photometric="rgb", **layout)
+    with pytest.raises(tsf.DecodeError, match="cut short"):
+        read_back(ds, data[: len(data) // 2])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_damaged_headers_give_a_picture_or_a_decode_error(ds):
+    rng, refused = np.random.default_rng(0), 0
+    ds.create_tensor("x", htype="image")
+    files = [tiff_of(numbers("u2", 19, 21, 3), photometric="rgb", **layout) for layout in LAYOUTS]
+    for data in map(bytearray, files * 100):
+        data[rng.integers(8, 260)] = rng.integers(256)
+        try:
+            read_back(ds, data)
+        except tsf.DecodeError:
+            refused += 1
+    assert 40 < refused < 360

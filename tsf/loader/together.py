@@ -1,0 +1,160 @@
+"""`together=`: a row's annotations move with its picture, and lose the same objects."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsf.chunk_encoder.shapes import Shape
+from tsf.errors import DecodeError, SchemaError, located
+from tsf.htypes.bbox import BBox, convert_boxes
+from tsf.htypes.binary_mask import BinaryMask
+from tsf.htypes.class_label import ClassLabel
+from tsf.htypes.generic import Generic
+from tsf.htypes.htype import Htype
+from tsf.htypes.json import Json
+from tsf.htypes.keypoints import Keypoints
+from tsf.htypes.polygon import Polygon
+from tsf.htypes.segment_mask import SegmentMask
+from tsf.htypes.undecided import Undecided
+from tsf.loader.feed import TensorFacts
+from tsf.loader.ops import ImageOp
+from tsf.loader.placement import Mask, Placement, mirror_order
+
+
+class _Moved(NamedTuple):
+    value: Any
+    stays: Mask | None = None
+    """Which objects are still in sight, if this kind of annotation can tell."""
+
+
+class Together:
+    """With `drops` off, an object that leaves stays in its place, as an empty box or mask."""
+
+    def __init__(self, op: ImageOp, loaded: Mapping[str, TensorFacts]) -> None:
+        self.names, self._op = op.together, op
+        self._htypes = {name: loaded[name].htype for name in self.names}
+        for name in self.names:
+            with located(tensor=name):
+                _check_can_follow(loaded[name])
+        kinds = list(map(type, self._htypes.values()))
+        self._per_object = [n for n in self.names if type(self._htypes[n]) is not SegmentMask]
+        self._deciders = [n for k in _DECIDERS for n in self.names if type(self._htypes[n]) is k]
+        if self._per_object and not self._deciders:
+            raise SchemaError(
+                f"together names {self._per_object[0]!r}, but no tensor of the htype 'bbox', "
+                "'binary_mask', 'polygon' or 'keypoints' that tells which objects stay."
+            )
+        # Labels that are loaded but not named here would fall out of step with what is dropped.
+        has_labels = any(type(f.htype) is ClassLabel and f.largest for f in loaded.values())
+        self._drops = ClassLabel in kinds or not has_labels
+
+    def move(
+        self, picture: Shape, seed: int, samples: Sequence[tuple[memoryview, Shape | None]]
+    ) -> dict[str, Any]:
+        """The values of one row's cells, which are in the order of `names`. None is left out."""
+        placement = Placement(self._op.framing(picture[0], picture[1], seed), self._op.output_size)
+        moved: dict[str, _Moved] = {}
+        for (name, htype), (data, shape) in zip(self._htypes.items(), samples, strict=True):
+            if shape is not None:
+                with located(tensor=name):
+                    mover = _MOVERS.get(type(htype), _listed)
+                    moved[name] = mover(htype, htype.decode(data, shape), picture[:2], placement)
+        values = {name: value for name, (value, _) in moved.items()}
+        counts = {n: len(values[n]) for n in self._per_object if n in values and len(values[n])}
+        if len(set(counts.values())) > 1:
+            raise DecodeError(f"together needs as many objects in each tensor, not {counts}.")
+        stays = next((moved[name].stays for name in self._deciders if name in counts), None)
+        if self._drops and stays is not None and not stays.all():
+            values.update({name: _kept(values[name], stays) for name in counts})
+        return values
+
+
+def moved_dtype(htype: Htype) -> np.dtype[Any]:
+    """Places that were whole numbers no longer are."""
+    has_places = isinstance(htype, BBox | Keypoints | Polygon)
+    return np.result_type(htype.dtype, np.float32) if has_places else htype.dtype
+
+
+def _check_can_follow(facts: TensorFacts) -> None:
+    kind, axes = type(facts.htype), len(facts.largest)
+    if not (kind in (*_MOVERS, ClassLabel, Json) or (kind in (Generic, Undecided) and axes <= 1)):
+        raise SchemaError(
+            f"together cannot move {facts.htype.name} samples of {axes} axes. It takes the htypes "
+            "'bbox', 'binary_mask', 'segment_mask', 'keypoints' and 'polygon', and lists with "
+            "a label, number or JSON item for each object. Give a second picture the same op."
+        )
+
+
+def _kept(value: Any, stays: Mask) -> Any:
+    return [value[i] for i in np.flatnonzero(stays)] if isinstance(value, list) else value[stays]
+
+
+def _listed(htype: Htype, value: Any, picture: Shape, placement: Placement) -> _Moved:
+    if not (isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim)):
+        raise DecodeError(
+            f"together needs a list with an item for each object, not one {type(value).__name__}. "
+            "Leave out a tensor that describes the whole picture."
+        )
+    return _Moved(value)
+
+
+def _boxes(htype: BBox, boxes: NDArray[Any], picture: Shape, placement: Placement) -> _Moved:
+    form, unit = htype.box_format, htype.box_unit
+    corners = convert_boxes(boxes.astype(np.float64), box_format=form, to_format="ltrb")
+    in_fractions = unit == "fractions"
+    cut, stays = placement.boxes(corners * (picture[::-1] * 2) if in_fractions else corners)
+    cut = cut / np.tile(placement.size, 2) if in_fractions else cut
+    moved = convert_boxes(cut, box_format="ltrb", to_format=form)
+    return _Moved(moved.astype(moved_dtype(htype)), stays)
+
+
+def _binary_masks(htype: Htype, masks: Mask, picture: Shape, placement: Placement) -> _Moved:
+    if not len(masks):
+        return _Moved(np.zeros((0, *placement.size[::-1]), np.bool_))
+    moved = _pixels(htype, masks, picture, placement).value
+    return _Moved(moved, moved.any(axis=(1, 2)))
+
+
+def _pixels(htype: Htype, mask: NDArray[Any], picture: Shape, placement: Placement) -> _Moved:
+    if mask.shape[-2:] != picture:
+        raise DecodeError(f"A mask of {mask.shape[-2:]} cannot move with a picture of {picture}.")
+    return _Moved(placement.pixels(mask))
+
+
+def _keypoints(
+    htype: Keypoints, points: NDArray[Any], picture: Shape, placement: Placement
+) -> _Moved:
+    moved = points.astype(moved_dtype(htype))
+    places = moved[:, :, :2] = placement.points(points[:, :, :2])
+    seen = placement.shows(places)
+    if points.shape[2] == 3:
+        seen &= points[:, :, 2] != 0
+        moved[~seen] = 0
+    if placement.flips and htype.keypoint_names:
+        moved = moved.take(mirror_order(htype.keypoint_names), axis=1)
+    return _Moved(moved, seen.any(axis=1))
+
+
+def _polygons(
+    htype: Polygon, polygons: list[NDArray[Any]], picture: Shape, placement: Placement
+) -> _Moved:
+    before, after = (picture[::-1], placement.size) if htype.unit == "fractions" else (1, 1)
+    places = [polygon.astype(np.float64) * before for polygon in polygons]
+    nowhere = np.full((2, 2), np.nan)
+    bounds = np.array([[p.min(axis=0), p.max(axis=0)] if len(p) else nowhere for p in places])
+    moved = [(placement.points(p) / after).astype(moved_dtype(htype)) for p in places]
+    return _Moved(moved, placement.boxes(bounds)[1])
+
+
+_DECIDERS = BBox, BinaryMask, Polygon, Keypoints
+"""The first of these that a row has tells which of its objects stay."""
+
+_MOVERS: dict[type[Htype], Callable[[Any, Any, Shape, Placement], _Moved]] = {
+    BBox: _boxes,
+    BinaryMask: _binary_masks,
+    SegmentMask: _pixels,
+    Keypoints: _keypoints,
+    Polygon: _polygons,
+}
