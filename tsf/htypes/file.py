@@ -2,6 +2,8 @@
 
 import os
 import re
+import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -10,15 +12,71 @@ from tsf.errors import NotFoundError, StorageError
 from tsf.storage import Bytes, Store, open_store
 from tsf.storage.local import path_of_file_url
 
+_PATTERNS = {
+    "jpeg": rb"\xff\xd8\xff",
+    "png": rb"\x89PNG\r\n\x1a\n",
+    "dcm": rb".{128}DICM",  # What comes before the mark is often a TIFF header.
+    "webp": rb"RIFF....WEBP",
+    "gif": rb"GIF8[79]a",
+    "tiff": rb"II[*+]\0|MM\0[*+]",
+    "bmp": rb"BM.{12}[\x0c-\x7c]\0",
+    "npy": rb"\x93NUMPY",
+    "m4a": rb"\0...ftypM4[AB] ",
+    "mov": rb"\0...(?:ftypqt  |moov|wide|free|skip)|....mdat",
+    "mp4": rb"\0...ftyp(?!avif|hei[cxms]|mif1|crx )",  # Those are still pictures.
+    "webm": rb"\x1aE\xdf\xa3.{,40}webm",
+    "mkv": rb"\x1aE\xdf\xa3",
+    "avi": rb"RIFF....AVI ",
+    "flv": rb"FLV\x01",
+    "wmv": rb"0&\xb2u\x8ef\xcf\x11",
+    "mpg": rb"\0\0\x01\xba",
+    "ts": rb"G[@\x1f][\0\x11\xff].{185}G.{187}G|....G@[\0\x11].{189}G.{191}G",
+    "y4m": rb"YUV4MPEG2 ",
+    "ogg": rb"OggS\0",
+    "wav": rb"(?:RIFF|RIFX|RF64)....WAVE",
+    "flac": rb"fLaC",
+    "aiff": rb"FORM....AIF[FC]",
+    "au": rb"\.snd\0",
+    "caf": rb"caff\0\x01",
+    "sph": rb"NIST_1A\n",
+    "mp3": rb"\xff[\xe2\xe3\xf2-\xf5\xfa-\xfd][\x10-\xeb]",
+    "aac": rb"\xff[\xf0\xf1\xf8\xf9][\x00-\xb3]",
+    "nii": rb"(?:\\\x01\0\0|\0\0\x01\\).{340}n\+1\0|(?:\x1c\x02\0\0|\0\0\x02\x1c)n\+2\0",
+    "id3": rb"ID3[\x02-\x04]\0.[\0-\x7f]{4}",
+    "gz": rb"\x1f\x8b\x08",
+}
 _SIGNATURES = re.compile(
-    rb"(?P<jpeg>\xff\xd8\xff)|(?P<png>\x89PNG\r\n\x1a\n)|(?P<webp>RIFF....WEBP)|(?P<gif>GIF8[79]a)"
-    rb"|(?P<tiff>II[*+]\x00|MM\x00[*+])|(?P<bmp>BM.{12}[\x0c-\x7c]\x00)|(?P<npy>\x93NUMPY)",
+    b"|".join(b"(?P<%s>%s)" % (name.encode(), pattern) for name, pattern in _PATTERNS.items()),
     re.DOTALL,
 )
 
+HEAD_BYTES = 4096
+
 
 def format_of(data: Bytes) -> str | None:
-    match = _SIGNATURES.match(data)
+    """The usual extension of such files."""
+    return format_at(lambda start: data[start : start + HEAD_BYTES])
+
+
+def format_at(head: Callable[[int], Bytes]) -> str | None:
+    """The same for a file that is not in memory. `head(start)` gives `HEAD_BYTES` from there."""
+    data = head(0)
+    name = _signature(data)
+    if name == "id3":  # A tag, which states its size in bytes of 7 bits.
+        size = sum(byte << 7 * place for place, byte in enumerate(reversed(data[6:10])))
+        name = _signature(head(10 + size))
+        return name if name in ("flac", "aac") else "mp3"
+    if name == "gz":
+        try:
+            inside = zlib.decompressobj(wbits=31).decompress(data, HEAD_BYTES)
+        except zlib.error:
+            return None
+        return "nii.gz" if _signature(inside) == "nii" else None
+    return name
+
+
+def _signature(head: Bytes) -> str | None:
+    match = _SIGNATURES.match(head)
     return match.lastgroup if match else None
 
 

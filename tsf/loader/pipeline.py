@@ -27,6 +27,7 @@ from tsf.loader.recycler import Recycler
 
 _WINDOWS_HELD = 2
 _BATCHES_AHEAD, _GROUPS_AHEAD = 8, 3
+_WAITING_DECODERS = 32  # Threads beyond the cores, for decoders that wait on their own requests.
 _STOP_SECONDS = 5  # A thread that is stuck in a request ends by itself when that times out.
 
 
@@ -52,7 +53,9 @@ class Pipeline:
 
         self._fetcher = Fetcher(recipe.feed.remote, budget.request_bytes, cache, meter)
         self._recycler = Recycler()
-        self._decoding = Pool("decode", cores)
+        fetches_on_demand = len(recipe.fetched_ahead) < len(recipe.decoders)
+        waiting = _WAITING_DECODERS if fetches_on_demand and recipe.feed.remote else 0
+        self._decoding = Pool("decode", cores + waiting)
         workers = options.num_workers if options.runs_user_code else 0
         self._finishing = Pool("finish", workers or min(cores, 4))
         self._planning = Pool("plan", 1)
@@ -62,7 +65,8 @@ class Pipeline:
             self._depth = _GROUPS_AHEAD
         elif self._in_background or recipe.decodes_in_threads:
             to_fill_threads = 2 * cores * SAMPLES_A_TASK // max(options.batch_size, SAMPLES_A_TASK)
-            wanted = max(_BATCHES_AHEAD, to_fill_threads, 2 * workers)
+            to_fill_waits = waiting // min(options.batch_size, 4)  # A batch is 4 tasks or more.
+            wanted = max(_BATCHES_AHEAD, to_fill_threads + to_fill_waits, 2 * workers)
             self._depth = budget.batches_ahead(recipe.batch_bytes, wanted)
 
         self._closed = self._between_epochs = False

@@ -1,0 +1,100 @@
+"""Sound, as `(frames, channels)`."""
+
+import sys
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsf.errors import DecodeError, SchemaError, ShapeError
+from tsf.htypes.casting import cast
+from tsf.htypes.htype import Shape, StoredSample
+from tsf.htypes.media import ffmpeg, sound
+from tsf.htypes.media.frames import Frames, runs_of
+from tsf.htypes.media.media import Media
+from tsf.htypes.media.ranged_file import RangedFile
+
+_MOST_CHANNELS = 1024
+_GAP_FRAMES = 1 << 16  # Reading over fewer costs less than a seek.
+
+
+@dataclass(frozen=True)
+class Audio(Media):
+    """A file reads as floats from -1 to 1, or over the whole range of a declared integer dtype."""
+
+    name = "audio"
+    default_dtype = np.dtype(np.float32)
+    formats = (*ffmpeg.SOUND_FORMATS, *ffmpeg.MOVIE_FORMATS)
+
+    sample_rate: int | None = None
+    """The rate of the arrays, which every file must have too."""
+
+    def __post_init__(self) -> None:
+        if self.dtype.kind not in "iuf":
+            raise SchemaError(f"Audio cannot have the dtype {self.dtype}.")
+        if self.shape is not None and len(self.shape) != 2:
+            raise SchemaError(f"The shape of audio is (frames, channels), not {self.shape}.")
+        if (rate := self.sample_rate) is not None:
+            if not isinstance(rate, Integral) or isinstance(rate, bool) or rate <= 0:
+                raise SchemaError(f"sample_rate is a whole number of hertz, not {rate!r}.")
+            object.__setattr__(self, "sample_rate", int(rate))
+
+    def shaped(self, array: NDArray[Any]) -> NDArray[Any]:
+        if array.dtype.kind not in "iuf":
+            raise SchemaError(f"Audio cannot have the dtype {array.dtype}.")
+        array = array[:, None] if array.ndim == 1 else array
+        if array.ndim != 2 or not 1 <= array.shape[1] <= _MOST_CHANNELS:
+            raise ShapeError(
+                f"Audio is (frames,) or (frames, channels), with 1 to {_MOST_CHANNELS} channels, "
+                f"not {array.shape}. Transpose an array that has its channels first."
+            )
+        return array
+
+    def describe(self, file: RangedFile) -> tuple[Shape, np.dtype[Any]]:
+        frames = 0
+        with sound.opened(file) as opened:
+            if self.sample_rate not in (None, opened.rate):
+                raise SchemaError(
+                    f"The file's rate is {opened.rate}; the tensor's is {self.sample_rate}."
+                )
+            for block in map(self._typed, opened.blocks(0, sys.maxsize)):
+                frames += len(block)
+        return (frames, block.shape[1]), block.dtype
+
+    def decode_frames(self, file: RangedFile, wanted: Frames) -> NDArray[Any]:
+        parts = []
+        with sound.opened(file) as opened:
+            gap = _GAP_FRAMES if opened.seeks else file.stored.shape[0]
+            for _, first, stop, picks in runs_of(wanted, gap):
+                blocks = list(opened.blocks(first, stop))
+                run = np.concatenate(blocks) if blocks else np.empty(0)
+                if run.shape != (stop - first, file.stored.shape[1]):
+                    raise DecodeError(f"The sound does not have its shape {file.stored.shape}.")
+                parts.append(self._typed(run[picks]))
+        return np.ascontiguousarray(parts[0] if len(parts) == 1 else np.concatenate(parts))
+
+    def rate_of(self, stored: StoredSample) -> int | None:
+        """Frames a second. None for an array in a tensor that has no `sample_rate`."""
+        return self.rate_in(RangedFile(stored))
+
+    def rate_in(self, file: RangedFile) -> int | None:
+        if self.sample_rate is not None or file.format == "npy":
+            return self.sample_rate
+        with sound.opened(file) as opened:
+            return opened.rate
+
+    def _typed(self, block: sound.Block) -> NDArray[Any]:
+        if not self.dtype_declared:
+            return block
+        if self.dtype.kind == "f":
+            return cast(block, self.dtype, may_round=True)
+        full_scale = 2.0 ** (8 * self.dtype.itemsize - 1)
+        silence = full_scale if self.dtype.kind == "u" else 0
+        try:
+            return cast(block.astype(float) * full_scale + silence, self.dtype, may_round=False)
+        except SchemaError:
+            raise SchemaError(
+                f"The sound has more detail than {self.dtype} holds. Declare a float dtype, or none."
+            ) from None

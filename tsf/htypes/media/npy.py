@@ -1,0 +1,57 @@
+"""Arrays as `.npy` files, which are lossless and can be read from any frame."""
+
+import io
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsf.errors import DecodeError
+from tsf.htypes.file import HEAD_BYTES
+from tsf.htypes.htype import Shape
+from tsf.htypes.media.frames import Frames, positions, runs_of
+from tsf.htypes.media.ranged_file import RangedFile
+
+_GAP_BYTES = 256 << 10  # Reading over less costs less than a request.
+
+
+def encode(array: NDArray[Any]) -> memoryview:
+    file = io.BytesIO()
+    np.save(file, np.ascontiguousarray(array), allow_pickle=False)
+    return file.getbuffer()
+
+
+def load(data: bytes) -> NDArray[Any]:
+    """Any `.npy` file of numbers, and not only those that `encode` makes."""
+    shape, by_columns, dtype, start = _header(RangedFile.of(data))
+    elements = np.frombuffer(data, dtype, math.prod(shape), start)
+    return elements.reshape(shape, order="F" if by_columns else "C")
+
+
+def read(file: RangedFile, wanted: Frames) -> NDArray[Any]:
+    _, by_columns, dtype, start = _header(file)
+    if by_columns:  # Only a linked file can lie that way.
+        whole = load(file.part(0, file.stored.size))
+        return whole.reshape(file.stored.shape)[positions(wanted)]
+    frame = file.stored.shape[1:]
+    size, out = math.prod(frame) * dtype.itemsize, np.empty((len(wanted), *frame), dtype)
+    for place, first, stop, picks in runs_of(wanted, _GAP_BYTES // max(1, size)):
+        data = file.part(start + first * size, start + stop * size)
+        out[place] = np.frombuffer(data, dtype).reshape(stop - first, *frame)[picks]
+    return out
+
+
+def _header(file: RangedFile) -> tuple[Shape, bool, np.dtype[Any], int]:
+    head, parsers = io.BytesIO(file.part(0, HEAD_BYTES)), np.lib.format
+    try:
+        is_old = parsers.read_magic(head) == (1, 0)
+        parse = parsers.read_array_header_1_0 if is_old else parsers.read_array_header_2_0
+        shape, by_columns, dtype = parse(head)
+    except ValueError as error:
+        raise DecodeError(f"The .npy file is damaged: {error}") from error
+    if dtype.kind not in "biufc":
+        raise DecodeError(f"The .npy file holds {dtype}, and not numbers.")
+    if head.tell() + math.prod(shape) * dtype.itemsize > file.stored.size:
+        raise DecodeError("The .npy file is cut short.")
+    return shape, by_columns, dtype, head.tell()

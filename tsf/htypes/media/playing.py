@@ -1,0 +1,133 @@
+"""Decodes a video file's frames to upright RGB, from its start or from a keyframe."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsf.errors import DecodeError
+from tsf.htypes.htype import Shape
+from tsf.htypes.media import ffmpeg
+from tsf.htypes.media.frames import Frames, positions
+from tsf.htypes.media.keyframes import Keyframes, Landing, keyframes_of
+from tsf.htypes.media.ranged_file import RangedFile
+
+Picture = NDArray[np.uint8]
+
+
+def true_shape(file: RangedFile) -> Shape:
+    """Plays the file through, and makes sure that a seek will find the frames that this finds."""
+    times: list[int | None] = []
+    with ffmpeg.opened(file) as container:
+        stream = _stream(container)
+        stream.codec_context.options = {"skip_loop_filter": "all"}  # No pixel is looked at.
+        for frame in container.decode(stream):
+            if not times:
+                picture = _Painter(frame).paint(frame)
+            times.append(frame.pts)
+    if not times:
+        raise DecodeError("The video has no frames.")
+    with ffmpeg.opened(file) as container:
+        keyframes = keyframes_of(container, _stream(container), len(times), file.stored.size)
+        if keyframes and _misleads(keyframes, times):
+            raise DecodeError(
+                "The video's index disagrees with its frames, so a seek would find wrong ones. "
+                "Copy it into a new MP4 file, as with `ffmpeg -i old -c copy new.mp4`."
+            )
+    return (len(times), *picture.shape)
+
+
+def pictures(file: RangedFile, wanted: Frames) -> Iterator[Picture]:
+    """Seeks where the index allows. The rest is played from the start, which is always right."""
+    numbers, (count, height, width, _) = positions(wanted), file.stored.shape
+    done = 0
+    for find in (_by_seeking, _from_start) if len(numbers) < count else (_from_start,):
+        with ffmpeg.opened(file) as container:
+            painter = None
+            for frame in find(file, container, numbers[done:]):
+                painter = painter or _Painter(frame, (height, width))
+                yield painter.paint(frame)
+                done += 1
+        if done == len(numbers):
+            return
+    raise DecodeError(f"The video should have {count} frames, but ends before {numbers[done]}.")
+
+
+def _by_seeking(file: RangedFile, container: Any, numbers: NDArray[np.int64]) -> Iterator[Any]:
+    """Stops early at the first frame that it cannot be sure of."""
+    keyframes = keyframes_of(container, _stream(container), file.stored.shape[0], file.stored.size)
+    if keyframes is None or keyframes.before(numbers[0]) < 0:
+        return
+    # Where a keyframe lies in a gap between wanted frames, what comes before it is passed over.
+    jumps = keyframes.numbers[keyframes.before(numbers[1:])] > numbers[:-1] + 1
+    for start, stop in pairwise([0, *(np.flatnonzero(jumps) + 1).tolist(), len(numbers)]):
+        run = numbers[start:stop].tolist()
+        file.expect(*keyframes.span(run[0], run[-1]))
+        landing = keyframes.seek(run[0])
+        if landing is None:
+            return
+        try:
+            for frame in _picked(_played_from(landing), landing.number, run):
+                start += 1
+                yield frame
+        except ffmpeg.library().FFmpegError:  # The keyframe may lack what came before it.
+            return
+        if start < stop:
+            return
+
+
+def _from_start(file: RangedFile, container: Any, numbers: NDArray[np.int64]) -> Iterator[Any]:
+    return _picked(container.decode(_stream(container)), 0, numbers.tolist())
+
+
+def _played_from(landing: Landing) -> Iterator[Any]:
+    """Nothing, unless the keyframe itself comes out whole. What is shown before it is left out."""
+    frames = (frame for packet in landing.packets for frame in packet.decode())
+    first = next((f for f in frames if f.pts is None or f.pts >= landing.time), None)
+    if first is not None and first.pts == landing.time and first.key_frame and not first.is_corrupt:
+        yield first
+        yield from frames
+
+
+def _picked(frames: Iterable[Any], first: int, numbers: list[int]) -> Iterator[Any]:
+    wanted = set(numbers)
+    for number, frame in zip(range(first, numbers[-1] + 1), frames, strict=False):
+        if number in wanted:
+            yield frame
+
+
+def _misleads(keyframes: Keyframes, times: list[int | None]) -> bool:
+    numbers = {time: number for number, time in enumerate(times)}
+    landings = filter(None, map(keyframes.land, range(len(keyframes.numbers))))
+    return any(numbers.get(time, number) != number for number, time, _ in landings)
+
+
+def _stream(container: Any) -> Any:
+    stream = ffmpeg.first_of(container, ffmpeg.moving_pictures(container), "video")
+    if threading.current_thread() is threading.main_thread():
+        stream.codec_context.thread_type = "AUTO"
+    else:  # Other threads are at the same work, and more would only get in their way.
+        stream.codec_context.thread_count = 1
+    return stream
+
+
+class _Painter:
+    """Turns and mirrors frames as the first one's display matrix says, and gives them one size."""
+
+    def __init__(self, first: Any, size: tuple[int, int] | None = None) -> None:
+        matrix = first.side_data.get("DISPLAYMATRIX")
+        a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(matrix, np.int32)[:5]
+        self._sideways = abs(b) > abs(a)
+        across, down = (c, b) if self._sideways else (a, d)
+        self._steps = tuple(slice(None, None, -1 if way < 0 else 1) for way in (down, across))
+        stored = size[::-1] if size and self._sideways else size
+        self._height, self._width = stored or (first.height, first.width)
+        self._reformatter = ffmpeg.library().video.reformatter.VideoReformatter()
+
+    def paint(self, frame: Any) -> Picture:
+        rgb = self._reformatter.reformat(frame, self._width, self._height, "rgb24", threads=1)
+        picture: Picture = rgb.to_ndarray()
+        return (picture.swapaxes(0, 1) if self._sideways else picture)[self._steps]

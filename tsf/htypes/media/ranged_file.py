@@ -1,0 +1,102 @@
+"""A stored sample as a file object, which fetches the parts that a decoder reads."""
+
+import io
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, Self
+
+from tsf.htypes.file import HEAD_BYTES, format_at
+from tsf.htypes.htype import StoredSample
+from tsf.storage import Bytes
+
+_BLOCK = 128 << 10  # What the chunks check as one, so that no less could be fetched.
+_MOST_AHEAD, _MOST_EXPECTED = 4 << 20, 16 << 20
+_PARTS_KEPT = 6
+
+
+class RangedFile(io.RawIOBase):
+    """Decoders call it from C, which loses exceptions, so use it only within `failures_raised`."""
+
+    def __init__(self, stored: StoredSample) -> None:
+        self.stored = stored
+        self._position = 0
+        self._parts: deque[tuple[int, memoryview]] = deque(maxlen=_PARTS_KEPT)
+        self._ahead, self._fetched_until, self._expected = _BLOCK, -1, range(0)
+        self._failure: BaseException | None = None
+
+    @classmethod
+    def of(cls, data: Bytes, shape: tuple[int, ...] = ()) -> Self:
+        view = memoryview(data)
+        file = cls(StoredSample(lambda start, stop: view[start:stop], len(view), shape))
+        file._parts.append((0, view))
+        return file
+
+    @cached_property
+    def format(self) -> str | None:
+        return format_at(lambda start: self.part(start, start + HEAD_BYTES))
+
+    @contextmanager
+    def failures_raised(self) -> Iterator[None]:
+        """A failed fetch looks to a decoder like the file's end, and is raised when it is done."""
+        self._position = 0
+        try:
+            yield
+        finally:
+            if self._failure is not None:
+                raise self._failure
+
+    def expect(self, start: int, stop: int) -> None:
+        """Says what is about to be read, so that one request can fetch it."""
+        self._expected = range(start - start % _BLOCK, stop)
+
+    def part(self, start: int, stop: int) -> bytes:
+        pieces, stop = [], min(stop, self.stored.size)
+        while start < stop:
+            pieces.append(self._from(start, stop)[: stop - start])
+            start += len(pieces[-1])
+        return b"".join(pieces)
+
+    def readinto(self, buffer: Any) -> int:
+        if self._failure is not None:
+            return 0
+        try:
+            data = self.part(self._position, self._position + len(buffer))
+        except BaseException as error:  # noqa: BLE001 - `failures_raised` raises it
+            self._failure = error
+            return 0
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self.stored.size)[whence])
+        return self._position
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        """There is nothing to let go of, and another decoder may follow the one that is done."""
+
+    def _from(self, start: int, stop: int) -> memoryview:
+        """At least one byte, and all up to `stop` if they have to be fetched."""
+        for first, data in self._parts:
+            if first <= start < first + len(data):
+                return data[start - first :]
+        first = start - start % _BLOCK
+        if start in self._expected:
+            reach, self._ahead = min(self._expected.stop, first + _MOST_EXPECTED), _BLOCK // 2
+        else:  # Fetches grow for as long as each follows the last.
+            in_order = first == self._fetched_until
+            self._ahead = min(2 * self._ahead, _MOST_AHEAD) if in_order else _BLOCK // 2
+            reach = first + self._ahead
+        stop = max(stop, reach)
+        self._fetched_until = min(stop + -stop % _BLOCK, self.stored.size)
+        data = self.stored.read(first, self._fetched_until)
+        self._parts.appendleft((first, data))
+        return data[start - first :]
