@@ -8,18 +8,24 @@ import numpy as np
 
 from tsf.chunk_encoder.chunk import Chunk, ChunkIndex, encode_chunk
 from tsf.chunk_encoder.id_set import Mask
+from tsf.chunk_encoder.links import Links
 from tsf.chunk_encoder.ranges import read_range
 from tsf.chunk_encoder.records import Ints, offsets_of
-from tsf.chunk_encoder.shapes import Shapes, distinct_shapes
+from tsf.chunk_encoder.shapes import Shapes, distinct_shapes, shape_array
 from tsf.storage import Store, keys
 
 
 class Slots:
     """What each slot of a stored chunk holds."""
 
-    def __init__(self, index: ChunkIndex, count: int) -> None:
+    def __init__(self, index: ChunkIndex | Links, count: int) -> None:
         self.index = index
-        self.starts, self.stops, self.shapes = replace(index, gone=None).extents(np.arange(count))
+        if isinstance(index, Links):  # A chunk of links stores no bytes of samples.
+            self.starts = self.stops = np.zeros(count, np.int64)
+            self.shapes = shape_array(index.shapes)
+        else:
+            every_slot = replace(index, gone=None).extents(np.arange(count))
+            self.starts, self.stops, self.shapes = every_slot
         self.filled: Mask = np.not_equal(self.shapes, np.array(None))
         self.gone: Mask = np.isin(np.arange(count), () if index.gone is None else index.gone)
 
@@ -42,6 +48,13 @@ def blanked(store: Store, sources: Sequence[Slots], kept: Mask, erased: Mask) ->
         taken = kept & ~source.gone & (origins < 0)
         origins[taken], shapes[taken] = number, source.shapes[taken]
         sizes[taken] = (source.stops - source.starts)[taken]
+    gone = np.flatnonzero((origins < 0) & ~erased)
+    if isinstance(index := sources[0].index, Links):
+        links = Links(index.places, gone.tolist())
+        for slot, number in enumerate(origins.tolist()):
+            origin = sources[number].index if number >= 0 else None
+            links.add(origin.files[slot] if isinstance(origin, Links) else None, shapes[slot])
+        return links.save(store)
     streams = {n: sources[n].stream() for n in set(origins.tolist()) - {-1}}
     edges = [0, *(np.flatnonzero(np.diff(origins)) + 1).tolist(), len(kept)]
     stream = b"".join(
@@ -49,13 +62,12 @@ def blanked(store: Store, sources: Sequence[Slots], kept: Mask, erased: Mask) ->
         for first, stop in pairwise(edges)
         if (n := int(origins[first])) >= 0
     )
-    gone = np.flatnonzero((origins < 0) & ~erased)
     chunk, parts = encode_chunk(
         store.new_name(),
         memoryview(stream),
         offsets_of(sizes),
         *distinct_shapes(shapes),
-        sources[0].index.codec,
+        index.codec,
         gone if len(gone) else None,
     )
     store.put(keys.chunk(chunk.name), *parts)

@@ -1,13 +1,13 @@
 """Where one tensor's cells lie: a tree from row id to a slot in a chunk."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from tsf.chunk_encoder import pages
-from tsf.chunk_encoder.id_set import IdSet, pieces_between
+from tsf.chunk_encoder.id_set import IdSet, Mask, pieces_between
 from tsf.chunk_encoder.open_chunk import AnyChunk
 from tsf.chunk_encoder.pages import Page
 from tsf.chunk_encoder.records import Ints, sorting_order
@@ -25,6 +25,11 @@ class Places:
     chunks: list[AnyChunk]
     numbers: Ints
     slots: Ints
+
+    def in_chunks(self, test: Callable[[AnyChunk], bool]) -> Mask:
+        """Which of the cells lie in a chunk that passes the test."""
+        passes: Mask = np.array([*map(test, self.chunks), False])[self.numbers]
+        return passes
 
     def by_chunk(self) -> Iterator[tuple[AnyChunk, Ints]]:
         """Each chunk that is in use, and which cells lie in it, in order of slot."""

@@ -35,6 +35,10 @@ def overhang_bytes(sample_bytes: float, codec: str | None) -> float:
     return 0 if sample_bytes > block // 2 else block - sample_bytes
 
 
+def gone_error() -> CorruptionError:
+    return CorruptionError("The value is gone: no version kept it when rows were erased.")
+
+
 class Chunk(NamedTuple):
     """All that a page says of a chunk."""
 
@@ -180,7 +184,7 @@ class ChunkIndex:
     def extents(self, slots: Any) -> tuple[Any, Any, Any]:
         """The start and stop in the stream, and the shape, of one slot or an array of them."""
         if self.gone is not None and np.isin(slots, self.gone).any():
-            raise CorruptionError("The value is gone: no version kept it when rows were erased.")
+            raise gone_error()
         offsets, numbers = self.sample_offsets, self.shape_numbers
         if isinstance(numbers, int):
             shapes = self.shapes[slots * 0 + numbers]

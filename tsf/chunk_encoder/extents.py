@@ -5,6 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tsf.chunk_encoder.cell_map import Places
+from tsf.chunk_encoder.linked_file import LinkedFile
+from tsf.chunk_encoder.links import Links
+from tsf.chunk_encoder.open_chunk import holds_links
 from tsf.chunk_encoder.ranges import ReadRange, read_range
 from tsf.chunk_encoder.reader import Contents, Reader
 from tsf.chunk_encoder.records import Ints
@@ -30,6 +33,18 @@ class Extents(NamedTuple):
         for contents, which in chunks:
             starts[which], stops[which], shapes[which] = contents.extents(places.slots[which])
         return cls(chunks, starts, stops, shapes)
+
+
+def linked_files(reader: Reader, places: Places) -> list[LinkedFile | None]:
+    """None for each cell that is no link. No link is followed."""
+    files: list[LinkedFile | None] = [None] * len(places.slots)
+    groups = [(chunk, which) for chunk, which in places.by_chunk() if holds_links(chunk)]
+    all_contents = reader.all_contents([chunk for chunk, _ in groups], read_range)
+    for (_, which), contents in zip(groups, all_contents, strict=True):
+        assert isinstance(contents, Links)
+        for cell, slot in zip(which.tolist(), places.slots[which].tolist(), strict=True):
+            files[cell] = contents.files[slot]
+    return files
 
 
 def read_shapes(reader: Reader, places: Places) -> Shapes:

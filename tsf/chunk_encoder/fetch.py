@@ -7,9 +7,11 @@ import numpy as np
 from tsf.chunk_encoder.cells import Cells
 from tsf.chunk_encoder.chunk import STRETCH_BYTES
 from tsf.chunk_encoder.extents import Extents
+from tsf.chunk_encoder.links import Links
 from tsf.chunk_encoder.ranges import ReadRange, read_range
 from tsf.chunk_encoder.records import Ints, offsets_of
 from tsf.storage import Store
+from tsf.storage.store import in_parallel
 
 READ_BYTES = STRETCH_BYTES
 
@@ -59,7 +61,9 @@ class Fetch:
     def cells(self, store: Store) -> Cells:
         """Runs every read."""
         buffer = np.empty(self.nbytes, np.uint8)
-        store.map(partial(self.run, buffer=buffer.data, read=read_range), range(len(self)))
+        far_links = any(isinstance(c, Links) and c.places.remote for c in self._contents)
+        run = partial(self.run, buffer=buffer.data, read=read_range)
+        (in_parallel if far_links else store.map)(run, range(len(self)))
         return Cells(buffer, self.starts, self.stops, self.shapes)
 
     def run(self, number: int, buffer: memoryview, read: ReadRange, direct: bool = True) -> None:

@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from tsf.chunk_encoder import damage
 from tsf.chunk_encoder.chunk import Chunk, encode_chunk
+from tsf.chunk_encoder.links import Links
 from tsf.chunk_encoder.ranges import ReadRange
 from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.shapes import Bounds, Shape, shape_array
+from tsf.chunk_encoder.tiled import save_stream_tiled
 from tsf.errors import ConflictError, NotFoundError
 from tsf.storage import Bytes, Store, keys
 
@@ -119,20 +122,23 @@ class OpenChunk:
     `name` only tells it from others in memory. The stored chunk has a name of its own.
     """
 
-    def __init__(self, buffer: ChunkBuffer, codec: str | None) -> None:
+    def __init__(
+        self, state: ChunkBuffer | Links | Chunk, codec: str | None = None, *, plain: bool = False
+    ) -> None:
+        """If the samples are `plain` arrays, one that is larger than a chunk is tiled."""
         self.name = keys.random_name()
-        self.state: ChunkBuffer | Chunk = buffer
-        self._codec = codec
+        self.state = state
+        self._codec, self._plain = codec, plain
 
     @property
     def slots(self) -> int:
         state = self.state
-        return state.slots if isinstance(state, Chunk) else len(state.shape_numbers)
+        return len(state.shape_numbers) if isinstance(state, ChunkBuffer) else state.slots
 
     @property
     def nbytes(self) -> int:
         state = self.state
-        return state.nbytes if isinstance(state, Chunk) else len(state.stream)
+        return len(state.stream) if isinstance(state, ChunkBuffer) else state.nbytes
 
     @property
     def bounds(self) -> Bounds:
@@ -148,6 +154,13 @@ class OpenChunk:
             if keys.time_of(state.name.hex()) < store.cutoff:
                 self.state = state = _renewed(state, store)
             return state
+        if isinstance(state, Links):
+            self.state = chunk = state.save(store)
+            return chunk
+        is_large = self._plain and self.slots == 1 and self.nbytes > CHUNK_BYTES
+        if is_large and (shape := state.shapes[state.shape_numbers[0]]):
+            self.state = chunk = save_stream_tiled(store, state.stream, shape, self._codec)
+            return chunk
         chunk, parts = encode_chunk(
             store.new_name(),
             memoryview(state.stream),
@@ -162,17 +175,28 @@ class OpenChunk:
 
 
 def _renewed(chunk: Chunk, store: Store) -> Chunk:
+    renewed = chunk._replace(name=store.new_name())
     try:
-        data = store.get(keys.chunk(chunk.name))
+        damage.copy_chunk(store, chunk, store, renewed.name)
     except NotFoundError:
         raise ConflictError(
             "gc() or erase() has deleted data that was not yet committed, so nothing was "
             "committed. Call reset() and write it again. Give gc() an older_than that is longer "
             "than any writer takes to commit."
         ) from None
-    renewed = chunk._replace(name=store.new_name())
-    store.put(keys.chunk(renewed.name), data)
     return renewed
 
 
 AnyChunk = Chunk | OpenChunk
+
+
+def holds_links(chunk: AnyChunk) -> bool:
+    state = chunk.state if isinstance(chunk, OpenChunk) else chunk
+    if isinstance(state, Chunk):
+        return state.index_offset == 0 and state.nbytes > 0
+    return isinstance(state, Links)
+
+
+def is_huge(chunk: AnyChunk) -> bool:
+    """Whether it is one sample that is best not held in memory."""
+    return chunk.slots == 1 and chunk.nbytes > damage.HUGE_BYTES and not holds_links(chunk)

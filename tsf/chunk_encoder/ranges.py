@@ -1,19 +1,27 @@
 """The one way that bytes come out of packs and chunks: verified."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from tsf.chunk_encoder.records import damaged
 from tsf.errors import CorruptionError, NotFoundError
-from tsf.storage import Store
 
 
 class MissingError(CorruptionError):
     """An object is not there, which an erasure may explain."""
 
 
+class Readable(Protocol):
+    """A store, or a linked file."""
+
+    @property
+    def url(self) -> str: ...
+
+    def read_into(self, key: str, start: int, out: memoryview) -> None: ...
+
+
 class Range(NamedTuple):
-    store: Store
+    store: Readable
     key: str
     start: int
     out: memoryview

@@ -8,14 +8,17 @@ from typing import Any, NamedTuple, Protocol
 from tsf.chunk_encoder import records
 from tsf.chunk_encoder.chunk import Chunk, ChunkIndex
 from tsf.chunk_encoder.id_set import IdSet
+from tsf.chunk_encoder.links import Links
 from tsf.chunk_encoder.open_chunk import AnyChunk, ChunkBuffer, OpenChunk
 from tsf.chunk_encoder.ranges import MissingError, Range, ReadRange, read_range
 from tsf.chunk_encoder.records import Parsed
+from tsf.chunk_encoder.tiled import TiledIndex
 from tsf.errors import Error
 from tsf.storage import Store, keys
+from tsf.storage.link_places import LinkPlaces
 from tsf.storage.lru import LRU
 
-Contents = ChunkIndex | ChunkBuffer
+Contents = ChunkIndex | ChunkBuffer | Links
 
 _METADATA_CACHE_BYTES = 64 << 20
 _BLOCK_CACHE_BYTES = 4 << 20
@@ -57,6 +60,7 @@ class Reader:
 
     def __init__(self, store: Store, log: ErasureLog) -> None:
         self.store, self._log = store, log
+        self.link_places = LinkPlaces()
         self._metadata = LRU(_METADATA_CACHE_BYTES)
         self._blocks = LRU(_BLOCK_CACHE_BYTES)
 
@@ -76,7 +80,7 @@ class Reader:
                 if self._log.erasures is known:
                     raise
 
-    def current(self, chunk: AnyChunk) -> Chunk | ChunkBuffer:
+    def current(self, chunk: AnyChunk) -> Chunk | ChunkBuffer | Links:
         state = chunk.state if isinstance(chunk, OpenChunk) else chunk
         return self.erasures.chunks.get(state.name, state) if isinstance(state, Chunk) else state
 
@@ -101,13 +105,13 @@ class Reader:
         state = self.current(chunk)
         return self.index(state, read) if isinstance(state, Chunk) else state
 
-    def index(self, chunk: Chunk, read: ReadRange = read_range) -> ChunkIndex:
+    def index(self, chunk: Chunk, read: ReadRange = read_range) -> ChunkIndex | Links:
         """Of this very chunk, whatever stands in for it."""
-        index: ChunkIndex | None = self._metadata.get(chunk.name)
+        index: ChunkIndex | Links | None = self._metadata.get(chunk.name)
         if index is None:
             key = keys.chunk(chunk.name)
             place = chunk.index_offset, chunk.index_size, chunk.index_checksum
-            index = self._record(key, place, partial(ChunkIndex.from_record, self.store, key), read)
+            index = self._record(key, place, partial(self._parse_index, key), read)
             self._metadata.put(chunk.name, index, index.memory)
         return index
 
@@ -123,8 +127,8 @@ class Reader:
         if start == stop:
             return memoryview(b"")
         first, last = map(int, contents.widen(start, stop))
-        shared = (first, last) != (start, stop) and isinstance(contents, ChunkIndex)
-        key = (contents.key, first, last) if isinstance(contents, ChunkIndex) else None
+        key = None if isinstance(contents, ChunkBuffer) else (contents.key, first, last)
+        shared = key is not None and (first, last) != (start, stop)
         blocks: memoryview | None = self._blocks.get(key) if shared else None
         if blocks is None:
             blocks = memoryview(bytearray(last - first))
@@ -132,6 +136,11 @@ class Reader:
             if shared and len(blocks) < _BLOCK_CACHE_BYTES // 16:
                 self._blocks.put(key, blocks, len(blocks) + 500)
         return blocks[start - first : stop - first]
+
+    def _parse_index(self, key: str, record: dict[str, Any]) -> ChunkIndex | Links:
+        if "links" in record:
+            return Links.from_record(self.link_places, record)
+        return (TiledIndex if "tile" in record else ChunkIndex).from_record(self.store, key, record)
 
     def _fill_gaps(self, found: list[Any], load: Callable[[int], Parsed]) -> list[Parsed]:
         gaps = [i for i, item in enumerate(found) if item is None]

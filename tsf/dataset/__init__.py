@@ -7,6 +7,7 @@ from typing import Any
 from tsf.dataset.dataset import Dataset
 from tsf.errors import located
 from tsf.storage import open_store
+from tsf.storage.link_places import AllowLinks, LinkPlaces
 from tsf.version_control import place
 from tsf.version_control.repository import MAIN, Repository, Version
 from tsf.version_control.upkeep.copy_plan import Branches
@@ -24,15 +25,18 @@ def create(
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     single_writer: bool = False,
+    allow_links: AllowLinks | None = None,
 ) -> Dataset:
     """A new dataset on the branch `main`, at a path, `s3://…`, `memory://…` or any fsspec URL.
 
     Refuses a place that holds anything; `overwrite` replaces only a tsf dataset.
-    `single_writer` allows a server that ignores conditional writes.
+    `single_writer` allows a server that ignores conditional writes. For `allow_links`, see `open`.
     """
     store = open_store(url, storage_options)
     with located(dataset=store.url):
+        places = _link_places(allow_links, store.url, storage_options)
         made = Repository.create(store, overwrite=overwrite, single_writer=single_writer)
+        made.reader.link_places = places
         return Dataset(Workspace(made, Version(MAIN, None), read_only=False))
 
 
@@ -43,19 +47,29 @@ def open(
     read_only: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     single_writer: bool = False,
+    allow_links: AllowLinks | None = None,
 ) -> Dataset:
     """An existing dataset, at a branch (`main` by default), tag, commit id or unique id prefix.
 
     A tag or commit is read-only. Opening a branch where you cannot write needs `read_only`.
+    Links are followed only into the folders and URL prefixes in `allow_links`, which may map
+    each to its storage options, and to the files that this handle itself links.
     """
     store = open_store(url, storage_options)
     with located(dataset=store.url):
         found = Repository.open(store, single_writer=single_writer)
+        found.reader.link_places = _link_places(allow_links, store.url, storage_options)
         resolved = found.resolve(MAIN if version is None else version)
         workspace = Workspace(found, resolved, read_only=read_only)
         if not read_only and resolved.branch is not None:
             found.check_writable()
         return Dataset(workspace)
+
+
+def _link_places(
+    allowed: AllowLinks | None, url: str, options: Mapping[str, Any] | None
+) -> LinkPlaces:
+    return LinkPlaces(allowed, options if url.lower().startswith(("s3://", "s3a://")) else None)
 
 
 def copy(

@@ -101,6 +101,11 @@ class Tensor:
             return [None if s is None else cropped_shape(s, self._crop) for s in shapes]
         return shapes
 
+    def links(self) -> list[str | None]:
+        """Each sample's URL, or None where it is no link. Follows none of them."""
+        selection, column = self._now()
+        return [file.url if file else None for file in selection.linked_files(column)]
+
     @property
     def name(self) -> str:
         return self._column(self._source.schema()).name

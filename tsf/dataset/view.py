@@ -1,8 +1,9 @@
 """The reading methods that datasets and views share, and views themselves."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,9 @@ from tsf.loader.feed import Feed, StoredRows
 from tsf.loader.packing import Packed
 from tsf.loader.streamable import Streamable
 from tsf.table.positions import Rows, expanded, is_one_row, position_of
+
+if TYPE_CHECKING:
+    from tsf.dataset.dataset import Dataset
 
 
 class Readable(Streamable, Exportable):
@@ -87,6 +91,18 @@ class Readable(Streamable, Exportable):
         where the last ends. Only the final sequence is filled up with `pad`.
         """
         return Packed(self._source.selection(), name, length, pad)
+
+    def materialize(
+        self,
+        url: str | os.PathLike[str],
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+        single_writer: bool = False,
+    ) -> "Dataset":
+        """A new, committed dataset of these rows, laid out in this order, with links pulled in."""
+        from tsf.dataset.materializing import materialize  # It needs `Dataset`, which needs this.
+
+        return materialize(self._source.selection(), url, storage_options, single_writer)
 
     def _feed(self) -> Feed:
         return StoredRows(self._source.selection())

@@ -41,7 +41,7 @@ class Samples(NamedTuple):
     sizes: NDArray[np.int64]
     shapes: Sequence[Shape | None]
     shape_numbers: NDArray[np.int64]
-    dtype: np.dtype[Any]
+    dtype: np.dtype[Any] | None
 
 
 @dataclass(frozen=True)

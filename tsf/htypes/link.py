@@ -1,5 +1,21 @@
 """Samples that stay where they are."""
 
+import os
+from dataclasses import dataclass
 
-def link(url: str) -> object:
-    raise NotImplementedError
+from tsf.storage.link_urls import canonical
+
+
+@dataclass(frozen=True)
+class Link:
+    """What `tsf.link` returns."""
+
+    url: str
+
+
+def link(url: str | os.PathLike[str]) -> Link:
+    """A file, given by its path or URL, that stays where it is and is read on demand.
+
+    It is read once when it is written to a tensor, for its shape and checksums.
+    """
+    return Link(canonical(url))

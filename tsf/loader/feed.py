@@ -104,7 +104,8 @@ class StoredRows(Feed):
     def __init__(self, selection: Selection) -> None:
         self._selection, self._snapshot = selection, selection.snapshot
         self.names = list(self._snapshot.columns)
-        self.remote = self._snapshot.reader.store.remote
+        reader = self._snapshot.reader
+        self.remote = reader.store.remote or reader.link_places.remote
 
     def __len__(self) -> int:
         return len(self._selection)

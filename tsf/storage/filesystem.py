@@ -1,6 +1,8 @@
 """A store on any fsspec filesystem. Its writes are as atomic as that filesystem makes them."""
 
+import os
 import posixpath
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
@@ -9,9 +11,9 @@ from typing import Any
 import fsspec
 from fsspec.registry import known_implementations
 
-from tsf.errors import NotFoundError, UnsupportedError
+from tsf.errors import Error, NotFoundError, StorageError, UnsupportedError
 from tsf.storage.remote import RemoteStore
-from tsf.storage.store import Listed
+from tsf.storage.store import Bytes, Listed
 
 
 class FsspecClient:
@@ -33,6 +35,12 @@ class FsspecClient:
 
     def put(self, key: str, data: bytes) -> None:
         self._write(key, data)
+
+    def put_file(self, key: str, local_path: str) -> None:
+        path = self._fresh_path(key)
+        with suppress(OSError, NotImplementedError):  # Only some backends have folders.
+            self._fs.makedirs(posixpath.dirname(path), exist_ok=True)
+        self._fs.put_file(local_path, path)
 
     def create(self, key: str, data: bytes) -> None:
         try:
@@ -80,6 +88,18 @@ class FsspecStore(RemoteStore[FsspecClient]):
         for protocol in url.partition("://")[0].split("::"):
             _require_backend(protocol)
         super().__init__(url, options)
+
+    def put_stream(self, key: str, parts: Iterable[Bytes], about_bytes: int) -> None:
+        """By way of a temporary file, so that a failed attempt can be repeated."""
+        try:
+            with tempfile.TemporaryDirectory(prefix="tsf-") as folder:
+                with open(path := os.path.join(folder, "object"), "wb") as file:
+                    file.writelines(parts)
+                self._request("write", key, lambda client: client.put_file(key, path))
+        except Error:
+            raise
+        except OSError as error:
+            raise StorageError(f"cannot write a temporary file for {self.url}: {error}") from error
 
     def create(self, key: str, data: bytes) -> bool:
         # Looks first, because some filesystems ignore the condition and would overwrite.

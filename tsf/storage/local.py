@@ -57,6 +57,9 @@ class LocalStore(Store):
     def put(self, key: str, *parts: Bytes) -> None:
         self._write(key, parts, os.replace)
 
+    def put_stream(self, key: str, parts: Iterable[Bytes], about_bytes: int) -> None:
+        self._write(key, parts, os.replace)
+
     def create(self, key: str, data: bytes) -> bool:
         self._write(key, [data], _move_if_absent)
         return self.get(key) == data
@@ -116,6 +119,8 @@ class LocalStore(Store):
                 with suppress(OSError):
                     os.unlink(temporary)
             _sync_folder(folder)
+        except Error:  # From `parts`, and so not about this file.
+            raise
         except OSError as error:
             raise self._write_failure(key, error) from error
 

@@ -1,14 +1,17 @@
 """A store on S3, or on a server that speaks its protocol."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeVar
 
+from tsf.errors import Error, NotFoundError, StorageError
+from tsf.storage import s3_upload
 from tsf.storage.remote import RemoteStore
 from tsf.storage.s3_client import S3Client
 from tsf.storage.s3_errors import CredentialsError, RegionError, RejectedError
-from tsf.storage.store import Listed
+from tsf.storage.store import Bytes, Listed
 
 Result = TypeVar("Result")
 
@@ -19,6 +22,26 @@ class S3Store(RemoteStore[S3Client]):
     _region: str | None = None
     """The bucket's region, once the server has said that it is not the configured one."""
 
+    def put_stream(self, key: str, parts: Iterable[Bytes], about_bytes: int) -> None:
+        large_parts = s3_upload.parts_of(parts, about_bytes)
+        first = next(large_parts, b"")
+        if len(first) < s3_upload.PART_BYTES:
+            self.put(key, first, *large_parts)
+            return
+        upload = self._request("write", key, lambda client: client.begin_upload(key))
+
+        def send(number: int, data: bytes) -> str:
+            return self._request("write", key, lambda c: c.upload_part(key, upload, number, data))
+
+        try:
+            self._finish_upload(
+                key, upload, s3_upload.send_parts(send, chain([first], large_parts))
+            )
+        except BaseException:
+            with suppress(Error):
+                self._attempt("write", key, lambda client: client.abort_upload(key, upload))
+            raise
+
     def list(self, prefix: str = "", limit: int | None = None) -> Iterator[Listed]:
         page_size = min(limit or KEYS_PER_REQUEST, KEYS_PER_REQUEST)
         return islice(self._pages(prefix, page_size), limit)
@@ -28,6 +51,13 @@ class S3Store(RemoteStore[S3Client]):
         while batch := tuple(islice(remaining, KEYS_PER_REQUEST)):
             failed = self._request("delete", batch[0], partial(_delete_batch, keys=batch))
             self.map(self._delete_one, failed)
+
+    def _finish_upload(self, key: str, upload: str, tags: Sequence[str]) -> None:
+        try:
+            self._request("write", key, lambda client: client.finish_upload(key, upload, tags))
+        except NotFoundError:  # An earlier try may have finished it, and its reply been lost.
+            if not any(self.list(key, 1)):
+                raise StorageError(f"cannot write {self.url}/{key}: the upload was ended") from None
 
     def _connect(self) -> S3Client:
         return S3Client(self._full_url.partition("://")[2], self._options, self._region)

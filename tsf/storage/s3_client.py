@@ -88,6 +88,21 @@ class S3Client:
     def create(self, key: str, data: bytes) -> None:
         self._call("put_object", Key=self._prefix + key, Body=data, IfNoneMatch="*")
 
+    def begin_upload(self, key: str) -> str:
+        return str(self._call("create_multipart_upload", Key=self._prefix + key)["UploadId"])
+
+    def upload_part(self, key: str, upload: str, number: int, data: bytes) -> str:
+        where = {"Key": self._prefix + key, "UploadId": upload, "PartNumber": number}
+        return str(self._call("upload_part", Body=data, **where)["ETag"])
+
+    def finish_upload(self, key: str, upload: str, tags: Sequence[str]) -> None:
+        parts = [{"PartNumber": number, "ETag": tag} for number, tag in enumerate(tags, 1)]
+        where = {"Key": self._prefix + key, "UploadId": upload}
+        self._call("complete_multipart_upload", MultipartUpload={"Parts": parts}, **where)
+
+    def abort_upload(self, key: str, upload: str) -> None:
+        self._call("abort_multipart_upload", Key=self._prefix + key, UploadId=upload)
+
     def delete(self, key: str) -> None:
         self._call("delete_object", Key=self._prefix + key)
 

@@ -53,6 +53,10 @@ class Store(ABC):
     def put(self, key: str, *parts: Bytes) -> None:
         """Stores the parts as one object: whole or not at all, and durably once it returns."""
 
+    def put_stream(self, key: str, parts: Iterable[Bytes], about_bytes: int) -> None:
+        """Like `put`, but holds few parts at a time. An error from `parts` stores nothing."""
+        self.put(key, *parts)
+
     @abstractmethod
     def create(self, key: str, data: bytes) -> bool:
         """Like `put`, but only if the key is absent. Returns whether the key now holds `data`.
@@ -86,11 +90,17 @@ class Store(ABC):
         at_once: int = PARALLEL_REQUESTS,
     ) -> Sequence[Result]:
         """`request(item)` for each item, in parallel where that hides latency."""
-        if len(items) < 2 or not self.remote:
-            return [request(item) for item in items]
-        with ThreadPoolExecutor(min(len(items), at_once), "tsf-request") as pool:
-            try:
-                results = pool.map(request, items)
-            except RuntimeError:  # The main thread has ended, and executors take no more work.
-                results = map(request, items)
-            return tuple(results)
+        return in_parallel(request, items, at_once if self.remote else 1)
+
+
+def in_parallel(
+    request: Callable[[Item], Result], items: Sequence[Item], at_once: int = PARALLEL_REQUESTS
+) -> Sequence[Result]:
+    if len(items) < 2 or at_once < 2:
+        return [request(item) for item in items]
+    with ThreadPoolExecutor(min(len(items), at_once), "tsf-request") as pool:
+        try:
+            results = pool.map(request, items)
+        except RuntimeError:  # The main thread has ended, and executors take no more work.
+            results = map(request, items)
+        return tuple(results)

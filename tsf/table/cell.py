@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from tsf.chunk_encoder.reader import Contents
 from tsf.chunk_encoder.shapes import Shape
+from tsf.chunk_encoder.tiled import TiledIndex
 from tsf.errors import Error
 from tsf.htypes.htype import StoredSample
-from tsf.table.crop import Crop, read_crop
+from tsf.table.crop import Crop, read_crop, read_tiles
 from tsf.table.snapshot import Column, Snapshot
 
 Result = TypeVar("Result")
@@ -45,6 +46,8 @@ class Cell(NamedTuple):
         htype, reader = self.column.htype, self.snapshot.reader
 
         def decode(extent: _Extent) -> Any:
+            if type(extent.contents) is TiledIndex:
+                return read_tiles(extent.contents, crop, htype.dtype)
             if crop and htype.plain:
                 return self._crop(extent, crop)
             if crop:

@@ -6,12 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from tsf.chunk_encoder.cell_map import CellMap
+from tsf.chunk_encoder.chunk import Chunk
+from tsf.chunk_encoder.links import Links
 from tsf.chunk_encoder.open_chunk import ChunkBuffer, OpenChunk
+from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.runs import Runs
 from tsf.chunk_encoder.shapes import Shape
-from tsf.htypes.htype import Samples
+from tsf.htypes.htype import Htype, Samples
 from tsf.storage import Bytes
+from tsf.table.bypass import Placed
 from tsf.table.uploads import Uploads
 
 
@@ -29,9 +33,10 @@ class ColumnWriter:
     Changing the tree for each would be slow, so they gather until `applied_to` is called.
     """
 
-    def __init__(self, codec: str | None, uploads: Uploads) -> None:
-        self._codec = codec
-        self._uploads = uploads
+    def __init__(self, htype: Htype, reader: Reader, uploads: Uploads) -> None:
+        self._codec, self._plain = htype.chunk_compression, htype.plain
+        self._reader, self._uploads = reader, uploads
+        self._links: tuple[Links, OpenChunk] | None = None
         self._closed: list[_Written] = []
         self._buffer, self._open = self._new_chunk()
 
@@ -41,7 +46,7 @@ class ColumnWriter:
 
     @property
     def has_writes(self) -> bool:
-        return bool(self._closed or self._open.row_ids)
+        return bool(self._open.row_ids) or any(written.row_ids for written in self._closed)
 
     def write(self, row_id: int, data: Bytes, shape: Shape | None) -> None:
         try:
@@ -63,11 +68,28 @@ class ColumnWriter:
             if len(row_ids):
                 self._next_chunk()
 
+    def write_placed(self, row_id: int, sample: Placed) -> None:
+        if isinstance(sample.place, Chunk):
+            chunk, slot = OpenChunk(sample.place), 0
+        else:
+            links, chunk = self._links_with_room()
+            slot = links.add(sample.place, sample.shape)
+        if self._open.row_ids:  # The order of writes is kept, since the later one wins.
+            self._closed.append(self._open)
+            self._open = self._rest_of_open()
+        last = self._closed[-1] if self._closed else None
+        if last and last.chunk is chunk and last.first_slot + len(last.row_ids) == slot:
+            last.row_ids.append(row_id)
+        else:
+            self._closed.append(_Written(chunk, slot, array("q", [row_id])))
+
     def retract(self, row_id: int) -> None:
         """Takes back the last write, if it was for this row."""
         if self._open.row_ids and self._open.row_ids[-1] == row_id:
             self._open.row_ids.pop()
             self._drop_unclaimed_slots()
+        elif self._closed and row_id in self._closed[-1].row_ids[-1:]:
+            self._closed[-1].row_ids.pop()
 
     def forget(self) -> None:
         """Takes back every write since the last `mark_applied`."""
@@ -80,8 +102,7 @@ class ColumnWriter:
         return cells.assigned(_runs_of([*self._closed, self._open], stamp))
 
     def mark_applied(self) -> None:
-        chunk, first_slot, row_ids = self._open
-        self._closed, self._open = [], _Written(chunk, first_slot + len(row_ids), array("q"))
+        self._closed, self._open = [], self._rest_of_open()
 
     def close_chunk(self) -> None:
         """Starts the upload of the open chunk, however little it holds."""
@@ -90,13 +111,28 @@ class ColumnWriter:
             self._closed, (self._buffer, self._open) = closed, self._new_chunk()
             self._uploads.add(full)
 
+    def _rest_of_open(self) -> _Written:
+        chunk, first_slot, row_ids = self._open
+        return _Written(chunk, first_slot + len(row_ids), array("q"))
+
+    def _links_with_room(self) -> tuple[Links, OpenChunk]:
+        """Links have chunks of their own. The last one is stored by the commit that needs it."""
+        if self._links is not None and self._links[0].is_full:
+            self._uploads.make_room()
+            (_, full), self._links = self._links, None
+            self._uploads.add(full)
+        if self._links is None:
+            links = Links(self._reader.link_places)
+            self._links = links, OpenChunk(links)
+        return self._links
+
     def _next_chunk(self) -> None:
         self._uploads.make_room()
         self.close_chunk()
 
     def _new_chunk(self) -> tuple[ChunkBuffer, _Written]:
         buffer = ChunkBuffer()
-        return buffer, _Written(OpenChunk(buffer, self._codec), 0, array("q"))
+        return buffer, _Written(OpenChunk(buffer, self._codec, plain=self._plain), 0, array("q"))
 
     def _drop_unclaimed_slots(self) -> None:
         self._buffer.truncate(self._open.first_slot + len(self._open.row_ids))
@@ -106,7 +142,11 @@ def _runs_of(writes: list[_Written], stamp: int | CellMap) -> Runs:
     """Where a row was written twice, the later slot wins."""
     ids = np.concatenate([np.array(written.row_ids, np.int64) for written in writes])
     slots = np.concatenate([w.first_slot + np.arange(len(w.row_ids)) for w in writes])
-    chunks = np.repeat(np.arange(len(writes)), [len(written.row_ids) for written in writes])
+    numbers: dict[OpenChunk, int] = {}
+    chunks = np.repeat(
+        [numbers.setdefault(written.chunk, len(numbers)) for written in writes],
+        [len(written.row_ids) for written in writes],
+    )
     if (np.diff(ids) <= 0).any():
         ids, latest = np.unique(ids[::-1], return_index=True)
         slots, chunks = slots[::-1][latest], chunks[::-1][latest]
@@ -117,7 +157,7 @@ def _runs_of(writes: list[_Written], stamp: int | CellMap) -> Runs:
     return Runs.of_cells(
         ids=ids[firsts],
         counts=np.diff(firsts, append=len(ids)),
-        chunks=tuple(written.chunk for written in writes),
+        chunks=tuple(numbers),
         numbers=chunks[firsts],
         slots=slots[firsts],
         stamps=stamps[firsts],

@@ -13,6 +13,8 @@ from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.file import File
 from tsf.htypes.htype import Htype
 from tsf.htypes.image import Image
+from tsf.htypes.media.media import Media
+from tsf.storage.mapped import Sweep
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
 
@@ -30,9 +32,9 @@ class StoredColumn:
         return len(self.selection)
 
     def values_for(self, target: Htype) -> Iterator[Any]:
-        """Images stay the files that they are, and labels keep their names, not their numbers."""
+        """Files stay the files that they are, and labels keep their names, not their numbers."""
         source = self.column.htype
-        if isinstance(source, Image) and isinstance(target, Image):
+        if isinstance(source, Image | Media) and type(source) is type(target):
             return self.selection.values(self.column, lambda data, _: File(bytes(data)))
         values = self.selection.values(self.column)
         if isinstance(source, ClassLabel) and isinstance(target, ClassLabel) and target.class_names:
@@ -58,5 +60,7 @@ def parts_of(values: Any, target: Htype) -> Iterator[Any]:
     else:
         stored = isinstance(values, StoredColumn)
         iterator = values.values_for(target) if stored else iter(values)
-        return iter(lambda: list(islice(iterator, 16)), [])
-    return (values[start : start + step] for start in range(0, len(values), step))
+        step = 1 if stored and values.column.mean_bytes > CHUNK_BYTES else 16
+        return iter(lambda: list(islice(iterator, step)), [])
+    parts = (slice(start, start + step) for start in range(0, len(values), step))
+    return map(Sweep(values).take if isinstance(values, np.memmap) else values.__getitem__, parts)

@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 
 from tsf.chunk_encoder.chunk import LARGE_SAMPLE_BLOCK
+from tsf.chunk_encoder.ranges import read_range
 from tsf.chunk_encoder.shapes import Shape
+from tsf.chunk_encoder.tiled import TiledIndex
+from tsf.chunk_encoder.tiling import Picks
 from tsf.storage import Store
 from tsf.table.positions import is_one_row
 
@@ -49,6 +52,48 @@ def read_crop(read: ReadArray, shape: Shape, crop: Crop, itemsize: int, store: S
 
     by_axis = _by_axis(crop, len(shape)) if math.prod(cropped_shape(shape, crop)) else None
     return read(0, shape)[crop].copy() if by_axis is None else part(0, shape, by_axis, True)
+
+
+def read_tiles(index: TiledIndex, crop: Crop, dtype: np.dtype[Any]) -> Any:
+    """Gathers the places that the crop takes on each axis, and then crops those."""
+    shape, dtype = index.tiling.shape, dtype if index.dtype is None else index.dtype
+    if not math.prod(cropped := cropped_shape(shape, crop)):
+        return np.empty(cropped, dtype)
+    picks, within = _narrowed(crop, shape)
+    gathered = np.empty([len(places) for places in picks], dtype)
+    index.gather(picks, gathered, read_range)
+    value = gathered[within]
+    return (
+        value if value.flags.c_contiguous and min(value.strides, default=0) >= 0 else value.copy()
+    )
+
+
+def _narrowed(crop: Crop, shape: Shape) -> tuple[list[Picks], Crop]:
+    """The places on each axis, and the crop as an index into just those."""
+    indexes: list[Any] = []
+    for index in crop:
+        if index is None or index is Ellipsis or isinstance(index, slice):
+            indexes.append(index)
+        elif (array := np.asarray(index)).dtype != bool:
+            indexes.append(array.astype(np.int64))
+        else:
+            indexes += array.nonzero() if array.ndim else [bool(array)]
+    taking = sum(isinstance(index, slice | np.ndarray) for index in indexes)
+    picks: list[Picks] = []
+    within = []
+    for index in indexes:
+        axis = len(picks)
+        if index is Ellipsis:
+            picks += map(range, shape[axis : axis + len(shape) - taking])
+        elif isinstance(index, slice):
+            places = range(shape[axis])[index]
+            index = slice(None, None, 1 if places.step > 0 else -1)
+            picks.append(places[index])
+        elif isinstance(index, np.ndarray):
+            picks.append(distinct := np.unique(index % shape[axis]))
+            index = distinct.searchsorted(index % shape[axis])
+        within.append(index)
+    return [*picks, *map(range, shape[len(picks) :])], tuple(within)
 
 
 def _by_axis(crop: Crop, axes: int) -> Crop | None:

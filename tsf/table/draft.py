@@ -13,13 +13,14 @@ import numpy as np
 from tsf.chunk_encoder.records import Ints
 from tsf.errors import Error
 from tsf.htypes.htype import Sample, Samples
+from tsf.table.bypass import Placed
 from tsf.table.column_writer import ColumnWriter
 from tsf.table.snapshot import Column, Snapshot
 from tsf.table.uploads import Uploads
 
 _OPEN_BYTES = 128 << 20  # For all tensors' open chunks together.
 _CHECK_EVERY_BYTES = 32 << 20
-_SLOT_BYTES = 24
+_SLOT_BYTES, _PLACED_BYTES = 24, 500
 
 
 class Draft:
@@ -110,7 +111,7 @@ class Draft:
     def edit(self, change: Callable[[Snapshot], Snapshot]) -> None:
         self._folded = change(self._fold())
 
-    def append(self, samples: Mapping[str, Sample | None]) -> None:
+    def append(self, samples: Mapping[str, Sample | Placed | None]) -> None:
         """Adds a row from a sample for each tensor."""
         self._bound_memory()
         folded, appended, row_id = self._folded, self._appended, self.next_id
@@ -124,7 +125,7 @@ class Draft:
                 writer.retract(row_id)
             raise
 
-    def write(self, name: str, row_id: int, sample: Sample | None) -> None:
+    def write(self, name: str, row_id: int, sample: Sample | Placed | None) -> None:
         self._bound_memory()
         folded = self._folded
         try:
@@ -136,7 +137,8 @@ class Draft:
     def write_many(self, name: str, row_ids: Ints, samples: Samples) -> None:
         """Only in a transaction."""
         self._bound_memory()
-        self._admit(self._folded.columns[name], samples.dtype)
+        if samples.dtype is not None:
+            self._admit(self._folded.columns[name], samples.dtype)
         self._writer(self._folded.columns[name]).write_many(row_ids, samples)
         self._unchecked_bytes += len(samples.data) + _SLOT_BYTES * len(row_ids)
 
@@ -172,16 +174,25 @@ class Draft:
     def _writer(self, column: Column) -> ColumnWriter:
         writer = self._writers.get(column.id)
         if writer is None:
-            writer = ColumnWriter(column.htype.chunk_compression, self._uploads)
+            writer = ColumnWriter(column.htype, self.base.reader, self._uploads)
             self._writers[column.id] = writer
         return writer
 
-    def _write(self, column: Column, row_id: int, sample: Sample | None) -> None:
+    def _write(self, column: Column, row_id: int, sample: Sample | Placed | None) -> None:
+        if isinstance(sample, Placed):
+            self._write_placed(column, row_id, sample)
+            return
         data, shape, dtype = sample or (b"", None, None)
         if dtype is not None and dtype is not column.htype.known_dtype:
             self._admit(column, dtype)
         self._writer(column).write(row_id, data, shape)
         self._unchecked_bytes += len(data) + _SLOT_BYTES
+
+    def _write_placed(self, column: Column, row_id: int, sample: Placed) -> None:
+        if sample.dtype is not None:
+            self._admit(column, sample.dtype)
+        self._writer(column).write_placed(row_id, sample)
+        self._unchecked_bytes += _PLACED_BYTES
 
     def _admit(self, column: Column, dtype: np.dtype[Any]) -> None:
         known = column.htype.known_dtype

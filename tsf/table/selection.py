@@ -1,5 +1,6 @@
 """Some rows of a snapshot, in some order. All reading goes through here."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -8,10 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tsf.chunk_encoder import damage
 from tsf.chunk_encoder.cells import Cells
 from tsf.chunk_encoder.chunk import LARGE_SAMPLE_BLOCK
-from tsf.chunk_encoder.extents import Extents, read_shapes
+from tsf.chunk_encoder.extents import Extents, linked_files, read_shapes
 from tsf.chunk_encoder.fetch import Fetch
+from tsf.chunk_encoder.linked_file import LinkedFile
 from tsf.chunk_encoder.ranges import ReadRange, read_range
 from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes
@@ -56,7 +59,7 @@ class Selection:
 
     def values(self, column: Column, decode: Decode | None = None) -> Iterator[Any]:
         decode = decode or column.htype.decode
-        for part, cells in self._batches(column):
+        for part, cells in self.batches(column):
             for row, (data, shape) in enumerate(cells.samples()):
                 try:
                     value = None if shape is None else decode(data, shape)
@@ -66,9 +69,10 @@ class Selection:
                 yield value
 
     def crops(self, column: Column, crop: Crop) -> Iterator[Any]:
-        if column.htype.seeks or (
-            column.htype.plain and column.mean_bytes > 2 * LARGE_SAMPLE_BLOCK
-        ):
+        htype, root = column.htype, column.cells.root
+        largest = math.prod(root.bounds.greatest or ()) * htype.dtype.itemsize if root else 0
+        are_large = htype.plain and column.mean_bytes > 2 * LARGE_SAMPLE_BLOCK
+        if htype.seeks or are_large or largest > damage.HUGE_BYTES:
             return (self.cell(column, row).value(crop) for row in range(len(self)))
         return (None if value is None else value[crop].copy() for value in self.values(column))
 
@@ -92,7 +96,7 @@ class Selection:
                 stacked[row] = value
             return stacked
         row = 0
-        for part, cells in self._batches(column):
+        for part, cells in self.batches(column):
             (values,) = cells.stacks(htype.dtype, shape or (), [slice(None)])
             stacked[row : row + len(part)] = values
             row += len(part)
@@ -101,6 +105,10 @@ class Selection:
     def shapes(self, column: Column) -> Shapes:
         with located(dataset=self.snapshot.url, tensor=column.name):
             return read_shapes(self.snapshot.reader, column.cells.places_of(self.row_ids()))
+
+    def linked_files(self, column: Column) -> list[LinkedFile | None]:
+        with located(dataset=self.snapshot.url, tensor=column.name):
+            return linked_files(self.snapshot.reader, column.cells.places_of(self.row_ids()))
 
     def bounds(self, column: Column, enough: Callable[[Bounds], bool] | None = None) -> Bounds:
         """Tells exactly which axes are ragged and whether a row is `None`, reading no sample.
@@ -138,7 +146,7 @@ class Selection:
         unwritten = Bounds(has_none=bool(erased) or len(column.cells) < len(self.snapshot))
         return Bounds.union([root.bounds, unwritten]) if root else unwritten
 
-    def _parts(self, column: Column) -> Iterator["Selection"]:
+    def parts(self, column: Column) -> Iterator["Selection"]:
         step = max(1, min(_MOST_PART_ROWS, int(self._part_bytes / (column.mean_bytes + 100))))
         return (self[start : start + step] for start in range(0, len(self), step))
 
@@ -147,8 +155,8 @@ class Selection:
         """Little enough to hold while all the other tensors hold as much."""
         return _PART_BYTES // max(1, len(self.snapshot.columns) // 4)
 
-    def _batches(self, column: Column) -> Iterator[tuple["Selection", Cells]]:
-        for part in self._parts(column):
+    def batches(self, column: Column) -> Iterator[tuple["Selection", Cells]]:
+        for part in self.parts(column):
             yield from part._fetched(column)
 
     def _fetched(self, column: Column) -> Iterator[tuple["Selection", Cells]]:
@@ -175,7 +183,7 @@ class Selection:
     def _refuse_to_stack(self, column: Column) -> None:
         first, row, shape = self.cell(column, 0).shape(), 0, None
         if first is not None:
-            shapes = (shape for part in self._parts(column) for shape in part.shapes(column))
+            shapes = (shape for part in self.parts(column) for shape in part.shapes(column))
             row, shape = next((row, shape) for row, shape in enumerate(shapes) if shape != first)
         problem = "A sample is None" if shape is None else f"Shapes differ: {first} and {shape}"
         with self.cell(column, row):

@@ -9,15 +9,20 @@ import numpy as np
 from tsf import progress
 from tsf.chunk_encoder.cell_map import CellMap
 from tsf.chunk_encoder.cells import Cells
-from tsf.chunk_encoder.extents import Extents
+from tsf.chunk_encoder.extents import Extents, linked_files
 from tsf.chunk_encoder.fetch import Fetch
 from tsf.chunk_encoder.id_set import IdSet, Mask
+from tsf.chunk_encoder.linked_file import LinkedFile
+from tsf.chunk_encoder.links import Links
+from tsf.chunk_encoder.open_chunk import holds_links, is_huge
 from tsf.chunk_encoder.ranges import read_range
 from tsf.chunk_encoder.records import Ints, offsets_of
 from tsf.chunk_encoder.shapes import distinct_shapes
+from tsf.chunk_encoder.tiled import TiledIndex
 from tsf.errors import located
 from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.htype import Htype, Samples
+from tsf.table.bypass import Placed
 from tsf.table.column_writer import ColumnWriter
 from tsf.table.snapshot import Column
 from tsf.table.uploads import Uploads
@@ -52,12 +57,20 @@ class StoredCells:
         return IdSet.of(np.concatenate(found))
 
     def rewritten(self, ids: Ints) -> CellMap:
-        """A map of just these cells, with their stamps, in new chunks and in this order."""
+        """A map of just these cells, with their stamps, in new chunks and in this order.
+
+        Links stay links, and a huge sample stays in the chunk that it has to itself.
+        """
         reader, htype = self.map.reader, self.column.htype
         uploads = Uploads(reader.store)
-        writer = ColumnWriter(htype.chunk_compression, uploads)
+        writer = ColumnWriter(htype, reader, uploads)
+        ids = ids[self.map.stamps_of(ids) != 0]
+        places = self.map.places_of(ids)
+        links, staying = places.in_chunks(holds_links), places.in_chunks(is_huge)
+        staying &= self.numbers is None
         try:
-            for part in self._parts(ids[self.map.stamps_of(ids) != 0], "Rewriting"):
+            self._relink(writer, ids[links])
+            for part in self._parts(ids[~links & ~staying], "Rewriting"):
                 cells = self._read(part)
                 data, sizes = cells.end_to_end().data, cells.stops - cells.starts
                 shapes = distinct_shapes(cells.shapes)
@@ -66,12 +79,27 @@ class StoredCells:
         finally:
             uploads.abandon()
         empty = CellMap(reader)
-        return writer.applied_to(empty, self.map) if writer.has_writes else empty
+        moved = writer.applied_to(empty, self.map) if writer.has_writes else empty
+        return moved.overlaid(self.map, IdSet.of(ids[staying]))
 
     def laid_over(self, cells: CellMap, ids: IdSet) -> CellMap:
         """Only labels that change their numbers are rewritten."""
         unchanged = self.numbers is None or not ids
         return cells.overlaid(self.map if unchanged else self.rewritten(ids.ids()), ids)
+
+    def _relink(self, writer: ColumnWriter, ids: Ints) -> None:
+        for start in range(0, len(ids), _MOST_PART_ROWS):
+            part = ids[start : start + _MOST_PART_ROWS]
+            cells = zip(part.tolist(), self._files(part), self._extents(part).shapes, strict=True)
+            for row_id, file, shape in cells:
+                if file is None:  # It has been erased.
+                    writer.write(row_id, b"", None)
+                else:
+                    writer.write_placed(row_id, Placed(file, shape, None))
+
+    def _files(self, ids: Ints) -> list[LinkedFile | None]:
+        with located(tensor=self.column.name):
+            return linked_files(self.map.reader, self.map.places_of(ids))
 
     def _parts(self, ids: Ints, doing: str, other_bytes: float = 0) -> Iterator[Ints]:
         fitting = int(_PART_BYTES / (self.column.mean_bytes + other_bytes + 1))
@@ -95,7 +123,7 @@ class StoredCells:
         return Extents.of(self.map.reader, self.map.places_of(ids), read_range)
 
     def _differ(self, other: "StoredCells", ids: Ints) -> Mask:
-        """By their bytes. Cells of different shapes or sizes are not read."""
+        """By their bytes. Cells of different shapes or sizes are not read, and nor are links."""
         with located(tensor=self.column.name):
             ours, theirs = self._extents(ids), other._extents(ids)
         sizes = ours.stops - ours.starts
@@ -103,7 +131,28 @@ class StoredCells:
         mine, others = self.column.htype, other.column.htype
         if mine.name != others.name or (mine.plain and mine.dtype != others.dtype):
             return differ | (sizes > 0)
-        if len(alike := np.flatnonzero(~differ & (sizes > 0))):
+        unsettled = ~differ & (sizes > 0)
+        if any(isinstance(contents, Links) for contents, _ in ours.chunks + theirs.chunks):
+            for cell, files in enumerate(zip(self._files(ids), other._files(ids), strict=True)):
+                if any(files):
+                    differ[cell], unsettled[cell] = files[0] != files[1], False
+        if self.numbers is None and other.numbers is None:
+            our_tiles, their_tiles = _tiled(ours), _tiled(theirs)
+            for cell in our_tiles.keys() & their_tiles.keys():
+                one, another = our_tiles[cell], their_tiles[cell]
+                if unsettled[cell] and one.tiling == another.tiling:
+                    differ[cell], unsettled[cell] = not one.has_the_tiles_of(another), False
+        if len(alike := np.flatnonzero(unsettled)):
             unlike = self._read(ids[alike]).end_to_end() != other._read(ids[alike]).end_to_end()
             differ[alike] = np.logical_or.reduceat(unlike, offsets_of(sizes[alike])[:-1])
         return differ
+
+
+def _tiled(extents: Extents) -> dict[int, TiledIndex]:
+    """By cell, for those that are tiled."""
+    return {
+        cell: contents
+        for contents, which in extents.chunks
+        if isinstance(contents, TiledIndex)
+        for cell in which.tolist()
+    }

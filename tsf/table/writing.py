@@ -6,17 +6,26 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tsf import htypes
+from tsf.chunk_encoder import damage
 from tsf.chunk_encoder.records import Ints
-from tsf.errors import Error, SchemaError
+from tsf.errors import Error, SchemaError, located
 from tsf.htypes.htype import Htype, Sample
+from tsf.htypes.link import Link
 from tsf.htypes.undecided import Undecided
+from tsf.storage.store import in_parallel
+from tsf.table import bypass
+from tsf.table.cell_copy import copy_cells
 from tsf.table.columns import StoredColumn, is_column, parts_of
 from tsf.table.draft import Draft
 from tsf.table.positions import Positions, expanded, is_one_row, position_of, positions_of
 from tsf.table.snapshot import Column, Snapshot
 
 Row = Mapping[str, Any]
+
+_LINKS_AT_ONCE = 16
 
 
 def append(draft: Draft, row: Row) -> None:
@@ -91,6 +100,9 @@ def _write_column(
     check_count(len(values), len(values) == len(row_ids))
     if isinstance(values, StoredColumn) and _decides(draft.schema.column(name), values):
         _set_htype(draft, name, values.column.htype)
+    if isinstance(values, StoredColumn) and values.column.htype == draft.schema.column(name).htype:
+        copy_cells(draft, name, row_ids, values.selection, values.column)
+        return
     start = 0
     for part in parts_of(values, draft.schema.column(name).htype):
         stop = start + len(part)
@@ -102,13 +114,33 @@ def _write_column(
 
 def _write_part(draft: Draft, name: str, values: Any, row_ids: Ints, positions: Positions) -> None:
     if isinstance(draft.schema.column(name).htype, Undecided):
-        _set_htype(draft, name, htypes.infer(next((v for v in values if v is not None), None)))
-    samples = draft.schema.column(name).htype.encode_many(values)
-    if samples is not None and len(samples.sizes) == len(row_ids):
+        first = next((value for value in values if value is not None), None)
+        if isinstance(first, Link):
+            with located(tensor=name):
+                first = bypass.file_behind(first, draft.schema.reader)
+        _set_htype(draft, name, htypes.infer(first))
+    column = draft.schema.column(name)
+    are_huge = getattr(values, "nbytes", 0) > damage.HUGE_BYTES * len(row_ids)
+    samples = None if are_huge else column.htype.encode_many(values)
+    complete = samples is not None and len(samples.sizes) == len(row_ids)
+    if samples and complete and samples.sizes.max(initial=0) <= damage.HUGE_BYTES:
         draft.write_many(name, row_ids, samples)
+        return
+    if all(type(value) is Link for value in values):
+        _write_links(draft, column, values, row_ids, positions)
         return
     for value, row_id, position in zip(values, row_ids.tolist(), positions, strict=True):
         draft.write(name, row_id, _encode(draft.schema.columns[name], value, int(position)))
+
+
+def _write_links(
+    draft: Draft, column: Column, links: Any, row_ids: Ints, positions: Positions
+) -> None:
+    """Each file must be read, and may be far away."""
+    pairs = list(zip(links, map(int, positions), strict=True))
+    samples = in_parallel(lambda pair: _encode(column, *pair), pairs, _LINKS_AT_ONCE)
+    for row_id, sample in zip(row_ids.tolist(), samples, strict=True):
+        draft.write(column.name, row_id, sample)
 
 
 def _decides(column: Column, value: object) -> bool:
@@ -119,9 +151,19 @@ def _set_htype(draft: Draft, name: str, htype: Htype) -> None:
     draft.edit(lambda snapshot: snapshot.with_column(replace(snapshot.column(name), htype=htype)))
 
 
-def _encode(column: Column, value: Any, position: int) -> Sample | None:
+def _encode(column: Column, value: Any, position: int) -> Sample | bypass.Placed | None:
+    if value is None:
+        return None
+    htype = column.htype
     try:
-        return None if value is None else column.htype.encode(value)
+        if type(value) is Link:
+            return bypass.linked(value, htype, column.cells.reader)
+        if isinstance(value, np.ndarray) and value.nbytes > damage.HUGE_BYTES:
+            return bypass.huge_array(value, htype, column.cells.reader.store)
+        sample = htype.encode(value)
+        if len(sample.data) > damage.HUGE_BYTES:
+            return bypass.huge_sample(sample, htype, column.cells.reader.store)
+        return sample
     except Error as error:
         error.at(tensor=column.name, row=position)
         raise

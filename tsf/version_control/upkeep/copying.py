@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from tsf import progress
 from tsf.chunk_encoder import records
 from tsf.chunk_encoder.chunk import Chunk
-from tsf.chunk_encoder.damage import Damage, read_whole
+from tsf.chunk_encoder.damage import HUGE_BYTES, copy_chunk
 from tsf.chunk_encoder.reader import Erasures
 from tsf.errors import ConflictError, NotFoundError, located
 from tsf.storage import Store, keys
@@ -25,6 +25,7 @@ from tsf.version_control.upkeep.erasure import Eraser
 from tsf.version_control.upkeep.inventory import Inventory
 
 _AT_ONCE, _IN_A_PART = 16, 64
+_HUGE_AT_ONCE = 3  # Each sends several parts at once.
 
 
 @dataclass(frozen=True)
@@ -122,18 +123,20 @@ class Copy:
         missing += [key for key in [*inventory.packs, *commit_keys] if key not in sizes]
         for part in progress.in_parts("Copying", missing, _IN_A_PART):
             busier = self._store if self._store.remote else self._source.store
-            self._sent += busier.map(self._send_one, part, _AT_ONCE)
+            has_huge = any(isinstance(c, Chunk) and c.stored_bytes > HUGE_BYTES for c in part)
+            self._sent += busier.map(self._send_one, part, _HUGE_AT_ONCE if has_huge else _AT_ONCE)
 
     def _send_one(self, wanted: Chunk | str) -> int:
         """Damage is never passed on. Commits and pages were checked as they were walked."""
         source = self._source.store
         key = wanted if isinstance(wanted, str) else keys.chunk(wanted.name)
         try:
-            data = source.get(key) if isinstance(wanted, str) else read_whole(source, wanted)
+            if isinstance(wanted, Chunk):
+                copy_chunk(source, wanted, self._store, wanted.name)
+                return wanted.stored_bytes
+            data = source.get(key)
         except NotFoundError:
             raise records.damaged(key, "is missing").at(dataset=source.url) from None
-        if isinstance(data, Damage):
-            raise records.damaged(key, data.cause).at(dataset=source.url)
         self._store.put(key, data)
         return len(data)
 

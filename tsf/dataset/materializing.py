@@ -1,0 +1,63 @@
+"""Makes a dataset of its own from some rows of another."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from tsf.dataset import Url, create, delete
+from tsf.dataset.dataset import Dataset
+from tsf.errors import Error
+from tsf.table.cell_copy import copy_table
+from tsf.table.positions import Positions
+from tsf.table.selection import Selection
+from tsf.version_control import commit as commits
+
+_MOST_RANGES = 10_000  # Every log reads a commit's metadata.
+
+
+def materialize(
+    rows: Selection, url: Url, options: Mapping[str, Any] | None, single_writer: bool
+) -> Dataset:
+    """After a failure, nothing is left at `url` that was not there before."""
+    origin = _origin(rows)
+    made = create(url, storage_options=options, single_writer=single_writer)
+    try:
+        with made._workspace.editing() as draft:
+            copy_table(draft, rows)
+        made.commit(f"Materialize rows of {rows.snapshot.url}", metadata={"materialized": origin})
+    except BaseException:
+        made.reset()
+        with suppress(Error):
+            delete(url, storage_options=options)
+        raise
+    return made
+
+
+def _origin(rows: Selection) -> dict[str, Any]:
+    snapshot = rows.snapshot
+    commit = commits.read(snapshot.reader.store, snapshot.commit_id) if snapshot.commit_id else None
+    return {
+        "dataset": snapshot.url,
+        "commit": snapshot.commit_id,
+        "uncommitted_changes": commit is None or commit.snapshot["id"] != snapshot.id,
+        "rows": len(rows),
+        "ranges": _ranges(rows.positions),
+    }
+
+
+def _ranges(positions: Positions) -> list[list[int]] | None:
+    """The start and stop of each stretch of consecutive positions, unless there are too many."""
+    if not len(positions):
+        return []
+    if isinstance(positions, range) and positions.step == 1:
+        return [[positions.start, positions.stop]]
+    listed = np.asarray(positions)
+    firsts = np.flatnonzero(np.diff(listed, prepend=-2) != 1)
+    if len(firsts) > _MOST_RANGES:
+        return None
+    stops = listed[firsts] + np.diff(firsts, append=len(listed))
+    return [
+        [start, stop] for start, stop in zip(listed[firsts].tolist(), stops.tolist(), strict=True)
+    ]

@@ -1,0 +1,88 @@
+"""Copies cells as they are stored, between tensors of one type. Linked files are pulled in."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tsf import progress
+from tsf.chunk_encoder.cell_map import CellMap
+from tsf.chunk_encoder.chunk import Chunk
+from tsf.chunk_encoder.damage import copy_chunk
+from tsf.chunk_encoder.open_chunk import AnyChunk, is_huge
+from tsf.chunk_encoder.ranges import MissingError
+from tsf.chunk_encoder.reader import Reader
+from tsf.chunk_encoder.records import Ints
+from tsf.chunk_encoder.shapes import distinct_shapes
+from tsf.errors import NotFoundError, located
+from tsf.htypes.htype import Samples
+from tsf.table.bypass import Placed
+from tsf.table.draft import Draft
+from tsf.table.positions import expanded
+from tsf.table.selection import Selection
+from tsf.table.snapshot import Column, Snapshot
+
+
+def copy_table(draft: Draft, rows: Selection) -> None:
+    """Gives an empty draft these rows, with their tensors and `info`."""
+
+    def with_schema(empty: Snapshot) -> Snapshot:
+        columns = {
+            name: replace(column, cells=CellMap(empty.reader), aliases=())
+            for name, column in rows.snapshot.columns.items()
+        }
+        return replace(empty, columns=columns, info=rows.snapshot.info)
+
+    with draft.transaction():
+        draft.edit(with_schema)
+        row_ids = range(draft.next_id, draft.next_id + len(rows))
+        for name, column in rows.snapshot.columns.items():
+            copy_cells(draft, name, row_ids, rows, column)
+        draft.add_rows(len(rows))
+
+
+def copy_cells(
+    draft: Draft, name: str, row_ids: range | Ints, rows: Selection, column: Column
+) -> None:
+    """Writes the cells of `rows` in `column` to the tensor `name`. Only in a transaction."""
+    done = 0
+    for part in rows.parts(column):
+        progress.report(f"Copying {name}", done, len(rows))
+        ids, start = expanded(row_ids[done : done + len(part)]), 0
+        with located(dataset=rows.snapshot.url, tensor=column.name):
+            places = column.cells.places_of(part.row_ids())
+        for row in np.flatnonzero(places.in_chunks(is_huge)).tolist():
+            _copy_together(draft, name, ids[start:row], part[start:row], column)
+            with part.cell(column, row):
+                chunk = places.chunks[places.numbers[row]]
+                if copied := _copy_alone(draft, rows.snapshot.reader, chunk):
+                    draft.write(name, int(ids[row]), copied)
+            start = row + 1 if copied else row
+        _copy_together(draft, name, ids[start:], part[start:], column)
+        done += len(part)
+    progress.report(f"Copying {name}", done, len(rows))
+
+
+def _copy_together(draft: Draft, name: str, ids: Ints, rows: Selection, column: Column) -> None:
+    for part, cells in rows.batches(column):
+        data, sizes = cells.end_to_end().data, cells.stops - cells.starts
+        samples = Samples(data, sizes, *distinct_shapes(cells.shapes), None)
+        draft.write_many(name, ids[: len(part)], samples)
+        ids = ids[len(part) :]
+
+
+def _copy_alone(draft: Draft, reader: Reader, chunk: AnyChunk) -> Placed | None:
+    """None if the sample is still in memory, or has been erased."""
+    store = draft.schema.reader.store
+
+    def copy() -> Placed | None:
+        stored = reader.current(chunk)
+        if not isinstance(stored, Chunk) or stored.bounds.least is None:
+            return None
+        copied = stored._replace(name=store.new_name())
+        try:
+            copy_chunk(reader.store, stored, store, copied.name)
+        except NotFoundError as error:
+            raise MissingError(*error.args) from None
+        return Placed(copied, stored.bounds.least, None)
+
+    return reader.following_erasures(copy)
