@@ -51,6 +51,25 @@ def test_every_number_kind_band_count_and_layout_keeps_its_numbers(ds, dtype):
             np.testing.assert_array_equal(found, pixels, f"{bands} {layout}", strict=True)
 
 
+@pytest.mark.parametrize(
+    "layout",
+    [{"compression": name} for name in ("zstd", "lzma", "png", "jpeg2000")]
+    + [{"bigtiff": True, "byteorder": ">"}],
+)
+def test_a_rare_compression_or_container_changes_no_pixel(ds, layout):
+    gray = numbers("u1", 19, 21)
+    pictures = [
+        (numbers("u1", 19, 21, 3), {"photometric": "rgb"}),
+        (gray, {"photometric": "miniswhite"}),
+        (gray, {"photometric": "palette", "colormap": numbers("u2", 3, 256)}),
+    ]
+    if "bigtiff" in layout:
+        pictures += [(gray > 99, {}), (gray >> 4, {"bitspersample": 4})]
+    for pixels, kind in pictures:
+        usual, rare = (read_back(ds, tiff_of(pixels, **kind, **how)) for how in ({}, layout))
+        np.testing.assert_array_equal(rare, usual, strict=True)
+
+
 def test_a_fourth_band_that_is_no_alpha_is_kept(ds):
     pixels = numbers("u1", 5, 6, 4)
     data = tiff_of(pixels, photometric="rgb", extrasamples=["unspecified"])

@@ -53,7 +53,7 @@ class Coordinates(Generic):
                 self.check_shape(values.shape[1:])
                 stack = self._fit(real_numbers(self, values))
                 self.check_values(stack)
-                return super().encode_many(stack)  # type: ignore[arg-type]
+                return super().encode_many(stack)
         return None
 
     def check_shape(self, shape: Shape) -> None:

@@ -29,9 +29,10 @@ class _Moved(NamedTuple):
     """Which objects are still in sight, if this kind of annotation can tell."""
 
 
-class Together:
-    """With `drops` off, an object that leaves stays in its place, as an empty box or mask."""
+_Mover = Callable[[Any, Any, Shape, Placement], _Moved]
 
+
+class Together:
     def __init__(self, op: ImageOp, loaded: Mapping[str, TensorFacts]) -> None:
         self.names, self._op = op.together, op
         self._htypes = {name: loaded[name].htype for name in self.names}
@@ -59,7 +60,7 @@ class Together:
         for (name, htype), (data, shape) in zip(self._htypes.items(), samples, strict=True):
             if shape is not None:
                 with located(tensor=name):
-                    mover = _MOVERS.get(type(htype), _listed)
+                    mover: _Mover = _MOVERS.get(type(htype), _listed)
                     moved[name] = mover(htype, htype.decode(data, shape), picture[:2], placement)
         values = {name: value for name, (value, _) in moved.items()}
         counts = {n: len(values[n]) for n in self._per_object if n in values and len(values[n])}
@@ -114,7 +115,7 @@ def _binary_masks(htype: Htype, masks: Mask, picture: Shape, placement: Placemen
     if not len(masks):
         return _Moved(np.zeros((0, *placement.size[::-1]), np.bool_))
     moved = _pixels(htype, masks, picture, placement).value
-    return _Moved(moved, moved.any(axis=(1, 2)))
+    return _Moved(moved, np.asarray(moved.any(axis=(1, 2))))
 
 
 def _pixels(htype: Htype, mask: NDArray[Any], picture: Shape, placement: Placement) -> _Moved:
@@ -134,7 +135,7 @@ def _keypoints(
         moved[~seen] = 0
     if placement.flips and htype.keypoint_names:
         moved = moved.take(mirror_order(htype.keypoint_names), axis=1)
-    return _Moved(moved, seen.any(axis=1))
+    return _Moved(moved, np.asarray(seen.any(axis=1)))
 
 
 def _polygons(
@@ -151,7 +152,7 @@ def _polygons(
 _DECIDERS = BBox, BinaryMask, Polygon, Keypoints
 """The first of these that a row has tells which of its objects stay."""
 
-_MOVERS: dict[type[Htype], Callable[[Any, Any, Shape, Placement], _Moved]] = {
+_MOVERS: dict[type[Htype], _Mover] = {
     BBox: _boxes,
     BinaryMask: _binary_masks,
     SegmentMask: _pixels,
