@@ -12,15 +12,18 @@ from tsf.errors import NotFoundError, StorageError
 from tsf.storage import Bytes, Store, open_store
 from tsf.storage.local import path_of_file_url
 
-_PATTERNS = {
+_PICTURES = {
     "jpeg": rb"\xff\xd8\xff",
     "png": rb"\x89PNG\r\n\x1a\n",
-    "dcm": rb".{128}DICM",  # What comes before the mark is often a TIFF header.
     "webp": rb"RIFF....WEBP",
     "gif": rb"GIF8[79]a",
     "tiff": rb"II[*+]\0|MM\0[*+]",
     "bmp": rb"BM.{12}[\x0c-\x7c]\0",
     "npy": rb"\x93NUMPY",
+}
+_ALL = {
+    "dcm": rb"(?!\xff\xd8|\x89PNG).{128}DICM",  # What comes before the mark may look like TIFF.
+    **_PICTURES,
     "m4a": rb"\0...ftypM4[AB] ",
     "mov": rb"\0...(?:ftypqt  |moov|wide|free|skip)|....mdat",
     "mp4": rb"\0...ftyp(?!avif|hei[cxms]|mif1|crx )",  # Those are still pictures.
@@ -45,21 +48,24 @@ _PATTERNS = {
     "id3": rb"ID3[\x02-\x04]\0.[\0-\x7f]{4}",
     "gz": rb"\x1f\x8b\x08",
 }
-_SIGNATURES = re.compile(
-    b"|".join(b"(?P<%s>%s)" % (name.encode(), pattern) for name, pattern in _PATTERNS.items()),
-    re.DOTALL,
-)
 
 HEAD_BYTES = 4096
+_NIFTI_HEADER_BYTES = 348
 
 
-def format_of(data: Bytes) -> str | None:
-    """The usual extension of such files."""
-    return format_at(lambda start: data[start : start + HEAD_BYTES])
+def _matcher(patterns: dict[str, bytes]) -> Callable[[Bytes], str | None]:
+    groups = (b"(?P<%s>%s)" % (name.encode(), pattern) for name, pattern in patterns.items())
+    signatures = re.compile(b"|".join(groups), re.DOTALL)
+    return lambda head: match.lastgroup if (match := signatures.match(head)) else None
+
+
+format_of = _matcher(_PICTURES)
+"""The format of a picture, and None for any other file."""
+_signature = _matcher(_ALL)
 
 
 def format_at(head: Callable[[int], Bytes]) -> str | None:
-    """The same for a file that is not in memory. `head(start)` gives `HEAD_BYTES` from there."""
+    """The usual extension of the file whose `HEAD_BYTES` from a place are `head(place)`."""
     data = head(0)
     name = _signature(data)
     if name == "id3":  # A tag, which states its size in bytes of 7 bits.
@@ -68,16 +74,11 @@ def format_at(head: Callable[[int], Bytes]) -> str | None:
         return name if name in ("flac", "aac") else "mp3"
     if name == "gz":
         try:
-            inside = zlib.decompressobj(wbits=31).decompress(data, HEAD_BYTES)
+            inside = zlib.decompressobj(wbits=31).decompress(data, _NIFTI_HEADER_BYTES)
         except zlib.error:
             return None
         return "nii.gz" if _signature(inside) == "nii" else None
     return name
-
-
-def _signature(head: Bytes) -> str | None:
-    match = _SIGNATURES.match(head)
-    return match.lastgroup if match else None
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,7 +91,7 @@ class File:
     @property
     def format(self) -> str | None:
         """Such as `"jpeg"`, going by the bytes and not by the name. None if unknown."""
-        return format_of(self.data)
+        return format_at(lambda start: memoryview(self.data)[start : start + HEAD_BYTES])
 
     def __repr__(self) -> str:
         return f"File({self.path or '<bytes>'!r}, format={self.format!r}, size={len(self.data)})"

@@ -94,6 +94,7 @@ class RandomClip(OwnDecoder):
     def _clip(self, htype: Htype, dtype: np.dtype[Any], seed: int, stored: StoredSample) -> _Clip:
         assert isinstance(htype, Audio | Video)
         file, wanted = RangedFile(stored), self._drawn(stored.shape[0], seed)
+        rate = htype.rate_in(file) if isinstance(htype, Audio) else None
         if self.picture and isinstance(htype, Video):
             values = _framed(htype, file, wanted, self.picture, seed)
         else:
@@ -105,7 +106,6 @@ class RandomClip(OwnDecoder):
             looped = self.short == "loop" and len(wanted)
             widths = [(0, missing), *[(0, 0)] * (values.ndim - 1)]
             values = np.pad(values, widths, "wrap" if looped else "constant")
-        rate = htype.rate_in(file) if isinstance(htype, Audio) else None
         return _Clip(values.astype(dtype, copy=False), wanted.start, len(wanted), rate or 0)
 
     def _drawn(self, count: int, seed: int) -> range:

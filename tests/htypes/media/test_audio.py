@@ -78,8 +78,8 @@ def test_a_wav_file_that_was_never_finished(ds, size):
 
 @pytest.mark.parametrize("format", ["MP3", "FLAC"])
 def test_tags_around_the_sound_change_nothing(ds, format):
-    data = recording(hiss(20_000), format=format)
-    after = b"LYRICSBEGIN" + b"la " * 900 if format == "MP3" else b""
+    data = recording(hiss(100_000), format=format)
+    after = b"LYRICSBEGIN" + b"la " * 100 if format == "MP3" else b""
     assert tsf.read(ID3_TAG + data).format == format.lower()
     check(ds, ID3_TAG + data + after, heard(data))
 
@@ -133,7 +133,7 @@ def test_bad_files_and_options_are_refused(ds):
 
 
 def test_text_is_not_taken_for_sound_or_video():
-    texts = ["ID3 tags".encode(), "hello".encode("utf-16"), b"The free world", b"G" * 999]
+    texts = [b"ID3 tags", "hello".encode("utf-16"), b"The free world", b"G" * 999]
     assert [tsf.read(text).format for text in texts] == [None] * 4
 
 

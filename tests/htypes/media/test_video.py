@@ -160,6 +160,22 @@ def test_a_clip_from_s3_takes_few_requests(proxy):
     assert sum(request.bytes for request in proxy.requests) < 0.15 * len(data)
 
 
+def test_a_linked_file_is_read_in_ranges_too(ds, tmp_path, spy):
+    data, frames = heavy("mp4")
+    (tmp_path / "film.mp4").write_bytes(data)
+    ds.append({"video": tsf.link(tmp_path / "film.mp4")})
+    spy.reset()
+    assert_array_equal(ds["video"][0, 100:116], frames[100:116])
+    assert 0 < sum(read.bytes for read in spy.of("read_into", "get")) < 0.15 * len(data)
+
+
+def test_copies_and_the_bytes_op_give_the_file(ds):
+    ds.append({"video": tsf.read(plain())})
+    ds.extend(ds[:1])
+    (batch,) = ds.batches(batch_size=2, decode={"video": "bytes"})
+    assert batch["video"] == [plain()] * 2
+
+
 def test_a_failed_fetch_is_not_taken_for_a_bad_file(local_url, spy, capfd):
     data, _ = heavy("mp4")
     with tsf.create(local_url) as ds:
@@ -218,6 +234,9 @@ def test_what_is_no_video_is_refused_by_name(ds, tmp_path):
         with pytest.raises(error, match=message):
             ds.append({"video": value})
     assert len(ds) == 0
+    ds.create_tensor("image", htype="image")
+    with pytest.raises(tsf.DecodeError):
+        ds.append({"video": None, "image": tsf.read(plain())})
 
 
 def test_a_long_video_is_read_in_parts(ds, monkeypatch):

@@ -81,6 +81,7 @@ def test_bad_files_are_refused(ds):
         (zipped[:-40], "NIfTI file is damaged"),
         (zipped[:-8] + bytes(4) + zipped[-4:], "NIfTI file is damaged"),
         (huge, "over the limit"),
+        (nifti(VOXELS)[:400], "too short for its shape"),
         (dicom(VOXELS)[:-9], "pydicom cannot decode"),
         (dicom(VOXELS)[:132], "no picture"),
         (dicom(VOXELS, Rows=60_000, Columns=60_000), "over the limit"),

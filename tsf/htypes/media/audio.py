@@ -96,5 +96,5 @@ class Audio(Media):
             return cast(block.astype(float) * full_scale + silence, self.dtype, may_round=False)
         except SchemaError:
             raise SchemaError(
-                f"The sound has more detail than {self.dtype} holds. Declare a float dtype, or none."
+                f"The sound has more detail than {self.dtype} holds. Declare a float dtype."
             ) from None

@@ -40,7 +40,7 @@ class Media(Htype):
 
     @classmethod
     def file_format(cls, sample_compression: str | None) -> str | None:
-        """A format may be named, but changes nothing: files keep theirs, and arrays lose nothing."""
+        """A format may be named, but changes nothing: files keep theirs, and arrays are exact."""
         if sample_compression is not None and (
             str(sample_compression).lower() not in ("none", *cls.formats)
         ):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tsf.errors import DecodeError
 from tsf.htypes.file import HEAD_BYTES
 from tsf.htypes.htype import Shape
-from tsf.htypes.media.frames import Frames, positions, runs_of
+from tsf.htypes.media.frames import Frames, runs_of
 from tsf.htypes.media.ranged_file import RangedFile
 
 _GAP_BYTES = 256 << 10  # Reading over less costs less than a request.
@@ -30,10 +30,8 @@ def load(data: bytes) -> NDArray[Any]:
 
 
 def read(file: RangedFile, wanted: Frames) -> NDArray[Any]:
-    _, by_columns, dtype, start = _header(file)
-    if by_columns:  # Only a linked file can lie that way.
-        whole = load(file.part(0, file.stored.size))
-        return whole.reshape(file.stored.shape)[positions(wanted)]
+    """From a file that `encode` made."""
+    _, _, dtype, start = _header(file)
     frame = file.stored.shape[1:]
     size, out = math.prod(frame) * dtype.itemsize, np.empty((len(wanted), *frame), dtype)
     for place, first, stop, picks in runs_of(wanted, _GAP_BYTES // max(1, size)):

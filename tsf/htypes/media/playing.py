@@ -26,7 +26,9 @@ def true_shape(file: RangedFile) -> Shape:
         stream.codec_context.options = {"skip_loop_filter": "all"}  # No pixel is looked at.
         for frame in container.decode(stream):
             if not times:
-                picture = _Painter(frame).paint(frame)
+                picture, rotation = _Painter(frame).paint(frame), frame.rotation
+            if frame.rotation != rotation:
+                raise DecodeError("The video's frames do not agree on which way is up.")
             times.append(frame.pts)
     if not times:
         raise DecodeError("The video has no frames.")
@@ -58,7 +60,8 @@ def pictures(file: RangedFile, wanted: Frames) -> Iterator[Picture]:
 
 def _by_seeking(file: RangedFile, container: Any, numbers: NDArray[np.int64]) -> Iterator[Any]:
     """Stops early at the first frame that it cannot be sure of."""
-    keyframes = keyframes_of(container, _stream(container), file.stored.shape[0], file.stored.size)
+    stream = _stream(container, seeking=True)
+    keyframes = keyframes_of(container, stream, file.stored.shape[0], file.stored.size)
     if keyframes is None or keyframes.before(numbers[0]) < 0:
         return
     # Where a keyframe lies in a gap between wanted frames, what comes before it is passed over.
@@ -105,12 +108,13 @@ def _misleads(keyframes: Keyframes, times: list[int | None]) -> bool:
     return any(numbers.get(time, number) != number for number, time, _ in landings)
 
 
-def _stream(container: Any) -> Any:
+def _stream(container: Any, *, seeking: bool = False) -> Any:
+    """Threads read ahead, which a seek has to pay for, and off the main thread are many already."""
     stream = ffmpeg.first_of(container, ffmpeg.moving_pictures(container), "video")
-    if threading.current_thread() is threading.main_thread():
-        stream.codec_context.thread_type = "AUTO"
-    else:  # Other threads are at the same work, and more would only get in their way.
+    if seeking or threading.current_thread() is not threading.main_thread():
         stream.codec_context.thread_count = 1
+    else:
+        stream.codec_context.thread_type = "AUTO"
     return stream
 
 

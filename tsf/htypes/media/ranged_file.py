@@ -4,7 +4,6 @@ import io
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any, Self
 
 from tsf.htypes.file import HEAD_BYTES, format_at
@@ -33,7 +32,7 @@ class RangedFile(io.RawIOBase):
         file._parts.append((0, view))
         return file
 
-    @cached_property
+    @property
     def format(self) -> str | None:
         return format_at(lambda start: self.part(start, start + HEAD_BYTES))
 

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import math
 import struct
 import zlib
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ _DAMAGE = (
     *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError),
     *(EOFError, OSError, struct.error, zlib.error),
 )
+_MOST_DEFLATED = 1032  # No gzip file grows by more.
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,9 @@ def _nifti(data: bytes, kind: str | None) -> NDArray[Any]:
         stream.seek(0)
         image = (nibabel.Nifti2Image if is_second else nibabel.Nifti1Image).from_stream(stream)
         check_size(image.shape, image.get_data_dtype())
+        room = len(data) * (_MOST_DEFLATED if kind == "nii.gz" else 1)
+        if math.prod(image.shape) * image.get_data_dtype().itemsize > room:
+            raise DecodeError(f"The NIfTI file is too short for its shape {image.shape}.")
         values = np.asarray(image.dataobj)
         stream.read(1)  # The checksum of a gzip file is tested at its end.
     except Error:
