@@ -18,7 +18,7 @@ from benchmarks.studies import in_fresh_process
 
 LATENCY_MS = 30
 FILES, SECONDS, RATE, HEIGHT, WIDTH, BITS_A_SECOND, GROUP = 16, 60, 25, 360, 640, 2_000_000, 50
-CLIPS, FRAMES, BATCH_SIZE = 192, 16, 8
+CLIPS, FRAMES, BATCH_SIZE = 512, 16, 8
 DOWNLOADS = 16  # PyAV's threads, each of which downloads a file and then seeks in it.
 
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from itertools import chain, pairwise, takewhile
 from typing import Any
 
 import numpy as np
@@ -87,12 +87,11 @@ def _from_start(file: RangedFile, container: Any, numbers: NDArray[np.int64]) ->
 
 
 def _played_from(landing: Landing) -> Iterator[Any]:
-    """Nothing, unless the keyframe itself comes out whole. What is shown before it is left out."""
+    """From the keyframe on, up to any damage, which a decoder hides with what it saw before."""
     frames = (frame for packet in landing.packets for frame in packet.decode())
     first = next((f for f in frames if f.pts is None or f.pts >= landing.time), None)
-    if first is not None and first.pts == landing.time and first.key_frame and not first.is_corrupt:
-        yield first
-        yield from frames
+    if first is not None and first.pts == landing.time and first.key_frame:
+        yield from takewhile(lambda frame: not frame.is_corrupt, chain([first], frames))
 
 
 def _picked(frames: Iterable[Any], first: int, numbers: list[int]) -> Iterator[Any]:
@@ -127,8 +126,8 @@ class _Painter:
         self._sideways = abs(b) > abs(a)
         across, down = (c, b) if self._sideways else (a, d)
         self._steps = tuple(slice(None, None, -1 if way < 0 else 1) for way in (down, across))
-        stored = size[::-1] if size and self._sideways else size
-        self._height, self._width = stored or (first.height, first.width)
+        self._height: int = size[1 if self._sideways else 0] if size else first.height
+        self._width: int = size[0 if self._sideways else 1] if size else first.width
         self._reformatter = ffmpeg.library().video.reformatter.VideoReformatter()
 
     def paint(self, frame: Any) -> Picture:

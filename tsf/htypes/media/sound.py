@@ -127,4 +127,4 @@ def _as_floats(frame: Any) -> Block:
         return block
     full_scale = 2.0 ** (8 * block.itemsize - 1)
     silence = full_scale if block.dtype.kind == "u" else 0
-    return (block.astype(np.result_type(block, np.float32)) - silence) / full_scale
+    return np.asarray((block.astype(np.result_type(block, np.float32)) - silence) / full_scale)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from tsf.errors import DecodeError, Error, SchemaError, ShapeError
 from tsf.extras import require
 from tsf.htypes.casting import cast, storable_dtype
+from tsf.htypes.file import File
 from tsf.htypes.htype import Shape
 from tsf.htypes.media.frames import Frames, positions
 from tsf.htypes.media.media import Media, check_size
@@ -59,10 +60,14 @@ class Volume(Media):
         return np.ascontiguousarray(values[positions(wanted)])
 
     def _values(self, file: RangedFile) -> NDArray[Any]:
-        data = file.part(0, file.stored.size)
-        values = _dicom(data, self.rescale) if file.format == "dcm" else _nifti(data, file.format)
-        dtype = self.dtype if self.dtype_declared else storable_dtype(values.dtype)
-        return cast(values, dtype, may_round=True)
+        values = values_in(File(file.part(0, file.stored.size)), rescale=self.rescale)
+        return cast(values, self.dtype, may_round=True) if self.dtype_declared else values
+
+
+def values_in(file: File, *, rescale: bool = False) -> NDArray[Any]:
+    is_dicom = file.format == "dcm"
+    values = _dicom(file.data, rescale) if is_dicom else _nifti(file.data, file.format)
+    return values.astype(storable_dtype(values.dtype), copy=False)
 
 
 def _nifti(data: bytes, kind: str | None) -> NDArray[Any]:
