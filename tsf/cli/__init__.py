@@ -7,12 +7,40 @@ from collections.abc import Sequence
 
 import tsf
 from tsf import progress
-from tsf.cli import branch, compact, copy, diff, gc, info, log, merge, profile, tag, verify
+from tsf.cli import (
+    branch,
+    compact,
+    copy,
+    diff,
+    export,
+    gc,
+    import_,
+    info,
+    log,
+    merge,
+    profile,
+    tag,
+    verify,
+)
 from tsf.cli.progress_bar import ProgressBar
 from tsf.dataset.summary import printable
 
 # Each has `add_arguments(parser)`, and `run(arguments)`, which may return an exit status.
-_COMMANDS = [info, log, diff, branch, tag, merge, profile, copy, compact, gc, verify]
+_COMMANDS = [
+    info,
+    import_,
+    export,
+    log,
+    diff,
+    branch,
+    tag,
+    merge,
+    profile,
+    copy,
+    compact,
+    gc,
+    verify,
+]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,1 +1,1 @@
-"""Import and export."""
+"""Import and export. `catalog.py` names the formats; each reads into an `Intake`."""

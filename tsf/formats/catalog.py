@@ -1,0 +1,144 @@
+"""The formats by name, and how to tell which one a source is in."""
+
+import posixpath
+from collections.abc import Callable
+from itertools import islice
+from typing import NamedTuple
+
+from tsf.errors import DecodeError, NotFoundError, SchemaError
+from tsf.formats import webdataset
+from tsf.formats.files import Files, suffix_of
+from tsf.formats.intake import Intake
+from tsf.formats.media_files import kind_by_name
+from tsf.formats.options import Options
+from tsf.formats.pictures import (
+    coco,
+    coco_export,
+    coco_index,
+    folder,
+    yolo,
+    yolo_export,
+    yolo_layout,
+)
+from tsf.formats.schema import Schema
+from tsf.formats.tables import csv, huggingface, jsonl, parquet, text_export
+from tsf.formats.target import Target
+from tsf.htypes.file import HEAD_BYTES, format_of
+from tsf.table.selection import Selection
+
+_MOST_TRIED = 200
+
+
+class Format(NamedTuple):
+    read: Callable[[Files, Options, Intake], None]
+    write: Callable[[Selection, Target], None]
+    suffixes: tuple[str, ...] = ()
+    """Of an export that is one file."""
+
+
+FORMATS = {
+    "folder": Format(folder.read, folder.write),
+    "coco": Format(coco.read, coco_export.write),
+    "yolo": Format(yolo.read, yolo_export.write),
+    "csv": Format(csv.read, text_export.write_csv, (".csv",)),
+    "jsonl": Format(jsonl.read, text_export.write_jsonl, jsonl.SUFFIXES),
+    "parquet": Format(parquet.read, parquet.write, parquet.SUFFIXES),
+    "webdataset": Format(webdataset.read, webdataset.write, (*webdataset.SUFFIXES, ".tar.gz")),
+    "huggingface": Format(huggingface.read, huggingface.write),
+}
+_BY_SUFFIX = {
+    suffix: name
+    for name, module in {
+        "parquet": parquet,
+        "webdataset": webdataset,
+        "csv": csv,
+        "jsonl": jsonl,
+    }.items()
+    for suffix in module.SUFFIXES
+}
+
+
+def named(format: str) -> Format:
+    if not isinstance(format, str) or format not in FORMATS:
+        raise SchemaError(f"There is no format {format!r}. Choose from {', '.join(FORMATS)}.")
+    return FORMATS[format]
+
+
+def detect(files: Files) -> str:
+    return _of_folder(files) if files.only is None else _of_file(files, files.only)
+
+
+def _of_file(files: Files, key: str) -> str:
+    """By its bytes, since names are often wrong."""
+    with files.open(key) as stream:
+        head = stream.read(HEAD_BYTES)
+    suffix = suffix_of(key)
+    if head.startswith(b"PAR1"):
+        return "parquet"
+    if head[257:262] == b"ustar":
+        return "webdataset"
+    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise DecodeError(
+            f"{files.url(key)} is a zip file or a workbook. Unzip it, or save as CSV."
+        )
+    if format_of(head) and suffix not in _BY_SUFFIX:
+        return "folder"
+    if suffix in yolo_layout.SETTINGS_SUFFIXES:
+        return "yolo"
+    start = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    if start.startswith((b"{", b"[{", b"[\n", b"[\r")) or suffix in jsonl.SUFFIXES:
+        is_coco = suffix not in (".jsonl", ".ndjson") and coco_index.is_coco(files, key)
+        return "coco" if is_coco else "jsonl"
+    return _BY_SUFFIX.get(suffix, "csv")
+
+
+def _of_folder(files: Files) -> str:
+    if (schema := Schema.beside(files)) and schema.format in FORMATS:
+        return schema.format
+    if huggingface.is_saved(files):
+        return "huggingface"
+    if any(map(files.has, folder.TABLES)):
+        return "folder"
+    found: dict[str, list[str]] = {}
+    for key in files.walk():
+        suffix = suffix_of(key)
+        kind = "media" if kind_by_name(key) else suffix
+        if suffix == ".txt" and "labels" in key.lower().split("/")[:-1]:
+            kind = "labels"
+        if len(found.setdefault(kind, [])) < _MOST_TRIED or key.lower().startswith("annotation"):
+            found[kind].append(key)
+    if not found:
+        raise NotFoundError(f"{files.url('')} holds no files.")
+    if "media" in found and (yolo_layout.settings_file(files) or _has_yolo_labels(files, found)):
+        return "yolo"
+    if coco_index.annotation_files(files, islice(found.get(".json", ()), _MOST_TRIED)):
+        return "coco"
+    tables = {_BY_SUFFIX[suffix]: keys for suffix, keys in found.items() if suffix in _BY_SUFFIX}
+    if len(tables) > 1 and tables.get("jsonl") is found.get(".json"):
+        tables.pop("jsonl", None)  # Notes beside the data.
+    if "media" in found:
+        return next(
+            (name for name, keys in tables.items() if _names_media(files, keys, found)), "folder"
+        )
+    if len(tables) > 1:
+        kinds = " and ".join(sorted(tables))
+        raise DecodeError(f"{files.url('')} holds {kinds} files. Choose with format=.")
+    return next(iter(tables), "folder")
+
+
+def _has_yolo_labels(files: Files, found: dict[str, list[str]]) -> bool:
+    has_names = files.has("classes.txt") or files.has("obj.names")
+    return ("labels" in found or has_names) and any(
+        files.has(yolo_layout.beside(key)) for key in found["media"]
+    )
+
+
+def _names_media(files: Files, tables: list[str], found: dict[str, list[str]]) -> bool:
+    """Whether the tables are the data, and the pictures only what they refer to."""
+    if suffix_of(tables[0]) in (*parquet.SUFFIXES, *webdataset.SUFFIXES):
+        return len(found["media"]) < _MOST_TRIED and not any("/" in k for k in found["media"])
+    if suffix_of(tables[0]) == ".json" or any("/" in key for key in tables):
+        return False
+    names = [posixpath.basename(key).encode(errors="replace") for key in found["media"]]
+    heads = [files.read(key, 1 << 20).data.replace(b"\0", b"") for key in tables[:5]]
+    return any(name in head for head in heads for name in names)

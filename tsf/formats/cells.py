@@ -1,0 +1,114 @@
+"""Samples as they leave a dataset, and as JSON data that turns back into the same samples."""
+
+import base64
+import io
+import zipfile
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsf import progress
+from tsf.errors import DecodeError, Error
+from tsf.formats.media_files import holds_files
+from tsf.htypes.binary import Binary
+from tsf.htypes.casting import as_array, cast
+from tsf.htypes.class_label import ClassLabel
+from tsf.htypes.file import File
+from tsf.htypes.htype import Htype
+from tsf.htypes.json import json_data
+from tsf.htypes.polygon import Polygon
+from tsf.table.selection import Selection
+from tsf.table.snapshot import Column
+
+_MOST_LISTED_ELEMENTS = 1 << 16
+
+
+def values_of(selection: Selection, column: Column) -> Iterator[Any]:
+    """Pictures and other media come as the files that they are."""
+    if holds_files(column.htype):
+        return selection.values(column, lambda data, _: File(bytes(data)))
+    return selection.values(column)
+
+
+def rows_of(selection: Selection) -> Iterator[dict[str, Any]]:
+    columns = selection.snapshot.columns
+    values = [values_of(selection, column) for column in columns.values()]
+    for row in range(len(selection)):
+        progress.report("Exporting", row, len(selection))
+        yield dict(zip(columns, map(next, values), strict=True))
+    progress.report("Exporting", len(selection), len(selection))
+
+
+def is_scalar(selection: Selection, column: Column) -> bool:
+    return not selection.bounds(column).greatest
+
+
+def to_json(htype: Htype, value: Any) -> Any:
+    """Labels go by name, and bytes as Base64. So does an `.npz` of what lists would not keep."""
+    if isinstance(value, File | bytes):
+        return base64.b64encode(value.data if isinstance(value, File) else value).decode()
+    if value is not None and isinstance(htype, Polygon):
+        return [outline.tolist() for outline in value]
+    if not isinstance(value, np.ndarray | np.generic):
+        return json_data(value)
+    array = np.asarray(value)
+    loses_shape = not array.size and array.ndim > 1
+    if loses_shape and array.dtype.kind in "biuf":
+        return {"shape": list(array.shape)}
+    if loses_shape or array.dtype.kind == "c" or array.size > _MOST_LISTED_ELEMENTS:
+        stream = io.BytesIO()
+        np.savez_compressed(stream, array)
+        return {"npz": base64.b64encode(stream.getvalue()).decode()}
+    if isinstance(htype, ClassLabel) and htype.class_names:
+        names = [htype.class_names[number] for number in array.ravel().tolist()]
+        return np.array(names, object).reshape(array.shape).tolist()
+    if array.dtype.kind in "mM":
+        return array.astype(str if array.dtype.kind == "M" else np.int64).tolist()
+    return array.tolist()
+
+
+def from_json(htype: Htype, data: Any) -> Any:
+    try:
+        return _from_json(htype, data)
+    except (ValueError, TypeError, KeyError, zipfile.BadZipFile, zlib.error) as error:
+        if isinstance(error, Error):
+            raise
+        raise DecodeError(f"{str(data)[:40]!r} is no {htype.name} value: {error}.") from None
+
+
+def _from_json(htype: Htype, data: Any) -> Any:
+    if data is None:
+        return None
+    if holds_files(htype) or isinstance(htype, Binary):
+        return File(base64.b64decode(data, validate=True))
+    if isinstance(htype, Polygon):
+        return [_numbers(htype, outline).reshape(-1, 2) for outline in data]
+    if not htype.holds_arrays:
+        return data
+    if isinstance(data, dict) and "npz" in data:
+        return np.load(io.BytesIO(base64.b64decode(data["npz"])), allow_pickle=False)["arr_0"]
+    if isinstance(data, dict):
+        return np.empty(0, htype.dtype).reshape(data["shape"])
+    if isinstance(htype, ClassLabel):
+        return data
+    return np.array(data, htype.dtype) if htype.dtype.kind in "mM" else _numbers(htype, data)
+
+
+def _numbers(htype: Htype, data: Any) -> NDArray[Any]:
+    return cast(as_array(data), htype.dtype, may_round=True)
+
+
+def npy_bytes(array: Any) -> bytes:
+    stream = io.BytesIO()
+    np.save(stream, array, allow_pickle=False)
+    return stream.getvalue()
+
+
+def from_npy(data: bytes) -> NDArray[Any]:
+    try:
+        return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+    except (ValueError, EOFError, MemoryError) as error:
+        raise DecodeError(f"This is not a NumPy array of numbers: {error}") from None

@@ -1,0 +1,206 @@
+"""Where every format's rows go: into a draft, or onto the list of what was left out."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tsf import htypes, progress
+from tsf.errors import DecodeError, Error, NotFoundError, SchemaError, ShapeError, located
+from tsf.formats.media_files import check_whole
+from tsf.htypes.class_label import ClassLabel
+from tsf.htypes.file import File
+from tsf.htypes.htype import Htype
+from tsf.htypes.image import Image
+from tsf.htypes.json import json_data
+from tsf.htypes.undecided import Undecided
+from tsf.table import writing
+from tsf.table.draft import Draft
+
+BAD_INPUT = (DecodeError, NotFoundError, SchemaError, ShapeError)
+
+_MOST_LISTED = 100_000  # A commit's metadata has a limit.
+_MOST_CHARACTERS = 250
+
+
+class Omissions:
+    """Counts them all, and lists as many as a commit can hold."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.listed: list[dict[str, str]] = []
+
+    def add(self, origin: str, reason: str) -> None:
+        self.count += 1
+        if len(self.listed) < _MOST_LISTED:
+            item = {"source": origin[-_MOST_CHARACTERS:], "reason": reason[:_MOST_CHARACTERS]}
+            self.listed.append({k: v.encode(errors="replace").decode() for k, v in item.items()})
+
+
+class Intake:
+    """An `origin` says where in the source a row lies, for whoever must go and mend it."""
+
+    def __init__(self, draft: Draft, *, skips: bool) -> None:
+        self._draft, self._skips = draft, skips
+        self._first_row = draft.next_position
+        self._renumbering: dict[str, np.ndarray[Any, Any]] = {}
+        self.declared: set[str] = set()
+        self.skipped = Omissions()
+        """Bad rows, under on_error="skip"."""
+        self.ignored = Omissions()
+        """What the source holds that is not rows, such as a README or a table's title."""
+        self.warnings: list[str] = []
+
+    @property
+    def rows(self) -> int:
+        return self._draft.next_position - self._first_row
+
+    def htype(self, name: str) -> Htype | None:
+        """That of a tensor that is there already, if it has been decided."""
+        column = self._draft.schema.columns.get(name)
+        return None if column is None or isinstance(column.htype, Undecided) else column.htype
+
+    def declare(self, name: str, htype: Htype | str, info: Mapping[str, Any] | None = None) -> None:
+        """Makes the tensor, or checks the one that is there. Later labels count as in `htype`."""
+        new = htypes.declare(htype) if isinstance(htype, str) else htype
+        with located(tensor=name):
+            if name not in self._draft.schema.columns:
+                self._draft.edit(lambda snapshot: snapshot.with_new_tensor(name, Undecided()))
+            column = self._draft.schema.columns[name]
+            self._renumbering.pop(name, None)
+            united = self._united(name, column.htype, new)
+            info = {**json_data(info or {}), **column.info}
+            self._draft.edit(
+                lambda s: s.with_column(replace(s.column(name), htype=united, info=info))
+            )
+        self.declared.add(name)
+
+    def info(self, name: str) -> Mapping[str, Any]:
+        return self._draft.schema.column(name).info
+
+    def set_info(self, name: str, entries: Mapping[str, Any]) -> None:
+        info = {**self.info(name), **json_data(entries)}
+        self._draft.edit(lambda s: s.with_column(replace(s.column(name), info=info)))
+
+    def describe(self, info: Mapping[str, Any]) -> None:
+        """Adds to the dataset's `info` what it does not yet say."""
+        self._draft.edit(lambda old: replace(old, info={**json_data(info), **old.info}))
+
+    def add_classes(self, name: str, class_names: Sequence[str]) -> None:
+        labels = self._draft.schema.column(name).htype
+        if isinstance(labels, ClassLabel) and any(n not in labels.class_names for n in class_names):
+            grown = self._with_classes(name, labels, class_names)
+            self._draft.edit(lambda s: s.with_column(replace(s.column(name), htype=grown)))
+
+    def add(self, row: Mapping[str, Any]) -> None:
+        """Call it within `guard`. A tensor that the row leaves out gets None."""
+        columns = self._draft.schema.columns
+        for name, value in row.items():
+            if isinstance(value, File) and isinstance(columns[name].htype, Image):
+                check_whole(value)
+        values = {name: self._renumbered(name, row.get(name)) for name in columns}
+        writing.append(self._draft, values)
+
+    def add_columns(self, columns: Mapping[str, Any], origin_of: Callable[[int], str]) -> None:
+        """Many rows at once. A value may be a call that gives it, which is made in its turn."""
+        count = max(map(len, columns.values()), default=0)
+        if not any(isinstance(values, Deferred) for values in columns.values()):
+            try:
+                whole = {name: self._column(name, columns, count) for name in self._names()}
+                return writing.extend(self._draft, whole)
+            except BAD_INPUT:
+                pass  # Row by row finds which it was.
+        for row in range(count):
+            with self.guard(origin_of(row)):
+                self.add({name: values[row] for name, values in columns.items()})
+        return None
+
+    @contextmanager
+    def guard(self, origin: str) -> Iterator[None]:
+        """Bad input in the block stops the import with its origin, or else is skipped."""
+        try:
+            yield
+        except BAD_INPUT as error:
+            self.refuse(origin, error)
+
+    def refuse(self, origin: str, error: Error) -> None:
+        reason = " ".join(map(str, error.args)).removeprefix(f"{origin}: ")
+        if self._skips:
+            self.skipped.add(origin, f"{error.tensor}: {reason}" if error.tensor else reason)
+            return
+        message = reason if origin in reason else f"{origin}: {reason}"
+        advice = "Nothing was imported; on_error='skip' would go on without it."
+        raise type(error)(message, advice).at(tensor=error.tensor) from None
+
+    def report(self, done: int, total: int) -> None:
+        progress.report("Importing", done, total)
+
+    def _names(self) -> list[str]:
+        return list(self._draft.schema.columns)
+
+    def _column(self, name: str, columns: Mapping[str, Any], count: int) -> Any:
+        values = columns.get(name, [None] * count)
+        return [self._renumbered(name, v) for v in values] if name in self._renumbering else values
+
+    def _renumbered(self, name: str, value: Any) -> Any:
+        numbers = self._renumbering.get(name)
+        if numbers is None or value is None or isinstance(value, str):
+            return value
+        labels = np.asarray(value)
+        if labels.dtype.kind not in "iu":
+            return value
+        if labels.size and not 0 <= labels.min() <= labels.max() < len(numbers):
+            error = SchemaError(f"{value} is no class number: there are {len(numbers)} classes.")
+            raise error.at(tensor=name)
+        return numbers[labels]
+
+    def _united(self, name: str, old: Htype, new: Htype) -> Htype:
+        if isinstance(old, Undecided) or isinstance(new, Undecided):
+            return new if isinstance(old, Undecided) else old
+        if isinstance(old, ClassLabel) and isinstance(new, ClassLabel):
+            united = self._with_classes(name, old, new.class_names)
+            if new.class_names and new.class_names != united.class_names:
+                numbers = {class_name: n for n, class_name in enumerate(united.class_names)}
+                self._renumbering[name] = np.array([numbers[n] for n in new.class_names])
+            return united
+        if old.name != new.name and (new.name != "generic" or not old.plain):
+            raise SchemaError(
+                f"The source has {new.name!r} values where the dataset has {old.name!r}."
+            )
+        for option in {"box_format", "box_unit", "unit"}.intersection(new.option_names()):
+            if (theirs := getattr(new, option)) != (ours := getattr(old, option)):
+                raise SchemaError(
+                    f"The source's {option} is {theirs!r}; the dataset's is {ours!r}."
+                )
+        return old
+
+    def _with_classes(self, name: str, labels: ClassLabel, names: Sequence[str]) -> ClassLabel:
+        if names and not labels.class_names and self._first_row and name not in self.declared:
+            raise SchemaError(
+                "The source names its classes, but the dataset's are bare numbers. "
+                "Name those first, with add_class_names()."
+            )
+        return labels.with_added(names)
+
+
+class Deferred(Sequence[Any]):
+    """A column whose values are made one at a time, because they are large or may be bad."""
+
+    def __init__(self, raw: Sequence[Any], make: Callable[[Any], Any]) -> None:
+        self._raw, self._make = raw, make
+
+    def __len__(self) -> int:
+        return len(self._raw)
+
+    def __getitem__(self, row: Any) -> Any:
+        return None if self._raw[row] is None else self._make(self._raw[row])
+
+
+def converted(raw: Sequence[Any], make: Callable[[Any], Any]) -> Sequence[Any]:
+    """`make` of each value that is not None. If one is bad, it raises when its row is added."""
+    try:
+        return [None if value is None else make(value) for value in raw]
+    except BAD_INPUT:
+        return Deferred(raw, make)

@@ -1,0 +1,1 @@
+"""Formats that are folders of pictures or other media, with their classes or objects."""

@@ -1,0 +1,157 @@
+"""COCO's annotation files, found and joined into one record for each picture."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any
+
+from tsf.errors import DecodeError, NotFoundError
+from tsf.formats import text
+from tsf.formats.files import Files, inside, suffix_of
+from tsf.formats.intake import Intake
+from tsf.formats.media_files import kind_by_name
+from tsf.formats.options import Options
+from tsf.formats.pictures.objects import records_checked
+from tsf.formats.splits import is_split, split_in
+
+Record = dict[str, Any]
+
+_KINDS = re.compile(r"(instances|captions|person_keypoints|keypoints|image_info)(?:_(.+))?", re.I)
+_HEAD_BYTES = 1 << 16
+_KEYS = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*\[\s*[{\]]')
+
+
+@dataclass
+class Picture:
+    image: Record
+    split: str | None
+    folders: tuple[str, ...]
+    """Where its file may lie."""
+    objects: dict[Any, Record] = field(default_factory=dict)
+    captions: list[Record] = field(default_factory=list)
+
+
+def is_coco(files: Files, key: str) -> bool:
+    """By the start of the file, which may be huge. A line that is a whole record is a table's."""
+    head = files.read(key, _HEAD_BYTES).data.replace(b"\0", b"").decode("latin-1")
+    is_table = re.search(r"\}\s*\n\s*\{", head) or re.match(r"[^{]*\[", head)
+    return bool(_KEYS.search(head)) and not is_table
+
+
+def annotation_files(files: Files, keys: Iterator[str]) -> list[str]:
+    """Those in `annotations`, if there are any."""
+    found = [key for key in keys if suffix_of(key) == ".json" and key.count("/") <= 2]
+    usual = [key for key in found if key.lower().startswith("annotations/")]
+    return [key for key in usual or found if is_coco(files, key)]
+
+
+class Index:
+    def __init__(self, files: Files, options: Options, intake: Intake) -> None:
+        self.pictures: dict[tuple[str | None, Any], Picture] = {}
+        self.categories: dict[str, Record] = {}
+        self.about: Record = {}
+        self.has_captions = False
+        self._intake, self._options = intake, options
+        self._given = files
+        self.files, keys = self._located(files)
+        self.photos = Files.at(options.root, files.options) if options.root else self.files
+        for key in sorted(keys, key=lambda key: ("instances" not in key, key)):
+            with intake.guard(self.files.url(key)), records_checked():
+                self._add(key, text.parse_json(text.read_text(self.files, key, options.encoding)))
+
+    def _located(self, files: Files) -> tuple[Files, list[str]]:
+        """The pictures lie beside `annotations`, so its parent is the root."""
+        keys = [files.only] if files.only else annotation_files(files, files.walk())
+        if not keys:
+            raise NotFoundError(f"{files.url('')} holds no COCO annotation file.")
+        for key in set() if files.only else set(filter(_is_json, files.walk())) - set(keys):
+            self._intake.ignored.add(files.url(key), "It is not one of the annotation files.")
+        parent = files.parent() if files.name.lower().startswith("annotation") else None
+        if parent is None:
+            return replace(files, only=None), keys
+        return parent, [f"{files.name}/{key}" for key in keys]
+
+    def _add(self, key: str, document: Record) -> None:
+        folder, stem = posixpath.dirname(key), posixpath.basename(key).partition(".")[0]
+        known = _KINDS.fullmatch(stem)
+        split = (known[2] if known else None) or (stem if is_split(stem) else split_in(key))
+        group = split if split or known else key
+        url, names = self.files.url(key), self._add_categories(document.get("categories") or [])
+        places = [split or stem, f"images/{split or stem}", folder, f"{folder}/images", "images"]
+        folders = tuple(
+            dict.fromkeys([*(p.strip("/") for p in places), f"{folder}/data", "data", ""])
+        )
+        own: dict[Any, Picture] = {}
+        for image in document["images"]:
+            with self._intake.guard(f"{url}, image {str(image)[:80]}"), records_checked():
+                image.setdefault("file_name", "/".join(image.get("coco_url", "").split("/")[-2:]))
+                if image["id"] in own or not image["file_name"].strip():
+                    raise DecodeError("It has no file_name, or the id of another image.")
+                same = self.pictures.get((group, image["id"]))
+                is_other = same and same.image["file_name"] != image["file_name"]
+                place = key if is_other else group, image["id"]
+                own[image["id"]] = self.pictures.setdefault(place, Picture(image, split, folders))
+        seen: set[tuple[Any, Any]] = set()
+        for number, annotation in enumerate(document.get("annotations") or []):
+            try:
+                with records_checked():
+                    self._annotate(annotation, own, names, seen)
+            except DecodeError as error:
+                self._intake.refuse(f"{url}, annotation {number}", error)
+        for name in ("info", "licenses"):
+            if document.get(name):
+                self.about.setdefault(name, document[name])
+
+    def _add_categories(self, categories: list[Record]) -> dict[Any, str]:
+        """Gives each id's class. Ids that share a name stay apart, and files unite by name."""
+        names: dict[Any, str] = {}
+        for category in sorted(categories, key=lambda category: category["id"]):
+            name = str(category["name"])
+            name = f"{name} ({category['id']})" if name in names.values() else name
+            names[category["id"]] = name
+            self.categories[name] = category | self.categories.get(name, {})
+        return names
+
+    def _annotate(
+        self, record: Record, own: dict[Any, Picture], names: dict[Any, str], seen: set[Any]
+    ) -> None:
+        picture = own.get(record["image_id"])
+        if picture is None:
+            raise DecodeError(f"There is no image with the id {record['image_id']!r}.")
+        if "segments_info" in record:
+            raise DecodeError("Panoptic annotations are not read. Import the instances file.")
+        if "caption" in record and "category_id" not in record:
+            picture.captions.append(record)
+            self.has_captions = True
+            return
+        if record["category_id"] not in names:
+            raise DecodeError(f"There is no category with the id {record['category_id']!r}.")
+        record["class"] = names[record["category_id"]]
+        # The file of keypoints repeats an object under its id. Within a file, a repeat is another.
+        place = (record.get("id"), record["class"])
+        if place[0] is None or (record["image_id"], place) in seen:
+            place = (len(picture.objects), "")
+        seen.add((record["image_id"], place))
+        picture.objects[place] = picture.objects.get(place, {}) | record
+
+    def keys_of(self, picture: Picture) -> list[str]:
+        """Where its file may be. A name that leads out of the folder is tried by its last part."""
+        name = picture.image["file_name"]
+        names = dict.fromkeys([inside(name), inside(re.split(r"[/\\]", name)[-1])])
+        return [posixpath.join(folder, n) for n in names if n for folder in picture.folders]
+
+    def has_no_photos(self) -> bool:
+        """Whether the annotations came alone, as against some of their pictures being lost."""
+        pictures = list(islice(self.pictures.values(), 20))
+        if self._options.root or any(self.photos.has(k) for p in pictures for k in self.keys_of(p)):
+            return False
+        folders = {folder for picture in pictures for folder in picture.folders}
+        if self.files.root != self._given.root:  # What else lies up there is no concern of ours.
+            folders.discard("")
+        return not any(kind_by_name(key) for f in folders for key in self.photos.walk(f))
+
+
+def _is_json(key: str) -> bool:
+    return suffix_of(key) == ".json"

@@ -1,0 +1,162 @@
+"""A folder of pictures or other media, in which each top subfolder is a class."""
+
+import posixpath
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tsf import htypes
+from tsf.errors import DecodeError, NotFoundError
+from tsf.formats import cells
+from tsf.formats.files import Files, readable, suffix_of
+from tsf.formats.intake import Intake
+from tsf.formats.media_files import TENSOR_NAMES, kind_by_bytes, kind_by_name
+from tsf.formats.options import Options
+from tsf.formats.pictures import naming
+from tsf.formats.schema import Schema
+from tsf.formats.splits import is_split
+from tsf.formats.tables import csv, jsonl
+from tsf.formats.tables.text_export import json_line
+from tsf.formats.target import Target, distinct_names, safe_name
+from tsf.htypes.file import HEAD_BYTES, File
+from tsf.table.selection import Selection
+
+_TABLE = "metadata.jsonl"
+TABLES = {_TABLE: jsonl.read, "metadata.csv": csv.read}
+
+
+@dataclass
+class _Tree:
+    """What a first walk finds. It keeps folders, and no files."""
+
+    count: int
+    named_count: int
+    """Of the files whose names say that they are media."""
+    has_splits: bool
+    classes: list[str]
+
+    @classmethod
+    def of(cls, files: Files) -> "_Tree":
+        count, named_count, folders = 0, 0, set[tuple[str, ...]]()
+        for key in files.walk():
+            count += 1
+            if kind_by_name(key) or suffix_of(key) == ".npy":
+                named_count += 1
+                folders.add(tuple(key.split("/")[:-1][:2]))
+        tops = {folder[0] for folder in folders if folder}
+        is_deep = any(len(folder) > 1 for folder in folders)
+        has_splits = bool(tops) and all(map(is_split, tops)) and (len(tops) > 1 or is_deep)
+        classes = {_class_name(folder[has_splits]) for folder in folders if folder[has_splits:]}
+        return cls(count, named_count, has_splits, sorted(classes))
+
+    def row(self, key: str) -> dict[str, Any]:
+        folders = key.split("/")[:-1]
+        row = {"split": folders.pop(0)} if self.has_splits and folders else {}
+        if folders:
+            row["labels"] = _class_name(folders[0])
+        return row | {"paths": readable(key)}
+
+
+def read(files: Files, options: Options, intake: Intake) -> None:
+    tree = _Tree.of(files)
+    if files.only is None and (table := next(filter(files.has, TABLES), None)):
+        return _read_described(files, table, tree, options, intake)
+    listed = ((key, size if kind_by_name(key) else 0) for key, size in files.listed())
+    for number, (key, fetch) in enumerate(files.read_ahead(listed)):
+        intake.report(number, tree.count)
+        row = None
+        with intake.guard(files.url(key)):
+            row = _sample(files, key, fetch, intake)
+        if row:
+            name, htype, value = row
+            _add(tree, key, name, htype, value, intake, files.url(key))
+    if not intake.rows and not intake.skipped.count:
+        raise NotFoundError(f"{files.url('')} holds no pictures, sounds, videos or volumes.")
+    return None
+
+
+def _sample(
+    files: Files, key: str, fetch: Callable[[], File], intake: Intake
+) -> tuple[str, str, Any] | None:
+    """The tensor's name and htype, and the value. The bytes decide, whatever the name says."""
+    promised = kind_by_name(key)
+    if not promised and files.read(key, HEAD_BYTES).format is None:
+        intake.ignored.add(files.url(key), "It is no picture, sound, video or volume.")
+        return None
+    file = fetch()
+    if file.format == "npy":
+        return "arrays", "generic", cells.from_npy(file.data)
+    if (kind := kind_by_bytes(file)) is None:
+        raise DecodeError(f"It is no {promised} that tsf reads." if file.data else "It is empty.")
+    return TENSOR_NAMES[kind], kind, file
+
+
+def _add(
+    tree: _Tree, key: str, name: str, htype: str, value: Any, intake: Intake, url: str
+) -> None:
+    row = {name: value, **tree.row(key)}
+    for tensor in [tensor for tensor in row if tensor not in intake.declared]:
+        if tensor == "labels":
+            intake.declare(tensor, htypes.declare("class_label", class_names=tree.classes))
+        else:
+            intake.declare(tensor, htype if tensor == name else "text")
+    if "labels" in row and not kind_by_name(key):
+        intake.add_classes("labels", [row["labels"]])
+    with intake.guard(url):
+        intake.add(row)
+
+
+def _read_described(
+    files: Files, table: str, tree: _Tree, options: Options, intake: Intake
+) -> None:
+    """As Hugging Face has it, a table names each file in `file_name` and gives its values."""
+    schema = Schema.beside(files, table)
+    kinds = (kind for key in files.walk() if (kind := kind_by_name(key)))
+    kind = next(kinds, "image")
+    main = schema.notes.get("main", "images") if schema else TENSOR_NAMES[kind]
+    if not schema:
+        options = replace(options, types={main: kind, **options.types})
+    TABLES[table](replace(files, only=table), options, intake, main)
+    if (unnamed := tree.named_count - intake.rows - intake.skipped.count) > 0:
+        with intake.guard(files.url(table)):
+            raise DecodeError(
+                f"It leaves out {unnamed:,} of the folder's files. Add them to it or, to go by "
+                "the folders alone, remove it."
+            )
+
+
+def _class_name(folder: str) -> str:
+    """macOS spells an accent as a character of its own."""
+    return unicodedata.normalize("NFC", readable(folder))
+
+
+def write(selection: Selection, target: Target) -> None:
+    """Beside the folders, a table keeps the rows' order and all their other values."""
+    main = naming.main_tensor(selection, "folder")
+    labels = naming.tensor_of(selection, "class_label", "labels")
+    schema = Schema.of(selection, "folder", table=_TABLE, main=main)
+    class_names = getattr(schema.htypes.get(labels or ""), "class_names", ())
+    taken = distinct_names([_TABLE, "tsf.schema", *map(safe_name, class_names)])
+    folders, column = taken[2:], main if "file_name" in schema.htypes else "file_name"
+    with target.path(_TABLE).open("x", encoding="utf-8", newline="") as table:
+        for number, row in enumerate(cells.rows_of(selection)):
+            label, file = row.get(labels or ""), row.pop(main)
+            parts = [naming.split_of(row, schema.htypes)]
+            if label is not None and not label.ndim:
+                parts.append(folders[label] if folders else str(label))
+            key = _write_file(target, "/".join(filter(None, parts)), row.get("paths"), number, file)
+            record = {name: cells.to_json(schema.htypes[name], v) for name, v in row.items()}
+            table.write(json_line({column: key, **record}))
+    target.write_schema(schema)
+
+
+def _write_file(
+    target: Target, folder: str, path: object, number: int, file: File | None
+) -> str | None:
+    if file is None:
+        return None
+    own = path.rpartition("/")[2] if isinstance(path, str) else None
+    name = naming.file_name(own, number, file, lambda n: target.has(posixpath.join(folder, n)))
+    target.write(key := posixpath.join(folder, name), file.data)
+    return key

@@ -1,0 +1,136 @@
+"""Where a YOLO folder keeps its pictures and labels, and what its `data.yaml` says of them."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from tsf.errors import DecodeError
+from tsf.extras import require
+from tsf.formats import text
+from tsf.formats.files import Files, inside, suffix_of
+from tsf.formats.intake import Intake
+from tsf.formats.media_files import kind_by_name
+from tsf.formats.pictures.objects import records_checked
+from tsf.formats.splits import is_split
+from tsf.htypes.file import HEAD_BYTES
+
+SETTINGS_SUFFIXES = (".yaml", ".yml")
+NAME_LISTS = ("classes.txt", "labels/classes.txt", "obj.names", "classes.names")
+MOST_CLASSES = 1_000_000
+ORDER_KEY = "extras/order.jsonl"
+
+_NOTES = (".txt", ".json", ".jsonl", ".schema", ".cache", *SETTINGS_SUFFIXES)
+
+
+class Picture(NamedTuple):
+    key: str
+    size: int
+    split: str | None
+    folder: str
+    """Its split's."""
+
+
+def settings_file(files: Files) -> str | None:
+    if files.only is not None:
+        return files.only
+    if files.has("data.yaml"):
+        return "data.yaml"
+    found = (key for key in files.walk() if "/" not in key and suffix_of(key) in SETTINGS_SUFFIXES)
+    return next((k for k in found if b"names" in files.read(k).data.replace(b"\0", b"")), None)
+
+
+def beside(picture: str, folder: str = "labels", suffix: str = ".txt") -> str:
+    """The last `images` among its folders gives way. With none, the file lies next to it."""
+    stem = posixpath.splitext(picture)[0]
+    return re.sub(r"^(.*/|)images/", rf"\1{folder}/", stem, flags=re.IGNORECASE) + suffix
+
+
+class Layout:
+    def __init__(self, files: Files, encoding: str | None, intake: Intake) -> None:
+        self.files = replace(files, only=None)
+        self.class_names: list[str] = []
+        self.landmarks: tuple[int, int] | None = None
+        """The shape of an object's keypoints."""
+        self._split_of_folder: dict[str, str] = {}
+        self._split_of_name: dict[str, str] = {}
+        if key := settings_file(files):
+            self._read_settings(key, encoding, intake)
+        elif key := next(filter(files.has, NAME_LISTS), None):
+            lines = text.read_text(files, key, encoding).strip().splitlines()
+            self.class_names = _class_names([line.strip() for line in lines])
+
+    def pictures(
+        self, listed: Iterable[tuple[str, int]], intake: Intake | None = None
+    ) -> Iterator[Picture]:
+        """`intake` is told of the files that are passed over."""
+        for key, size in listed:
+            folders = key.split("/")[:-1]
+            within = (folder for folder in self._split_of_folder if key.startswith(folder + "/"))
+            folder = max(within, key=len, default=None)
+            may_be = folder or not self._split_of_folder or "images" in map(str.lower, folders)
+            if not (may_be and self._is_picture(key)):
+                is_known = {"labels", "extras"} & set(map(str.lower, folders))
+                if intake and not is_known and (folders or suffix_of(key) not in _NOTES):
+                    intake.ignored.add(self.files.url(key), "It is in no split's images or labels.")
+            elif folder:
+                yield Picture(key, size, self._split_of_folder[folder], folder)
+            else:
+                usual = [name for name in folders[:2] if name.lower() == "images" or is_split(name)]
+                split = self._split_of_name.get(posixpath.basename(key))
+                split = split or next(filter(is_split, folders), None)
+                yield Picture(key, size, split, "/".join(usual))
+
+    def _is_picture(self, key: str) -> bool:
+        if kind_by_name(key) == "image":
+            return True
+        return suffix_of(key) not in _NOTES and bool(self.files.read(key, HEAD_BYTES).format)
+
+    def _read_settings(self, key: str, encoding: str | None, intake: Intake) -> None:
+        yaml = require("yaml", "formats")
+        try:  # All is read as text, or the classes `no` and `007` would change.
+            document = yaml.load(text.read_text(self.files, key, encoding), yaml.BaseLoader)
+            with records_checked():
+                self.class_names = _class_names(document.get("names") or [])
+                if shape := document.get("kpt_shape"):
+                    self.landmarks = int(shape[0]), int(shape[1])
+                for split, given in document.items():
+                    if is_split(split) and given not in ("", "null", "~"):
+                        for place in given if isinstance(given, list) else [given]:
+                            self._add_place(split, document.get("path") or ".", place, intake)
+        except (yaml.YAMLError, RecursionError, DecodeError) as error:
+            raise DecodeError(f"{self.files.url(key)} cannot be read: {error}") from None
+
+    def _add_place(self, split: str, root: str, given: str, intake: Intake) -> None:
+        """Paths are often those of the machine that wrote them, so the longest ending is sought."""
+        parts, least = _parts(f"{root}/{given}"), max(1, len(_parts(given)[-2:]))
+        for start in range(len(parts) - least + 1):
+            if (place := inside("/".join(parts[start:]))) is None:
+                continue
+            if self.files.has(place):  # It lists the pictures.
+                for line in text.read_text(self.files, place).splitlines():
+                    self._split_of_name.setdefault("".join(_parts(line.strip())[-1:]), split)
+                return
+            if next(self.files.walk(place), None):
+                self._split_of_folder.setdefault(place, split)
+                return
+        intake.warnings.append(f"The folder has nothing at {given!r}, for the split {split!r}.")
+
+
+def _parts(path: str) -> list[str]:
+    return [part for part in re.split(r"[/\\]", path) if part not in ("", ".", "..")]
+
+
+def _class_names(given: Any) -> list[str]:
+    if isinstance(given, dict):
+        numbered = {int(number): name for number, name in given.items()}
+        if not 0 <= min(numbered) <= max(numbered) < MOST_CLASSES:
+            raise DecodeError(f"Class numbers lie between 0 and {MOST_CLASSES:,}.")
+        given = [numbered.get(number, str(number)) for number in range(max(numbered) + 1)]
+    if not isinstance(given, list) or not all(isinstance(name, str) for name in given):
+        raise DecodeError("Its `names` is not a list of class names.")
+    names: dict[str, None] = {}
+    for number, name in enumerate(given):
+        names[f"{name} ({number})" if name in names else name] = None
+    return list(names)

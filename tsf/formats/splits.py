@@ -1,0 +1,18 @@
+"""The names by which files and folders say which split they hold."""
+
+import re
+
+_NAMES = "train|training|trainval|val|valid|validation|dev|eval|test|testing"
+_FOLDER = re.compile(rf"({_NAMES})(-dev)?[_-]?\d*", re.IGNORECASE)
+_WORD = re.compile(rf"(?<![a-z])({_NAMES})(?![a-z])", re.IGNORECASE)
+
+
+def is_split(folder: str) -> bool:
+    return bool(_FOLDER.fullmatch(folder))
+
+
+def split_in(key: str) -> str | None:
+    """As in `train/0.parquet`, `data/test-00000-of-00001.parquet` or `pets_val.csv`."""
+    *folders, name = key.split("/")
+    word = _WORD.search(name)
+    return next(filter(is_split, folders), word[0] if word else None)

@@ -1,0 +1,1 @@
+"""Formats whose rows have named columns."""

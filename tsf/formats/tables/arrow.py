@@ -1,0 +1,251 @@
+"""Arrow data in, wherever it comes from: Parquet, Hugging Face, or a table in memory."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tsf import htypes
+from tsf.errors import DecodeError, Error
+from tsf.formats import cells, text
+from tsf.formats.files import Files
+from tsf.formats.intake import Deferred, Intake, converted
+from tsf.formats.media_files import holds_files
+from tsf.formats.options import Options
+from tsf.formats.schema import Schema
+from tsf.formats.tables import arrow_values
+from tsf.formats.tables.arrow_values import arrow, as_json, dtype_of, is_list, plain
+from tsf.formats.tables.labels import with_classes
+from tsf.formats.tables.named_files import FirstNames, NamedFiles
+from tsf.formats.tables.parts import implied_by
+from tsf.htypes.class_label import ClassLabel
+from tsf.htypes.file import File
+from tsf.htypes.htype import Htype
+from tsf.htypes.undecided import Undecided
+
+FEATURES = {"Image": "image", "Audio": "audio", "Video": "video", "Nifti": "volume"}
+
+Convert = Callable[[Any], Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class Part:
+    """One file, or one split. `batches(names)` reads those columns, and may be called again."""
+
+    origin: str
+    schema: Any
+    rows: int
+    batches: Callable[[list[str]], Iterable[Any]]
+    named: NamedFiles
+    file: tuple[Files, str] | None = None
+    split: str | None = None
+    objects: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """Whole columns of Python values that Arrow cannot hold, whose tensors are declared."""
+
+
+@contextmanager
+def arrow_errors(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except (arrow().ArrowException, OSError, UnicodeError) as error:
+        if isinstance(error, Error):
+            raise
+        raise DecodeError(f"{origin} cannot be read: {error}") from None
+
+
+def read(parts: Sequence[Part], options: Options, intake: Intake) -> None:
+    survey, done, total = _Survey(), 0, sum(part.rows for part in parts)
+    for part in parts:
+        with suppress(DecodeError), arrow_errors(part.origin):  # The second pass says so.
+            survey.see(part)
+    for part in parts:
+        columns = _Columns(part, survey, options, intake).declared()
+        implied = implied_by(*part.file, columns, intake) if part.file else {}
+        if part.split is not None and "split" not in columns:
+            intake.declare("split", "text")
+            implied["split"] = part.split
+        first = 0
+        for batch in _readable_batches(part, list(columns), intake):
+            count = batch.num_rows
+            values = {name: convert(plain(batch.column(name))) for name, convert in columns.items()}
+            values |= {name: [value] * count for name, value in implied.items()}
+            values |= {name: whole[first : first + count] for name, whole in part.objects.items()}
+            intake.add_columns(values, partial(_origin, part, first))
+            first += count
+            intake.report(done + first, total)
+        done += part.rows
+
+
+def _readable_batches(part: Part, names: list[str], intake: Intake) -> Iterator[Any]:
+    row = 0
+    try:
+        with arrow_errors("The rest"):
+            for batch in part.batches(names):
+                batch.validate(full=True)
+                yield batch
+                row += batch.num_rows
+    except DecodeError as error:
+        intake.refuse(f"{part.origin}, from row {row} on", error)
+
+
+def _origin(part: Part, first: int, row: int) -> str:
+    return f"{part.origin}, row {first + row}"
+
+
+class _Survey:
+    """Whether all of a column's lists are arrays, and whether all of its text names files."""
+
+    def __init__(self) -> None:
+        self.uneven: set[str] = set()
+        self.axes: dict[str, tuple[int, ...] | None] = {}
+        """All but the first, if all the arrays that hold anything agree on them."""
+        self.names: dict[str, FirstNames] = {}
+
+    def see(self, part: Part) -> None:
+        if b"tsf" in (part.schema.metadata or {}):
+            return
+        kinds = {column.name: _plain_type(column.type) for column in part.schema}
+        lists = [name for name, kind in kinds.items() if is_list(kind) and _leaf_dtype(kind)]
+        for batch in part.batches(lists) if lists else ():
+            for name in set(lists) - self.uneven:
+                self._see_lists(name, arrow_values.arrays(plain(batch.column(name))))
+        texts = [name for name, kind in kinds.items() if _is_text(kind)]
+        for batch in part.batches(texts) if texts else ():
+            for name in texts:
+                values = (scalar.as_py() for scalar in plain(batch.column(name)).drop_null())
+                self.names.setdefault(name, FirstNames()).see(filter(None, values))
+            if all(self.names[name].is_ruled_out for name in texts):
+                break
+
+    def _see_lists(self, name: str, arrays: Sequence[Any] | None) -> None:
+        if arrays is None:
+            self.uneven.add(name)
+        for axes in {array.shape[1:] for array in arrays or () if array is not None and len(array)}:
+            self.axes[name] = axes if self.axes.get(name, axes) == axes else None
+
+
+@dataclass(frozen=True)
+class _Columns:
+    part: Part
+    survey: _Survey
+    options: Options
+    intake: Intake
+
+    def declared(self) -> dict[str, Convert]:
+        metadata, names = self.part.schema.metadata or {}, self.part.schema.names
+        if len(set(names)) < len(names):
+            twice = next(name for name in names if names.count(name) > 1)
+            raise DecodeError(f"{self.part.origin} has two columns named {twice!r}.")
+        schema = Schema.parse(metadata[b"tsf"], self.part.origin) if b"tsf" in metadata else None
+        features = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features")
+        columns = {}
+        for column in self.part.schema:
+            name, kind = column.name, _plain_type(column.type)
+            type_id, form, axes = (schema.notes["columns"] if schema else {}).get(name, [None] * 3)
+            if schema and type_id == kind.id:
+                schema.declare(self.intake, name)
+                self.intake.describe(schema.info)
+                columns[name] = self._exported(schema.htypes[name], kind, form, tuple(axes))
+            else:
+                columns[name] = self._foreign(name, kind, (features or {}).get(name))
+        return columns
+
+    def _exported(self, htype: Htype, kind: Any, form: str, axes: tuple[int, ...]) -> Convert:
+        if form == "npy":
+            return lambda array: converted(array.to_pylist(), cells.from_npy)
+        if form == "json":
+            return lambda array: converted(
+                array.to_pylist(), lambda data: cells.from_json(htype, text.parse_json(data))
+            )
+        return self._converter(htype, kind, axes)
+
+    def _foreign(self, name: str, kind: Any, feature: Any) -> Convert:
+        found, existing = self._htype(name, kind, feature), self.intake.htype(name)
+        if existing and _is_text(kind) and (holds_files(existing) or existing.name != "json"):
+            found = existing if not existing.plain or isinstance(existing, ClassLabel) else found
+        htype = self.options.htype_of(name) or found
+        zone = getattr(kind, "tz", None)
+        self.intake.declare(name, htype, {"timezone": zone} if zone else None)
+        convert = self._converter(htype, kind, self.survey.axes.get(name) or ())
+        if not isinstance(htype, ClassLabel):
+            return convert
+        return lambda array: with_classes(self.intake, name, _labels(convert(array)))
+
+    def _htype(self, name: str, kind: Any, feature: Any) -> Htype:
+        types, described = arrow().types, _innermost(feature)
+        dtype = None if name in self.survey.uneven else _leaf_dtype(kind)
+        if described.get("_type") == "ClassLabel" and dtype and dtype.kind in "iu":
+            return htypes.declare("class_label", class_names=described.get("names") or [])
+        if described.get("_type") in FEATURES and not is_list(kind):
+            return htypes.declare(FEATURES[described["_type"]])
+        if dtype:
+            return htypes.declare("generic").admitting(dtype)  # Not declared, so never rounded to.
+        if types.is_null(kind):
+            return Undecided()
+        if _is_text(kind):
+            names = self.survey.names.get(name, FirstNames())
+            return htypes.declare(names.kind(self.part.named) or "text")
+        if types.is_decimal(kind) or types.is_time(kind):
+            return htypes.declare("text")
+        return htypes.declare("bytes" if "binary" in str(kind).partition("<")[0] else "json")
+
+    def _converter(self, htype: Htype, kind: Any, axes: tuple[int, ...]) -> Convert:
+        types = arrow().types
+        if holds_files(htype) and not is_list(kind):
+            return lambda array: Deferred(array.to_pylist(), self._file)
+        if htype.name == "json":
+            return lambda array: as_json(array.to_pylist())
+        if types.is_decimal(kind):
+            write = float if htype.plain else "{:f}".format
+            return lambda array: converted(array.to_pylist(), write)
+        if htype.name == "text" and not (_is_text(kind) or types.is_nested(kind)):
+            return lambda array: array.cast("string").to_pylist()
+        if dtype_of(kind):
+            return arrow_values.numbers
+        return partial(_arrays, axes=axes) if _leaf_dtype(kind) else lambda array: array.to_pylist()
+
+    def _file(self, value: Any) -> File:
+        """Its bytes or its name, or Hugging Face's pair of the two."""
+        if isinstance(value, dict):
+            value = value.get("path") if value.get("bytes") is None else value["bytes"]
+        return File(value) if isinstance(value, bytes) else self.part.named.read(value)
+
+
+def _arrays(array: Any, axes: tuple[int, ...]) -> Sequence[Any]:
+    found = arrow_values.arrays(array)
+    if found is None:
+        return list(array.to_pylist())
+    return [a.reshape(0, *axes) if axes and a is not None and not len(a) else a for a in found]
+
+
+def _labels(values: Sequence[Any]) -> Sequence[Any]:
+    """Hugging Face marks a row that has no label with -1."""
+    if isinstance(values, np.ndarray) and not (values == -1).any():
+        return values
+    return [None if isinstance(value, np.integer) and value == -1 else value for value in values]
+
+
+def _innermost(feature: Any) -> Mapping[str, Any]:
+    if isinstance(feature, list) and feature:
+        return _innermost(feature[0])
+    if not isinstance(feature, dict):
+        return {}
+    return _innermost(feature["feature"]) if "feature" in feature else feature
+
+
+def _plain_type(kind: Any) -> Any:
+    if arrow().types.is_dictionary(kind):
+        return _plain_type(kind.value_type)
+    return getattr(kind, "storage_type", kind)
+
+
+def _leaf_dtype(kind: Any) -> np.dtype[Any] | None:
+    return _leaf_dtype(_plain_type(kind.value_type)) if is_list(kind) else dtype_of(kind)
+
+
+def _is_text(kind: Any) -> bool:
+    return str(kind) in ("string", "large_string", "string_view")

@@ -1,0 +1,146 @@
+"""A selection as Arrow batches, with the features that Hugging Face knows its columns by."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tsf import progress
+from tsf.formats import cells
+from tsf.formats.media_files import holds_files
+from tsf.formats.schema import Schema
+from tsf.formats.tables.arrow import FEATURES
+from tsf.formats.tables.arrow_values import arrow
+from tsf.htypes.class_label import ClassLabel
+from tsf.htypes.file import File
+from tsf.table.selection import Selection
+from tsf.table.snapshot import Column
+
+_BATCH_BYTES, _BATCH_ROWS = 32 << 20, 1 << 16
+_TIME_UNITS = ("s", "ms", "us", "ns")
+
+
+@dataclass(frozen=True)
+class _Field:
+    """An array goes in nested lists if only its first axis varies, and else in a `.npy` file."""
+
+    column: Column
+    form: str
+    kind: Any
+    axes: tuple[int, ...] = ()
+    """Of an array, all but the first."""
+
+    @classmethod
+    def of(cls, selection: Selection, column: Column) -> "_Field":
+        pa, htype = arrow(), column.htype
+        if holds_files(htype):
+            return cls(column, "file", pa.struct({"bytes": pa.binary(), "path": pa.string()}))
+        if htype.name in ("text", "bytes"):
+            return cls(column, "same", pa.string() if htype.name == "text" else pa.binary())
+        if not htype.holds_arrays:
+            return cls(column, "json", pa.string())
+        bounds, kind = selection.bounds(column), _element_type(selection, column)
+        least, greatest = bounds.least or (), bounds.greatest or ()
+        if kind is None or least[1:] != greatest[1:] or min(least, default=0) < 0 or 0 in least[1:]:
+            return cls(column, "npy", pa.binary())
+        for _ in least:
+            kind = pa.list_(kind)
+        return cls(column, "numbers", kind, least[1:])
+
+    def feature(self) -> dict[str, Any] | None:
+        htype, kind = self.column.htype, self.kind
+        if self.form == "file":
+            names = {htype_name: name for name, htype_name in FEATURES.items()}
+            name = "Image" if htype.name == "segment_mask" else names[htype.name]
+            is_known = name != "Nifti" and htype.sample_compression != "npy"
+            return {"_type": name} if is_known else None
+        if not isinstance(htype, ClassLabel) or not htype.class_names or self.form != "numbers":
+            return None
+        feature: dict[str, Any] = {"_type": "ClassLabel", "names": list(htype.class_names)}
+        while arrow().types.is_list(kind):
+            feature, kind = {"_type": "Sequence", "feature": feature}, kind.value_type
+        return feature
+
+    def cell(self, value: Any) -> Any:
+        if value is None or self.form in ("same", "numbers"):
+            return value
+        if isinstance(value, File):
+            return value.data
+        if self.form == "npy":
+            return cells.npy_bytes(value)
+        return json.dumps(cells.to_json(self.column.htype, value), ensure_ascii=False)
+
+    def array(self, values: Sequence[Any]) -> Any:
+        pa = arrow()
+        if self.form == "file":
+            values = [None if data is None else {"bytes": data, "path": None} for data in values]
+        if self.form != "numbers":
+            return pa.array(values, self.kind)
+        dtype, gaps = self.column.htype.dtype, np.array([value is None for value in values])
+        if not pa.types.is_list(self.kind):
+            zero = np.zeros((), dtype)[()]
+            filled = np.array([zero if value is None else value for value in values], dtype)
+            return pa.array(filled, self.kind, mask=gaps)
+        present = [np.empty(0, dtype), *(value for value in values if value is not None)]
+        nested = pa.array(np.concatenate(present, axis=None))
+        for length in reversed(self.axes):
+            offsets = np.arange(0, len(nested) + 1, length, dtype=np.int32)
+            nested = pa.ListArray.from_arrays(offsets, nested)
+        ends = np.cumsum([0, *(0 if value is None else len(value) for value in values)])
+        lists = pa.ListArray.from_arrays(pa.array(ends, pa.int32()), nested, mask=pa.array(gaps))
+        return lists.cast(self.kind)
+
+
+class Batches:
+    def __init__(self, selection: Selection, format: str) -> None:
+        self._selection = selection
+        columns = selection.snapshot.columns
+        self._fields = {name: _Field.of(selection, column) for name, column in columns.items()}
+        notes = {name: [f.kind.id, f.form, f.axes] for name, f in self._fields.items()}
+        features = {name: found for name, f in self._fields.items() if (found := f.feature())}
+        metadata = {
+            "tsf": Schema.of(selection, format, columns=notes).to_bytes(),
+            "huggingface": json.dumps({"info": {"features": features}}),
+        }
+        self.schema = arrow().schema({name: f.kind for name, f in self._fields.items()}, metadata)
+
+    def __iter__(self) -> Iterator[Any]:
+
+        selection, fields = self._selection, self._fields.values()
+        values = [map(f.cell, cells.values_of(selection, f.column)) for f in fields]
+        rows: list[tuple[Any, ...]] = []
+        size = 0
+        for number, row in enumerate(zip(*values, strict=True), 1):
+            rows.append(row)
+            size += sum(map(_size, row))
+            if size > _BATCH_BYTES or len(rows) == _BATCH_ROWS or number == len(selection):
+                columns = zip(fields, zip(*rows, strict=True), strict=True)
+                yield arrow().table([f.array(cut) for f, cut in columns], schema=self.schema)
+                progress.report("Exporting", number, len(selection))
+                rows, size = [], 0
+
+
+def _size(value: Any) -> int:
+    return 32 + (len(value) if isinstance(value, str | bytes) else getattr(value, "nbytes", 0))
+
+
+def _element_type(selection: Selection, column: Column) -> Any:
+    """None where Arrow has no type that holds the values."""
+    pa, dtype = arrow(), column.htype.dtype
+    if dtype.kind == "c":
+        return None
+    if dtype.kind in "mM":
+        unit, step = np.datetime_data(dtype)
+        is_known = step == 1 and (unit in _TIME_UNITS or dtype == "M8[D]")
+        times = (value for value in selection.values(column) if value is not None)
+        if not is_known or any(np.isnat(value).any() for value in times):
+            return None
+        if (
+            isinstance(zone := column.info.get("timezone"), str)
+            and unit != "D"
+            and dtype.kind == "M"
+        ):
+            return pa.timestamp(unit, zone)
+    return pa.from_numpy_dtype(dtype)

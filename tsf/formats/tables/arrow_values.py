@@ -1,0 +1,91 @@
+"""Arrow arrays as the values that tensors take."""
+
+import base64
+from collections.abc import Sequence
+from datetime import date, time
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsf.extras import require
+
+
+def arrow() -> Any:
+    return require("pyarrow", "formats")
+
+
+def is_list(kind: Any) -> bool:
+    pa = arrow()
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def plain(array: Any) -> Any:
+    """One array of a basic type: with no dictionary, and no extension but by its storage."""
+    pa = arrow()
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks()
+    if isinstance(array, pa.FixedShapeTensorArray) and not array.type.permutation:
+        shape, flat = array.type.shape, array.storage
+        if not flat.null_count:
+            array = flat.flatten()
+            for length in reversed(shape):
+                array = pa.FixedSizeListArray.from_arrays(array, length)
+    if isinstance(array, pa.ExtensionArray):
+        return plain(array.storage)
+    return plain(array.dictionary_decode()) if pa.types.is_dictionary(array.type) else array
+
+
+def dtype_of(kind: Any) -> np.dtype[Any] | None:
+    types = arrow().types
+    if types.is_timestamp(kind) or types.is_duration(kind):
+        return np.dtype(f"{'M' if types.is_timestamp(kind) else 'm'}8[{kind.unit}]")
+    if types.is_date(kind):
+        return np.dtype("M8[D]" if types.is_date32(kind) else "M8[ms]")
+    is_number = types.is_boolean(kind) or types.is_integer(kind) or types.is_floating(kind)
+    return np.dtype(kind.to_pandas_dtype()) if is_number else None
+
+
+def numbers(array: Any) -> Sequence[Any]:
+    """Integers beside a null stay integers."""
+    values = array.drop_null().to_numpy(zero_copy_only=False)
+    if not array.null_count:
+        return values  # type: ignore[no-any-return]
+    remaining = iter(values)
+    return [next(remaining) if is_valid else None for is_valid in array.is_valid().to_pylist()]
+
+
+def arrays(array: Any) -> list[NDArray[Any] | None] | None:
+    """A column of nested lists of numbers. None if some row's lists are uneven or hold a null."""
+    level, lengths_by_axis = array.drop_null(), []
+    counts = np.ones(len(level), np.int64)  # How many of this level's items each row has.
+    while is_list(level.type) and not level.null_count:
+        if isinstance(level.type, arrow().FixedSizeListType):
+            of_rows = np.full(len(counts), level.type.list_size)
+        else:
+            lengths = level.value_lengths().to_numpy()
+            of_rows = np.append(lengths, 0)[counts.cumsum() - counts] * (counts > 0)
+            if (np.repeat(of_rows, counts) != lengths).any():
+                return None
+        lengths_by_axis.append(of_rows.tolist())
+        counts, level = counts * of_rows, plain(level.flatten())
+    if level.null_count or dtype_of(level.type) is None:
+        return None
+    elements = np.split(level.to_numpy(zero_copy_only=False), counts.cumsum()[:-1])
+    rows = map(np.reshape, elements, zip(*lengths_by_axis, strict=True))
+    return [next(rows) if is_valid else None for is_valid in array.is_valid().to_pylist()]
+
+
+def as_json(value: Any) -> Any:
+    """Bytes become Base64, and times and decimals their text."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list | tuple):
+        return [as_json(item) for item in value]
+    if isinstance(value, dict):
+        return {key: as_json(item) for key, item in value.items()}
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, np.number):
+        return value.item()
+    return value.isoformat() if isinstance(value, date | time) else str(value)

@@ -1,0 +1,232 @@
+"""CSV in: one pass to decide each column's type, and another to store it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tsf import htypes, progress
+from tsf.errors import DecodeError, Error
+from tsf.formats import cells, text
+from tsf.formats.files import Files
+from tsf.formats.intake import Deferred, Intake, converted
+from tsf.formats.media_files import holds_files
+from tsf.formats.options import Options
+from tsf.formats.schema import Schema
+from tsf.formats.tables.csv_layout import Layout, Row, exported_layout, layout_of
+from tsf.formats.tables.csv_types import GAPS, GAPS_AMONG_NUMBERS, Reading, Survey, reading_as
+from tsf.formats.tables.labels import with_classes
+from tsf.formats.tables.named_files import NamedFiles
+from tsf.formats.tables.parts import implied_by, parts_of
+from tsf.htypes.class_label import ClassLabel
+from tsf.htypes.htype import Htype
+from tsf.htypes.undecided import Undecided
+
+SUFFIXES = (".csv", ".tsv")
+
+_BATCH_ROWS, _BATCH_CHARACTERS = 8192, 4 << 20
+
+Convert = Callable[[Sequence[str]], Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class _Part:
+    files: Files
+    key: str
+    layout: Layout
+    names: list[str]
+    schema: Schema | None
+
+    @classmethod
+    def of(cls, files: Files, key: str, options: Options) -> "_Part":
+        schema = Schema.beside(files, key)
+        if schema and schema.format == "csv":
+            layout = exported_layout(files, key)
+            names = [name.removeprefix("'") for name in layout.names]
+            if schema.htypes.keys() & names or not names:
+                return cls(files, key, layout, _distinct(names), schema)
+        layout = layout_of(files, key, options)
+        return cls(files, key, layout, _distinct(layout.names), None)
+
+    def batches(self, intake: Intake | None) -> Iterator[tuple[list[int], list[Sequence[str]]]]:
+        """Line numbers and columns. Bad rows are left to `intake`, in the pass that has one."""
+        width, rows, size = len(self.names), list[Row](), 0
+        for row in self.layout.rows(self.files, self.key):
+            joined, problem = "".join(row.cells), row.problem
+            if "".join(row.cells[width:]).strip():
+                problem = (
+                    f"The row has {len(row.cells)} cells, but the header on line "
+                    f"{self.layout.header_line} has {width}. See delimiter= and header_row=."
+                )
+            if problem:
+                if intake:
+                    intake.refuse(self.origin(row.line), DecodeError(problem))
+            elif self.schema is None and width > 1 and row.cells == self.layout.names and joined:
+                if intake:
+                    intake.ignored.add(self.origin(row.line), "It repeats the header.")
+            elif joined.strip() or (self.schema and row.cells):
+                row.cells.extend([""] * (width - len(row.cells)))
+                rows.append(row)
+                size += len(joined) + 8 * width
+            if len(rows) == _BATCH_ROWS or size > _BATCH_CHARACTERS:
+                yield _transposed(rows, width)
+                rows, size = [], 0
+        if rows:
+            yield _transposed(rows, width)
+
+    def origin(self, line: int) -> str:
+        return f"{self.files.url(self.key)}, line {line}"
+
+
+def read(files: Files, options: Options, intake: Intake, main: str | None = None) -> None:
+    """`main` is the tensor for the column `file_name`, in a folder that a table describes."""
+    surveys: dict[str, Survey] = {}
+    parts, total, done = [], 0, 0
+    keys = parts_of(files, SUFFIXES, intake)
+    for number, key in enumerate(keys):
+        progress.report("Reading", number, len(keys))
+        with intake.guard(files.url(key)):
+            part = _Part.of(files, key, options)
+            total += _survey(part, surveys, options)
+            parts.append(part)
+    for part in parts:
+        for title in part.layout.titles:
+            intake.ignored.add(part.origin(title.line), f"It is above the header: {title.cells}")
+        named = NamedFiles.of(files, part.key, options)
+        columns = _Columns(part, surveys, options, named, intake).declared(main)
+        implied = implied_by(files, part.key, columns, intake)
+        for lines, raw in part.batches(intake):
+            values = {name: convert(raw[number]) for name, (number, convert) in columns.items()}
+            values |= {name: [value] * len(lines) for name, value in implied.items()}
+            intake.add_columns(values, partial(_origin, part, lines))
+            intake.report(done := done + len(lines), total)
+
+
+def _survey(part: _Part, surveys: dict[str, Survey], options: Options) -> int:
+    unknown = [name for name in part.names if not part.schema or name not in part.schema.htypes]
+    for name in unknown:
+        surveys.setdefault(name, Survey(options))
+    count = 0
+    for lines, columns in part.batches(None):
+        count += len(lines)
+        for name, column in zip(part.names, columns, strict=True):
+            if name in surveys:
+                surveys[name].see(column)
+    return count
+
+
+@dataclass(frozen=True)
+class _Columns:
+    part: _Part
+    surveys: dict[str, Survey]
+    options: Options
+    named: NamedFiles
+    intake: Intake
+
+    def declared(self, main: str | None) -> dict[str, tuple[int, Convert]]:
+        columns, schema, layout = {}, self.part.schema, self.part.layout
+        if schema:
+            self.intake.describe(schema.info)
+        for number, name in enumerate(self.part.names):
+            tensor = main if main and name == "file_name" else name
+            if schema and name in schema.htypes:
+                schema.declare(self.intake, name)
+                columns[name] = number, self._exported(name, schema)
+            elif layout.names[number] or not self.surveys[name].is_empty:
+                try:
+                    columns[tensor] = number, self._surveyed(tensor, self.surveys[name])
+                except Error as error:
+                    where = f"{self.part.files.url(self.part.key)}, column {name!r}:"
+                    raise type(error)(where, *error.args) from None
+        return columns
+
+    def _surveyed(self, name: str, survey: Survey) -> Convert:
+        chosen = self.options.htype_of(name)
+        htype, reading = chosen or self.intake.htype(name), None
+        if htype is None or htype.plain:
+            reading = survey.reading(self.part.layout.delimiter, self.surveys.values())
+        if htype is None and reading:
+            htype = htypes.declare("generic", dtype=reading.dtype)
+        elif htype is None:
+            is_blank = survey.is_empty and not self.options.missing
+            htype = (
+                Undecided() if is_blank else htypes.declare(survey.names.kind(self.named) or "text")
+            )
+        self.intake.declare(name, htype)
+        gaps = self._gaps(survey, is_text=htype.name == "text" or (htype.plain and not reading))
+        if holds_files(htype):
+            return lambda raw: Deferred(_filled(raw, gaps), self.named.read)
+        if isinstance(htype, ClassLabel):
+            is_numbers = reading and reading.dtype == "int64" and not htype.class_names
+            if not is_numbers:
+                return lambda raw: with_classes(self.intake, name, _filled(raw, gaps))
+        elif htype.name == "text":
+            return lambda raw: [None if cell.strip() in gaps else cell for cell in raw]
+        gaps = self._gaps(survey, is_text=False)
+        if reading:
+            return partial(_parsed, reading=reading, gaps=gaps)
+        parse = partial(_json_cell, htype)
+        if htype.name == "generic" and not htype.shape:
+            parse = partial(reading_as(htype.dtype, self.options.decimal))
+        return lambda raw: converted(_filled(raw, gaps), parse)
+
+    def _gaps(self, survey: Survey, *, is_text: bool) -> frozenset[str]:
+        """Among text, `NA` is a gap unless it is one of several codes, as it is for Namibia."""
+        if self.options.missing is not None:
+            return frozenset(["", *self.options.missing])
+        if not is_text:
+            return GAPS_AMONG_NUMBERS | {""}
+        return frozenset([""]) if survey.is_codes and not survey.is_empty else GAPS | {""}
+
+    def _exported(self, name: str, schema: Schema) -> Convert:
+        htype = schema.htypes[name]
+        is_bare = name in schema.notes.get("bare", ())
+        empty = "" if name in schema.notes.get("never_none", ()) else None
+
+        def unescaped(raw: Sequence[str]) -> list[str | None]:
+            return [cell.removeprefix("'") if cell else empty for cell in raw]
+
+        if holds_files(htype):
+            return lambda raw: Deferred(unescaped(raw), self.named.read)
+        parse = partial(cells.from_json if is_bare else _json_cell, htype)
+        return lambda raw: with_classes(self.intake, name, converted(unescaped(raw), parse))
+
+
+def _json_cell(htype: Htype, cell: str) -> Any:
+    return cells.from_json(htype, text.parse_json(cell))
+
+
+def _filled(raw: Sequence[str], gaps: frozenset[str]) -> list[str | None]:
+    return [None if cell in gaps else cell for cell in map(str.strip, raw)]
+
+
+def _parsed(raw: Sequence[str], reading: Reading, gaps: frozenset[str]) -> Any:
+    filled = _filled(raw, gaps)
+    values = np.array([reading.parse(cell) for cell in filled if cell is not None], reading.dtype)
+    if len(values) == len(filled):
+        return values
+    remaining = iter(values)
+    return [None if cell is None else next(remaining) for cell in filled]
+
+
+def _origin(part: _Part, lines: list[int], row: int) -> str:
+    return part.origin(lines[row])
+
+
+def _transposed(rows: list[Row], width: int) -> tuple[list[int], list[Sequence[str]]]:
+    columns: list[Sequence[str]] = list(zip(*(row.cells for row in rows), strict=False))
+    return [row.line for row in rows], columns[:width]
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    """A column with no name is called by its number, and so is the second with one name."""
+    given, distinct = set(names), dict[str, None]()
+    for number, name in enumerate(names, 1):
+        if not name or name in distinct:
+            name = f"{name or 'column'}_{number}"
+            while name in given or name in distinct:
+                name += "_"
+        distinct[name] = None
+    return list(distinct)

@@ -1,0 +1,145 @@
+"""How a CSV file is laid out, as its first lines show, and its rows by that layout."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from tsf.errors import DecodeError
+from tsf.formats import text
+from tsf.formats.files import Files, suffix_of
+from tsf.formats.options import Options
+
+_DELIMITERS = "\t;,|"
+_SAMPLE_LINES = 200
+_MOST_CELL_CHARACTERS = 1 << 28
+_FRACTION = re.compile(r"\s*[+-]?\d*[.,]\d+\s*")
+_NUMBER = re.compile(r"\s*[+-]?[\d.,]+\s*")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    encoding: str
+    delimiter: str
+    names: list[str]
+    """Empty where a column has no name."""
+    header_line: int
+    titles: tuple[Row, ...] = ()
+    quotes: bool = True
+    spaced: bool = False
+    """Whether a space follows each delimiter."""
+
+    def rows(self, files: Files, key: str) -> Iterator[Row]:
+        """All those below the header."""
+        with text.opened(files, key, self.encoding) as lines:
+            first = max(1, self.header_line)
+            below = islice(lines, first - 1, None)
+            rows = _rows(below, self.delimiter, self.quotes, self.spaced, first)
+            yield from islice(rows, min(1, self.header_line), None)
+
+
+def exported_layout(files: Files, key: str) -> Layout:
+    with text.opened(files, key, "utf-8") as lines:
+        return Layout("utf-8", ",", next(_rows(lines, ","), Row(1, [])).cells, 1)
+
+
+def layout_of(files: Files, key: str, options: Options) -> Layout:
+    encoding, url = options.encoding or text.encoding_of(files, key), files.url(key)
+    with text.opened(files, key, encoding) as stream:
+        lines = list(islice(stream, (options.header_row or 0) + _SAMPLE_LINES))
+    if any("\0" in line for line in lines[:1]):
+        raise DecodeError(f"{url} is not text. If it is a workbook, save it as CSV.")
+    stated = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None
+    first = options.header_row or (2 if stated else 1)
+    lines = lines[first - 1 :]
+    delimiter = options.delimiter or (stated[1] if stated else _delimiter(lines, key))
+    quotes = delimiter != "\t" or not any(row.problem for row in list(_rows(lines, "\t"))[:-1])
+    rows = [row for row in _rows(lines, delimiter, quotes, False, first) if _used(row.cells)]
+    if not rows:
+        raise DecodeError(f"{url} holds no table.")
+    if options.header_row == 0:
+        return Layout(encoding, delimiter, [""] * max(len(r.cells) for r in rows), 0, (), quotes)
+    header = rows[0] if options.header_row else _header(rows, url)
+    spaced = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
+    cells = next(_rows(lines[header.line - first :], delimiter, quotes, spaced)).cells
+    titles = tuple(row for row in rows if row.line < header.line)
+    names = [cell.strip() for cell in cells]
+    return Layout(encoding, delimiter, names, header.line, titles, quotes, spaced)
+
+
+def _rows(
+    lines: Iterable[str], delimiter: str, quotes: bool = True, spaced: bool = False, first: int = 1
+) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), _MOST_CELL_CHARACTERS))
+    quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    reader = csv.reader(
+        lines, delimiter=delimiter, quoting=quoting, skipinitialspace=spaced, strict=True
+    )
+    while True:
+        line = first + reader.line_num
+        try:
+            yield Row(line, next(reader))
+        except StopIteration:
+            return
+        except csv.Error as error:
+            last = first + reader.line_num - 1
+            yield Row(line, [], f"A quote is out of place in lines {line} to {last}: {error}.")
+
+
+def _used(cells: list[str]) -> int:
+    """How many there are, but for empty ones at the end."""
+    return max((number for number, cell in enumerate(cells, 1) if cell.strip()), default=0)
+
+
+def _delimiter(lines: list[str], key: str) -> str:
+    """The one that cuts the most lines into equally many cells, with a header among them."""
+
+    def evenness(delimiter: str) -> float:
+        rows = [row.cells for row in _rows(lines, delimiter, spaced=True) if _used(row.cells)]
+        if delimiter == "\t":
+            rows = max(rows, [r.cells for r in _rows(lines, "\t", False) if r.cells], key=len)
+        widths = Counter(len(cells) for cells in rows if len(cells) > 1)
+        if not widths:
+            return 0
+        width, count = widths.most_common(1)[0]
+        first = next(cells for cells in rows if len(cells) > 1)
+        if len(rows[0]) == 1 and all(map(_NUMBER.fullmatch, first)) and delimiter == ",":
+            return 0  # One column of numbers with decimal commas.
+        if len(rows[0]) == 1 and 2 * widths.total() < len(rows):
+            return 0  # One column of text, in which the character turns up now and then.
+        return count + (len(rows[0]) == width) / 2
+
+    scores = {delimiter: evenness(delimiter) for delimiter in _DELIMITERS}
+    best = max(scores, key=scores.__getitem__)
+    if scores[best]:
+        return best
+    is_ragged = any(len(row.cells) > 1 for row in _rows(lines, ","))
+    return "\t" if is_ragged or suffix_of(key) == ".tsv" else ","
+
+
+def _header(rows: list[Row], url: str) -> Row:
+    """The first row that is as wide as most are. Narrower ones above it are titles."""
+    widths = Counter(used for row in rows if (used := _used(row.cells)) > 1)
+    width = max(widths, key=lambda used: (widths[used], used), default=1)
+    if len(rows[0].cells) >= width > _used(rows[0].cells) > max(1, width // 2):
+        return rows[0]  # Its last columns have no names.
+    header = next(row for row in rows if _used(row.cells) >= width)
+    above = [row for row in rows if row.line < header.line and _used(row.cells) > 1]
+    numbers = [cell for cell in header.cells if _NUMBER.fullmatch(cell)]
+    if above and numbers:
+        return above[-1]  # The rows have more cells than it has names, and each will say so.
+    if any(map(_FRACTION.fullmatch, numbers)):
+        raise DecodeError(
+            f"{url}, line {header.line}: {header.cells[:5]} looks like data, not like names. Give "
+            "the line of the names with header_row=, or header_row=0 if there is none."
+        )
+    return header

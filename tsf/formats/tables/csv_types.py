@@ -1,0 +1,221 @@
+"""What a column of text holds, judged by all of its cells. What fits no type stays text."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tsf.errors import DecodeError
+from tsf.formats.options import Options
+from tsf.formats.tables.named_files import FirstNames
+
+GAPS = frozenset(["NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "\\N"])
+GAPS_AMONG_NUMBERS = GAPS | {"NaN", "nan", "NAN", "null", "None", "na", "NaT", "-", "?", "."}
+BOOLEANS = {"true": True, "false": False}
+
+_SPACES = " \u00a0\u202f\u2009'\u2019"
+_INTEGER = re.compile(r"(-?(0|[1-9][0-9]{0,19})|\+(0|[1-9][0-9]{0,5}))")  # Not a telephone number.
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?)?", re.ASCII)
+_DAYS = ["%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%Y/%m/%d", "%Y-%m-%d"]
+_DAYS += ["%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"]
+_CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
+
+
+def _number_pattern(mark: str) -> re.Pattern[str]:
+    group = re.escape((",." if mark == "." else ".,")[0] + _SPACES)
+    whole = (
+        rf"(0|[1-9][0-9]*|[1-9][0-9]{{0,2}}(?P<group>[{group}])[0-9]{{3}}((?P=group)[0-9]{{3}})*)"
+    )
+    digits = rf"({whole}([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][+-]?[0-9]{{1,3}})?"
+    return re.compile(rf"(?!\+[0-9 ]{{7,}}$)[+\u2212-]?({digits}|(?i:inf|infinity))")
+
+
+_NUMBERS = {mark: _number_pattern(mark) for mark in ".,"}
+_PLAIN = {
+    mark: str.maketrans({**dict.fromkeys(_SPACES + ".,"), mark: ".", "\u2212": "-"})
+    for mark in ".,"
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One way to read a column. `parse` takes a cell that is stripped, and is no gap."""
+
+    dtype: str
+    parse: Callable[[str], Any]
+
+
+class Survey:
+    """Starts with every reading, and drops each as soon as a cell does not fit it."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._gaps = GAPS_AMONG_NUMBERS if options.missing is None else set(options.missing)
+        self.gaps_seen: set[str] = set()
+        self.is_empty = self.is_codes = self._is_boolean = True
+        self.names = FirstNames()
+        self._numbers = {mark: _Numbers(mark) for mark in options.decimal or ".,"}
+        self._iso_digits: int | None = 0
+        self._days = list(_DAYS) if options.date_format is None else [options.date_format]
+        self._has_clock = False
+        self._example = ""
+
+    def see(self, cells: Sequence[str]) -> None:
+        values = dict.fromkeys(map(str.strip, cells))
+        values.pop("", None)
+        for gap in self._gaps & values.keys():
+            self.gaps_seen.add(gap)
+            del values[gap]
+        if not values:
+            return
+        self.is_empty = False
+        self.names.see(values)
+        self.is_codes &= all(len(value) == 2 and value.isupper() for value in values)
+        self._is_boolean &= all(value.lower() in BOOLEANS for value in values)
+        self._numbers = {mark: kept for mark, kept in self._numbers.items() if kept.see(values)}
+        if self._iso_digits is not None:
+            self._iso_digits = _iso_digits(values, self._iso_digits)
+        if not self._iso_digits:
+            self._example = self._example or next(iter(values))
+            self._days = [day for day in self._days if self._are_dates(values, day)]
+        self._has_clock |= bool(self._days) and any(":" in value for value in values)
+
+    def sure_mark(self) -> str | None:
+        """The decimal mark, if the column's numbers can be read with only one."""
+        return next(iter(self._numbers)) if len(self._numbers) == 1 else None
+
+    def sure_day(self) -> str | None:
+        return self._days[0] if len(self._days) == 1 and self._example else None
+
+    def reading(self, delimiter: str, others: Collection["Survey"]) -> Reading | None:
+        """None for text. Where the column leaves a doubt, the file's other columns settle it."""
+        if self.is_empty:
+            return None
+        if self._is_boolean:
+            return Reading("bool", lambda cell: BOOLEANS[cell.lower()])
+        if self._options.date_format and self._days and self._example:
+            return self._dates(others)
+        if self._numbers:
+            return self._number(delimiter, {other.sure_mark() for other in others} - {None})
+        if self._iso_digits:
+            unit = next(u for n, u in _UNITS.items() if self._iso_digits <= n)
+            return Reading(f"datetime64[{unit}]", np.datetime64)
+        return self._dates(others) if self._days and self._example else None
+
+    def _number(self, delimiter: str, marks: set[str | None]) -> Reading | None:
+        if only := self.sure_mark():
+            is_list = only == "," == delimiter and "." in marks  # Such as "3,14" for two ids.
+            return None if is_list and not self._options.decimal else self._numbers[only].reading()
+        doubt = self._numbers["."].example
+        if doubt is None or (len(marks) != 1 and "." in doubt and delimiter != ";"):
+            return self._numbers["."].reading()
+        if len(marks) == 1:
+            return self._numbers[str(marks.pop())].reading()
+        raise DecodeError(
+            f"{doubt!r} may have a decimal mark or a thousands separator. "
+            "Say which the decimal mark is, with decimal='.' or decimal=','."
+        )
+
+    def _dates(self, others: Collection["Survey"]) -> Reading:
+        shown = {other.sure_day() for other in others}
+        days = [day for day in self._days if day in shown] or self._days
+        if len(days) > 1 and not any("%b" in day.lower() for day in days):
+            raise DecodeError(
+                f"{self._example!r} may have the day or the month first. "
+                f"Say which, with date_format={days[0]!r} or date_format={days[1]!r}."
+            )
+        unit = "us" if "%f" in days[0] else "s" if self._has_clock or "%H" in days[0] else "D"
+        return Reading(f"datetime64[{unit}]", partial(_date, day=days[0]))
+
+    def _are_dates(self, values: Collection[str], day: str) -> bool:
+        return all(_date(value, day) for value in values)
+
+
+_UNITS = {10: "D", 19: "s", 23: "ms", 26: "us", 29: "ns"}  # By the length of an ISO time.
+
+
+class _Numbers:
+    def __init__(self, mark: str) -> None:
+        self._mark = mark
+        self._least = self._greatest = 0
+        self._are_integers = self._fit_floats = True
+        self.example: str | None = None
+        """A number that the other mark would read as another."""
+
+    def see(self, values: Collection[str]) -> bool:
+        if all(map(_INTEGER.fullmatch, values)):
+            plain = list(values)
+        elif all(map(_NUMBERS[self._mark].fullmatch, values)):
+            plain = [value.translate(_PLAIN[self._mark]) for value in values]
+            self.example = self.example or next((v for v in values if "," in v or "." in v), None)
+            self._are_integers &= all(v.lstrip("+-").isdigit() and len(v) < 22 for v in plain)
+        else:
+            return False
+        if self._are_integers:
+            integers = [self._least, self._greatest, *map(int, plain)]
+            self._least, self._greatest = min(integers), max(integers)
+        self._fit_floats &= all(_fits_float(v) for v in plain if len(v) > 15 or "e" in v.lower())
+        return True
+
+    def reading(self) -> Reading | None:
+        table = _PLAIN[self._mark]
+        if not self._are_integers:
+            as_float = Reading("float64", lambda cell: float(cell.translate(table)))
+            return as_float if self._fit_floats else None
+        for dtype in ("int64", "uint64"):
+            if np.iinfo(dtype).min <= self._least and self._greatest <= np.iinfo(dtype).max:
+                return Reading(dtype, lambda cell: int(cell.translate(table)))
+        return None
+
+
+def _fits_float(plain: str) -> bool:
+    """Whether a float, written to as many digits, is the same number."""
+    number = float(plain)
+    if repr(number) == plain:
+        return True
+    exact = Decimal(plain)
+    digits = len(exact.normalize().as_tuple().digits) if len(plain) < 28 else len(plain)
+    return exact in (Decimal(repr(number)), Decimal(f"{number:.{max(digits - 1, 0)}e}"))
+
+
+def _iso_digits(values: Collection[str], so_far: int) -> int | None:
+    if not all(map(_ISO_TIME.fullmatch, values)):
+        return None
+    longest = max(so_far, *map(len, values))
+    try:
+        np.array(list(values), "datetime64[us]")
+    except ValueError:
+        return None
+    fits = longest <= 26 or "1678" < min(values) <= max(values) < "2262"
+    return longest if fits else None
+
+
+def _date(value: str, day: str) -> datetime | None:
+    for clock in _CLOCKS[1:] if ":" in value and ":" not in day else _CLOCKS[:1]:
+        try:
+            return datetime.strptime(value, day + clock)
+        except (ValueError, re.error):
+            continue
+    return None
+
+
+def reading_as(dtype: np.dtype[Any], decimal: str | None) -> Callable[[str], Any]:
+    """For a dtype that the user chose, where cells that do not fit are bad rows."""
+    table = _PLAIN[decimal] if decimal else {}
+
+    def parse(cell: str) -> Any:
+        try:
+            if dtype.kind == "b":
+                return {**BOOLEANS, "1": True, "0": False}[cell.lower()]
+            if dtype.kind in "mM":
+                return np.datetime64(cell) if dtype.kind == "M" else np.array(int(cell), dtype)
+            return (int if dtype.kind in "iu" else float)(cell.translate(table))
+        except (ValueError, KeyError):
+            raise DecodeError(f"{cell!r} is not a value of the dtype {dtype}.") from None
+
+    return parse

@@ -1,0 +1,104 @@
+"""Hugging Face datasets: the objects, and the folders of Arrow files that `save_to_disk` writes."""
+
+import json
+import secrets
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from tsf.errors import DecodeError, SchemaError
+from tsf.formats import text
+from tsf.formats.files import Files, inside
+from tsf.formats.intake import Intake
+from tsf.formats.options import Options
+from tsf.formats.tables import arrow, parquet
+from tsf.formats.tables.arrow_export import Batches
+from tsf.formats.tables.arrow_values import arrow as pyarrow
+from tsf.formats.tables.named_files import NamedFiles
+from tsf.formats.target import Target
+from tsf.table.selection import Selection
+
+_BATCH_ROWS = 256
+_SHARD = "data-00000-of-00001.arrow"
+
+
+def is_object(source: object) -> bool:
+    return any(kind.__module__.startswith("datasets.") for kind in type(source).__mro__)
+
+
+def is_saved(files: Files) -> bool:
+    is_one = files.has("state.json") and files.has("dataset_info.json")
+    return is_one or files.has("dataset_dict.json")
+
+
+def read_object(source: Any, options: Options, intake: Intake) -> None:
+    named, parts = NamedFiles.of(None, "", options), []
+    for split, rows in source.items() if isinstance(source, Mapping) else [(None, source)]:
+        if rows.features is None:
+            raise SchemaError("The dataset does not know its features. Give them with cast().")
+        origin = "The dataset" if split is None else f"The split {split}"
+        count, batches = getattr(rows, "num_rows", 0), partial(_object_batches, rows)
+        name = None if split is None else str(split)
+        parts.append(
+            arrow.Part(origin, rows.features.arrow_schema, count, batches, named, None, name)
+        )
+    arrow.read(parts, options, intake)
+
+
+def _object_batches(rows: Any, names: list[str]) -> Iterator[Any]:
+    yield from rows.select_columns(names).with_format("arrow").iter(_BATCH_ROWS)
+
+
+def read(files: Files, options: Options, intake: Intake) -> None:
+    if not is_saved(files):  # As the Hub keeps them.
+        return parquet.read(files, options, intake)
+    has_splits, parts = files.has("dataset_dict.json"), []
+    for split in _entry(files, "dataset_dict.json", "splits") if has_splits else [None]:
+        folder = "" if split is None else f"{split}/"
+        for shard in _entry(files, _key(f"{folder}state.json"), "_data_files"):
+            key = _key(folder + str(shard.get("filename") if isinstance(shard, dict) else shard))
+            url, batches = files.url(key), partial(_batches, files, key)
+            with intake.guard(url), arrow.arrow_errors(url), files.open(key) as stream:
+                reader = pyarrow().ipc.open_stream(stream)
+                rows = sum(batch.num_rows for batch in reader) if files.is_local else 0
+                named = NamedFiles.of(files, key, options)
+                parts.append(arrow.Part(url, reader.schema, rows, batches, named, None, split))
+    return arrow.read(parts, options, intake)
+
+
+def _key(name: str) -> str:
+    if (key := inside(name)) is None:
+        raise DecodeError(f"The dataset names {name!r}, which lies outside its folder.")
+    return key
+
+
+def _entry(files: Files, key: str, name: str) -> list[Any]:
+    record = text.parse_json(files.read(key).data)
+    if not isinstance(record, dict) or not isinstance(entry := record.get(name), list):
+        raise DecodeError(f"{files.url(key)} does not list its {name!r}.")
+    return entry
+
+
+def _batches(files: Files, key: str, names: list[str]) -> Iterator[Any]:
+    with files.open(key) as stream:
+        for batch in pyarrow().ipc.open_stream(stream):
+            yield batch.select(names)
+
+
+def write(selection: Selection, target: Target) -> None:
+    """One `Dataset`, so that the rows keep their order. Their split stays a column."""
+    batches = Batches(selection, "huggingface")
+    with pyarrow().ipc.new_stream(str(target.path(_SHARD)), batches.schema) as writer:
+        for batch in batches:
+            writer.write_table(batch)
+    state = {
+        "_data_files": [{"filename": _SHARD}],
+        "_fingerprint": secrets.token_hex(8),
+        "_format_columns": None,
+        "_format_kwargs": {},
+        "_format_type": None,
+        "_output_all_columns": False,
+        "_split": None,
+    }
+    target.write("state.json", json.dumps(state, indent=2).encode())
+    target.write("dataset_info.json", b"{}")

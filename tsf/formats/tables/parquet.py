@@ -1,0 +1,58 @@
+"""Parquet: one file, or a folder of them."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from tsf.extras import require
+from tsf.formats.files import Files
+from tsf.formats.intake import Intake
+from tsf.formats.options import Options
+from tsf.formats.tables import arrow
+from tsf.formats.tables.arrow_export import Batches
+from tsf.formats.tables.named_files import NamedFiles
+from tsf.formats.tables.parts import parts_of
+from tsf.formats.target import Target
+from tsf.table.selection import Selection
+
+SUFFIXES = (".parquet", ".parq", ".pq")
+
+_BATCH_BYTES, _BATCH_ROWS = 8 << 20, 1 << 14
+_BUFFER_BYTES = 1 << 20
+
+
+def read(files: Files, options: Options, intake: Intake) -> None:
+    parquet, parts = require("pyarrow.parquet", "formats"), []
+    for key in parts_of(files, SUFFIXES, intake):
+        url = files.url(key)
+        with intake.guard(url), arrow.arrow_errors(url), files.open(key) as stream:
+            file = parquet.ParquetFile(stream)
+            schema, rows, batches = (
+                file.schema_arrow,
+                file.metadata.num_rows,
+                partial(_batches, files, key),
+            )
+            named = NamedFiles.of(files, key, options)
+            parts.append(arrow.Part(url, schema, rows, batches, named, (files, key)))
+    arrow.read(parts, options, intake)
+
+
+def _batches(files: Files, key: str, names: list[str]) -> Iterator[Any]:
+    """By row group, since PyArrow keeps what it has read until a call's last batch."""
+    parquet = require("pyarrow.parquet", "formats")
+    with files.open(key) as stream:
+        file = parquet.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        wanted = None if names == file.schema_arrow.names else names
+        for number in range(file.num_row_groups):
+            group = file.metadata.row_group(number)
+            rows = _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size)
+            size = max(1, min(_BATCH_ROWS, rows))
+            yield from file.iter_batches(size, [number], wanted, use_threads=False)
+
+
+def write(selection: Selection, target: Target) -> None:
+    parquet, batches = require("pyarrow.parquet", "formats"), Batches(selection, "parquet")
+    path = target.path(target.file_name or "data.parquet")
+    with parquet.ParquetWriter(str(path), batches.schema, compression="zstd") as writer:
+        for batch in batches:
+            writer.write_table(batch)

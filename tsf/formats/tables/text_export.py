@@ -1,0 +1,84 @@
+"""CSV and JSON Lines out. Media go in files beside the table, which names them."""
+
+import csv
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from tsf.formats import cells
+from tsf.formats.media_files import holds_files, suffix_for
+from tsf.formats.schema import Schema
+from tsf.formats.target import Target, distinct_names, safe_name
+from tsf.htypes.class_label import ClassLabel
+from tsf.htypes.file import File
+from tsf.table.selection import Selection
+from tsf.table.snapshot import Column
+
+_FORMULA = re.compile(r"['\t\r\n\ufeff]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+_NEGATIVE = re.compile(r"-[0-9][0-9.e+-]*")
+_FILES_PER_FOLDER = 10_000
+
+
+def write_jsonl(selection: Selection, target: Target) -> None:
+    key = target.file_name or "data.jsonl"
+    with target.path(key).open("x", encoding="utf-8", newline="") as file:
+        for row in _json_rows(selection, target):
+            file.write(json_line(row))
+    target.write_schema(Schema.of(selection, "jsonl", table=key))
+
+
+def json_line(row: dict[str, Any]) -> str:
+    line = json.dumps(row, ensure_ascii=False)
+    return re.sub("[\x85\u2028\u2029]", lambda end: f"\\u{ord(end[0]):04x}", line) + "\n"
+
+
+def write_csv(selection: Selection, target: Target) -> None:
+    """Text is written bare, and all else as JSON. An empty cell is None, if any sample is."""
+    key, columns = target.file_name or "data.csv", selection.snapshot.columns
+    bare = {name for name, column in columns.items() if _is_text(selection, column)}
+    never_none = {n for n in bare if columns[n].htype.name == "text"}
+    never_none -= {name for name in never_none if selection.has_none(columns[name])}
+
+    def cell(name: str, value: Any) -> str:
+        if value is None:
+            return ""
+        if name in bare:
+            return _escaped(value) or ("" if name in never_none else "'")
+        data = json.dumps(value, ensure_ascii=False)
+        return data if _NEGATIVE.fullmatch(data) else _escaped(data)
+
+    with target.path(key).open("x", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(_escaped, columns))
+        for row in _json_rows(selection, target):
+            writer.writerow([cell(name, value) for name, value in row.items()])
+    notes = {"table": key, "bare": sorted(bare), "never_none": sorted(never_none)}
+    target.write_schema(Schema.of(selection, "csv", **notes))
+
+
+def _escaped(text: str) -> str:
+    """An apostrophe tells a spreadsheet that what follows is text."""
+    return "'" + text if _FORMULA.match(text) else text
+
+
+def _is_text(selection: Selection, column: Column) -> bool:
+    htype = column.htype
+    if holds_files(htype) or htype.name in ("text", "bytes"):
+        return True
+    is_named = isinstance(htype, ClassLabel) and bool(htype.class_names)
+    return (is_named or htype.dtype.kind == "M") and cells.is_scalar(selection, column)
+
+
+def _json_rows(selection: Selection, target: Target) -> Iterator[dict[str, Any]]:
+    columns = selection.snapshot.columns
+    folders = dict(zip(columns, distinct_names(list(map(safe_name, columns))), strict=True))
+    for number, row in enumerate(cells.rows_of(selection)):
+        for name, value in row.items():
+            if isinstance(value, File):
+                folder = f"{target.folder_of_files()}/{folders[name]}/{number // _FILES_PER_FOLDER}"
+                row[name] = key = f"{folder}/{number:09}{suffix_for(value)}"
+                target.write(key, value.data)
+            else:
+                row[name] = cells.to_json(columns[name].htype, value)
+        yield row

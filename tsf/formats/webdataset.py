@@ -1,0 +1,223 @@
+"""WebDataset: tar files in which a row is the neighbouring members that share a key."""
+
+import io
+import json
+import re
+import tarfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from tsf import htypes
+from tsf.errors import DecodeError, NotFoundError
+from tsf.formats import cells, text
+from tsf.formats.files import Files, is_junk, readable
+from tsf.formats.intake import Intake
+from tsf.formats.media_files import (
+    TENSOR_NAMES,
+    holds_files,
+    kind_by_bytes,
+    kind_by_name,
+    suffix_for,
+)
+from tsf.formats.options import Options
+from tsf.formats.schema import Schema
+from tsf.formats.tables.labels import with_classes
+from tsf.formats.tables.parts import implied_by, parts_of
+from tsf.formats.target import Target, distinct_names
+from tsf.htypes.class_label import ClassLabel
+from tsf.htypes.file import File
+from tsf.htypes.htype import Htype
+from tsf.table.selection import Selection
+
+SUFFIXES = (".tar", ".tgz")
+
+_SHARD_BYTES = 1 << 30
+_MOST_MEMBER_BYTES = 4 << 30
+_NOTHING = "none"  # The one member of a row that has no value.
+_HTYPES = {
+    **dict.fromkeys(["cls", "cls2", "class"], "class_label"),
+    **dict.fromkeys(["index", "inx", "id", "count", "npy"], "generic"),
+    **dict.fromkeys(["txt", "text", "transcript"], "text"),
+    **dict.fromkeys(["json", "jsn", "mp", "msg", "msgpack"], "json"),
+}
+
+Members = list[tuple[str, bytes | None]]
+"""Each one's name after the first dot, and its data unless that is too large."""
+
+
+def read(files: Files, options: Options, intake: Intake) -> None:
+    schema = Schema.beside(files)
+    schema = schema if schema and schema.format == "webdataset" else None
+    if schema:
+        schema.declare_all(intake)
+    else:
+        intake.declare("__key__", "text")
+    keys = parts_of(files, SUFFIXES, intake)
+    sizes = [files.size(key) or 0 for key in keys]
+    decoder, total = _Decoder(options, intake, schema), sum(sizes)
+    for key, done in zip(keys, accumulate(sizes, initial=0), strict=False):
+        implied = implied_by(files, key, schema.htypes if schema else (), intake)
+        for name, members in _samples(files, key, intake):
+            with intake.guard(f"{files.url(key)}, sample {name!r}"):
+                row = decoder.row(members)
+                intake.add(row | implied if schema else row | implied | {"__key__": name})
+            done += sum(1024 + len(data or b"") for _, data in members)
+            intake.report(min(done, total - 1), total)
+
+
+def _samples(files: Files, key: str, intake: Intake) -> Iterator[tuple[str, Members]]:
+    """Nothing is ever extracted, so a member's name is only text."""
+    name, members = "", Members()
+    try:
+        for path, data in _members(files, key, intake):
+            folder, slash, file_name = path.rpartition("/")
+            stem, _, field = file_name.partition(".")
+            if members and folder + slash + stem != name:
+                yield name, members
+                members = []
+            name = folder + slash + stem
+            members.append((field.lower(), data))
+    except (DecodeError, NotFoundError) as error:
+        intake.refuse(files.url(key) + (f", from sample {name!r} on" if members else ""), error)
+    else:
+        if members:
+            yield name, members
+
+
+def _members(files: Files, key: str, intake: Intake) -> Iterator[tuple[str, bytes | None]]:
+    try:
+        with files.open(key) as stream, tarfile.open(fileobj=stream, mode="r:*") as archive:
+            while member := archive.next():
+                archive.members.clear()  # type: ignore[attr-defined]  # Or it keeps them all.
+                path = readable(member.name).removeprefix("./")
+                if member.isdir() or is_junk(re.sub(r"(^|/)\.\.?(?=/)", "", path)):
+                    continue
+                if not member.isreg() or "." not in path.rpartition("/")[2]:
+                    reason = "It has no extension." if member.isreg() else "It is not a file."
+                    intake.ignored.add(f"{files.url(key)}, member {path!r}", reason)
+                    continue
+                file = archive.extractfile(member) if member.size <= _MOST_MEMBER_BYTES else None
+                yield path, file.read() if file else None
+            # tarfile takes a damaged header, or none, for the end. A true end is all zeros.
+            rest = iter(partial(archive.fileobj.read, 1 << 20), b"")
+            if archive.fileobj.tell() <= archive.offset or any(part.strip(b"\0") for part in rest):
+                raise tarfile.ReadError("it does not end as a tar file does")
+    except tarfile.TarError as error:
+        raise DecodeError(f"The archive is damaged or cut short: {error}.") from None
+
+
+class _Decoder:
+    """As the `webdataset` package decodes members, except that a pickle stays bytes."""
+
+    def __init__(self, options: Options, intake: Intake, schema: Schema | None) -> None:
+        self._options, self._intake, self._schema = options, intake, schema
+
+    def row(self, members: Members) -> dict[str, Any]:
+        row: dict[str, Any] = {}
+        for field, data in members:
+            if data is None:
+                raise DecodeError(f"Its {field!r} is over the limit of 4 GiB for one member.")
+            if self._schema and field == _NOTHING:
+                continue
+            name, value = self._exported(field, data) or self._foreign(field, data, row)
+            if name in row:
+                raise DecodeError(f"It has two members for the tensor {name!r}.")
+            row[name] = value
+        return row
+
+    def _exported(self, field: str, data: bytes) -> tuple[str, Any] | None:
+        stem, _, suffix = field.partition(".")
+        stems = self._schema.notes.get("stems", {}) if self._schema else {}
+        name = stems.get(stem if suffix else "labels" if stem == "cls" else "images")
+        if self._schema is None or name is None:
+            return None
+        htype = self._schema.htypes[name]
+        if suffix == "json":
+            return name, cells.from_json(htype, text.parse_json(data))
+        return name, _decoded(htype, suffix or stem, data)
+
+    def _foreign(self, field: str, data: bytes, row: dict[str, Any]) -> tuple[str, Any]:
+        stem, _, suffix = field.removesuffix(".gz").rpartition(".")
+        kind = _HTYPES.get(suffix, "bytes")
+        if promised := kind_by_name(f"member.{field}"):
+            kind = kind_by_bytes(File(data)) or promised
+        elif field.endswith(".gz"):
+            kind, stem = "bytes", field
+        name = stem or {**TENSOR_NAMES, "class_label": "labels"}.get(kind, suffix)
+        name = field if name in row else name
+        if name not in self._intake.declared:
+            self._intake.declare(name, self._options.htype_of(name) or htypes.declare(kind))
+        htype = self._intake.htype(name)
+        assert htype is not None
+        return name, with_classes(self._intake, name, [_decoded(htype, suffix, data)])[0]
+
+
+def _decoded(htype: Htype, suffix: str, data: bytes) -> Any:
+    try:
+        if htype.name == "text":
+            return data.decode()
+        if htype.name == "json":
+            is_packed = suffix in ("mp", "msg", "msgpack")
+            return msgpack.unpackb(data) if is_packed else text.parse_json(data)
+        if holds_files(htype) or htype.name == "bytes":
+            return File(data)
+        if suffix == "npy":
+            return cells.from_npy(data)
+        is_name = isinstance(htype, ClassLabel) and not re.fullmatch(rb"\s*-?\d+\s*", data)
+        return data.decode().strip() if is_name else int(data)
+    except ValueError as error:
+        advice = "To keep it as it is, give its tensor the htype 'bytes' with types=."
+        raise DecodeError(f"Its {suffix!r} cannot be read: {error} {advice}") from None
+
+
+def write(selection: Selection, target: Target) -> None:
+    """`images` and `labels` go by the usual `jpg` and `cls`, and the others by their names."""
+    columns = selection.snapshot.columns
+    names = sorted(columns, key=lambda name: name not in ("images", "labels"))
+    plain = [re.sub(r"\W", "_", name.lower())[:80] for name in names]
+    stems = dict(zip(names, distinct_names(plain), strict=True))
+    with ExitStack() as open_shard:
+        shards, size = 1, 0
+        archive = open_shard.enter_context(_shard(target, 0))
+        for number, row in enumerate(cells.rows_of(selection)):
+            if size > _SHARD_BYTES and target.file_name is None:
+                open_shard.close()
+                archive, size = open_shard.enter_context(_shard(target, shards)), 0
+                shards += 1
+            present = {name: value for name, value in row.items() if value is not None}
+            members = [_member(stems[n], columns[n].htype, value) for n, value in present.items()]
+            for field, data in members or [(_NOTHING, b"")]:
+                member = tarfile.TarInfo(f"{number:09}.{field}")
+                member.size = len(data)
+                archive.addfile(member, io.BytesIO(data))
+                size += len(data)
+            archive.members.clear()  # type: ignore[attr-defined]
+    notes = {"stems": {stem: name for name, stem in stems.items()}}
+    target.write_schema(Schema.of(selection, "webdataset", **notes))
+
+
+def _shard(target: Target, number: int) -> tarfile.TarFile:
+    path = target.path(target.file_name or f"shard-{number:06}.tar")
+    return tarfile.open(path, "x:gz" if path.name.lower().endswith("gz") else "x:")
+
+
+def _member(stem: str, htype: Htype, value: Any) -> tuple[str, bytes]:
+    if isinstance(value, File):
+        suffix = suffix_for(value)
+        is_usual = stem == "images" and suffix.count(".") == 1
+        return suffix[1:] if is_usual else stem + suffix, value.data
+    if htype.name == "text":
+        return f"{stem}.txt", value.encode()
+    if htype.name == "bytes":
+        return f"{stem}.bin", value
+    if isinstance(htype, ClassLabel) and not value.ndim:
+        return "cls" if stem == "labels" else f"{stem}.cls", str(value).encode()
+    if isinstance(value, np.ndarray | np.generic):
+        return f"{stem}.npy", cells.npy_bytes(value)
+    return f"{stem}.json", json.dumps(cells.to_json(htype, value), ensure_ascii=False).encode()
