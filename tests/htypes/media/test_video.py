@@ -239,6 +239,16 @@ def test_what_is_no_video_is_refused_by_name(ds, tmp_path):
         ds.append({"video": None, "image": tsf.read(plain())})
 
 
+@pytest.mark.parametrize("share", [0.5, 0.77, 0.97])
+def test_a_file_that_is_cut_after_its_index_is_refused(ds, share):
+    data = movie(scene(COUNT, noise=30), muxing={"movflags": "frag_keyframe+empty_moov"})
+    with av.open(io.BytesIO(data)) as container:
+        packets = [(packet.pos, packet.size) for packet in container.demux() if packet.size]
+    start, size = packets[int(share * COUNT)]
+    with pytest.raises(tsf.DecodeError, match="damaged"):
+        ds.append({"video": tsf.read(data[: start + size // 2])})
+
+
 def test_a_long_video_is_read_in_parts(ds, monkeypatch):
     ds.append({"video": tsf.read(plain())})
     monkeypatch.setattr(media, "MAX_DECODED_BYTES", 32 * 48 * 3 * 20)

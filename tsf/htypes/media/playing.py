@@ -1,6 +1,5 @@
 """Decodes a video file's frames to upright RGB, from its start or from a keyframe."""
 
-import threading
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise, takewhile
 from typing import Any
@@ -20,16 +19,9 @@ Picture = NDArray[np.uint8]
 
 def true_shape(file: RangedFile) -> Shape:
     """Plays the file through, and makes sure that a seek will find the frames that this finds."""
-    times: list[int | None] = []
-    with ffmpeg.opened(file) as container:
-        stream = _stream(container)
-        stream.codec_context.options = {"skip_loop_filter": "all"}  # No pixel is looked at.
-        for frame in container.decode(stream):
-            if not times:
-                picture, rotation = _Painter(frame).paint(frame), frame.rotation
-            if frame.rotation != rotation:
-                raise DecodeError("The video's frames do not agree on which way is up.")
-            times.append(frame.pts)
+    times, packets, picture = _survey(file, threads=0)
+    if len(times) != packets:  # Threads lose the errors, and the frames, of a file's last packets.
+        times, _, picture = _survey(file, threads=1)
     if not times:
         raise DecodeError("The video has no frames.")
     with ffmpeg.opened(file) as container:
@@ -39,7 +31,7 @@ def true_shape(file: RangedFile) -> Shape:
                 "The video's index disagrees with its frames, so a seek would find wrong ones. "
                 "Copy it into a new MP4 file, as with `ffmpeg -i old -c copy new.mp4`."
             )
-    return (len(times), *picture.shape)
+    return (len(times), *picture)
 
 
 def pictures(file: RangedFile, wanted: Frames) -> Iterator[Picture]:
@@ -58,10 +50,28 @@ def pictures(file: RangedFile, wanted: Frames) -> Iterator[Picture]:
     raise DecodeError(f"The video should have {count} frames, but ends before {numbers[done]}.")
 
 
+def _survey(file: RangedFile, threads: int) -> tuple[list[int | None], int, Shape]:
+    """Each frame's time, how many packets should have given one, and the shape of a frame."""
+    times: list[int | None] = []
+    picture: Shape = ()
+    packets = 0
+    with ffmpeg.opened(file) as container:
+        stream = _stream(container, threads)
+        stream.codec_context.options = {"skip_loop_filter": "all"}  # No pixel is looked at.
+        for packet in container.demux(stream):
+            packets += packet.size > 0 and not packet.is_discard
+            for frame in packet.decode():
+                if not times:
+                    picture, rotation = _Painter(frame).paint(frame).shape, frame.rotation
+                if frame.rotation != rotation:
+                    raise DecodeError("The video's frames do not agree on which way is up.")
+                times.append(frame.pts)
+    return times, packets, picture
+
+
 def _by_seeking(file: RangedFile, container: Any, numbers: NDArray[np.int64]) -> Iterator[Any]:
     """Stops early at the first frame that it cannot be sure of."""
-    stream = _stream(container, seeking=True)
-    keyframes = keyframes_of(container, stream, file.stored.shape[0], file.stored.size)
+    keyframes = keyframes_of(container, _stream(container), file.stored.shape[0], file.stored.size)
     if keyframes is None or keyframes.before(numbers[0]) < 0:
         return
     # Where a keyframe lies in a gap between wanted frames, what comes before it is passed over.
@@ -107,13 +117,10 @@ def _misleads(keyframes: Keyframes, times: list[int | None]) -> bool:
     return any(numbers.get(time, number) != number for number, time, _ in landings)
 
 
-def _stream(container: Any, *, seeking: bool = False) -> Any:
-    """Threads read ahead, which a seek has to pay for, and off the main thread are many already."""
+def _stream(container: Any, threads: int = 1) -> Any:
+    """With one thread, a decoder reads no further than it must. With 0, it takes every core."""
     stream = ffmpeg.first_of(container, ffmpeg.moving_pictures(container), "video")
-    if seeking or threading.current_thread() is not threading.main_thread():
-        stream.codec_context.thread_count = 1
-    else:
-        stream.codec_context.thread_type = "AUTO"
+    stream.codec_context.thread_type, stream.codec_context.thread_count = "AUTO", threads
     return stream
 
 
