@@ -3,11 +3,13 @@
 import io
 import pickle
 import threading
+from contextlib import contextmanager
 from datetime import timedelta
 
 import numpy as np
 import PIL.Image
 import pytest
+import zstandard
 
 import tsf
 from tests.support.pictures import file_of, smooth_picture
@@ -27,6 +29,11 @@ def pixels(number):
 def put(folder, name, data):
     open_store(folder).put(name, data)
     return f"{folder}/{name}"
+
+
+def unpacked(chunk):
+    """A chunk of links is one zstd frame."""
+    return zstandard.decompress(chunk) if chunk.startswith(zstandard.FRAME_HEADER) else chunk
 
 
 @pytest.fixture
@@ -103,8 +110,16 @@ def test_a_bad_link_adds_nothing(ds, folder):
     assert (ds["x"].links(), ds["x"][0]) == ([None], None)
 
 
-@pytest.mark.parametrize("now", [b"abcX", b"abc", b"abcde", None])
-def test_a_changed_or_missing_file_is_named(tmp_path, url, now):
+@pytest.mark.parametrize(
+    ("store", "now"),
+    [
+        *(("local", now) for now in (b"abcX", b"abc", b"abcde", None)),
+        ("s3", b"abcde"),
+        ("s3", None),
+    ],
+)
+def test_a_changed_or_missing_file_is_named(request, tmp_path, store, now):
+    url = request.getfixturevalue(f"{store}_url")
     ds = linked(tmp_path / "ds", url, [b"first", b"abcd", b""])
     if now is None:
         open_store(url).delete(["1"])
@@ -118,7 +133,7 @@ def test_a_changed_or_missing_file_is_named(tmp_path, url, now):
     assert [b["x"] for b in ds.batches(batch_size=3, on_error="skip")] == [[b"first", b""]]
     with ds:
         ds["x"][1] = tsf.link(put(url, "1", b"anew"))
-    assert ds["x"][1] == b"anew"
+    assert (ds["x"][1], ds["x"].links()[2]) == (b"anew", f"{url}/2")
 
 
 def test_a_part_of_a_file_is_fetched_and_checked_alone(local_url, proxy):
@@ -145,21 +160,37 @@ def test_frames_of_a_linked_video_are_those_of_a_stored_one(ds, samples):
     assert ds["x"].htype == "video" and (ds["x"][0, 100:104] == ds["x"][1, 100:104]).all()
 
 
-def test_far_files_are_fetched_several_at_once_and_once_each(local_url, proxy):
+@contextmanager
+def four_at_once(proxy):
+    """Holds each request until four files are being asked for. The first is linked alone."""
+    record, waiting, crowded, held = proxy.record, set(), threading.Event(), []
+
+    def hold(request):
+        if request.key != "0":
+            waiting.add(request.key)
+            if len(waiting) >= 4:
+                crowded.set()
+            held.append(crowded.wait(10))
+        return record(request)
+
+    proxy.reset()
+    proxy.record = hold
+    yield
+    proxy.record = record
+    assert held and all(held)
+
+
+def test_far_files_are_fetched_several_at_once(local_url, proxy):
     files = [b"%d" % i * 100 for i in range(12)]
     urls = [put(proxy.url, str(i), data) for i, data in enumerate(files)]
-    together = threading.Barrier(4, timeout=10)
-    proxy.record, record = lambda request: (together.wait(), record(request))[1], proxy.record
-    proxy.reset()
-    with tsf.create(local_url) as ds:
+    with four_at_once(proxy), tsf.create(local_url) as ds:
         ds.create_tensor("x", "bytes")
-        ds.extend({"x": list(map(tsf.link, urls))})
-    ds = tsf.open(local_url, allow_links=proxy.url)
-    assert list(ds["x"]) == files
-    assert len(proxy.requests) == 24 and not together.broken
-
-    together = threading.Barrier(1)
-    with ds.batches(batch_size=3, shuffle=True) as loader:
+        ds.extend({"x": [*map(tsf.link, urls), None]})
+    view = tsf.open(local_url, allow_links=proxy.url)[:12]
+    with four_at_once(proxy):
+        assert list(view["x"]) == files
+    assert len(proxy.requests) == 12
+    with four_at_once(proxy), view.batches(batch_size=1, shuffle=True) as loader:
         assert sorted(data for batch in loader for data in batch["x"]) == sorted(files)
         assert loader.stats()["bytes"] >= sum(map(len, files))
 
@@ -206,6 +237,7 @@ def test_version_operations_keep_links_and_follow_none(tmp_path, folder, spy, mo
     ds.merge("side")
     assert ds.diff(first).updated["x"].indices.tolist() == [0, 1, 2, 3]
     assert ds.compact().cells
+    assert any(secret.encode() in unpacked(data) for data in stored(url, "chunks/").values())
     ds.erase([3])
     ds.gc(older_than=timedelta(0))
     tsf.copy(url, tmp_path / "copy")
@@ -213,7 +245,7 @@ def test_version_operations_keep_links_and_follow_none(tmp_path, folder, spy, mo
     with pytest.raises(tsf.StorageError, match="allow_links"):
         ds["x"][0]
 
-    assert not any(secret in (tsf.open(url, version=v)["x"].links()) for v in ds.branches)
+    assert not any(secret.encode() in unpacked(data) for data in stored(url, "chunks/").values())
     for place in url, tmp_path / "copy":
         x = tsf.open(place, allow_links=folder)["x"]
         assert x.links() == [urls[7], urls[8], None, *urls[4:]]

@@ -110,8 +110,8 @@ def test_dtypes_and_layouts(ds, small_tiles, dtype, shape):
 @pytest.mark.parametrize(
     ("htype", "shape", "crop", "most_requests"),
     [
-        ("generic", (20_000, 20_000), np.s_[9000:9512, 7000:7512], 2),
-        ("image", (6000, 7000, 3), np.s_[3000:3256, 2000:2256], 2),
+        ("generic", (20_000, 20_000), np.s_[9000:9512, 7000:7512], 3),
+        ("image", (6000, 7000, 3), np.s_[3000:3256, 2000:2256], 3),
         ("volume", (400, 500, 600), np.s_[100:132, 230:262, 310:342], 4),
     ],
 )

@@ -14,7 +14,7 @@ BLOCK_BYTES = 128 << 10
 
 class LinkedFile(NamedTuple):
     url: str
-    size: int
+    nbytes: int
     checksums: bytes
     """8 bytes for each block."""
 
@@ -32,7 +32,7 @@ class LinkedFile(NamedTuple):
 
     def read_into(self, places: LinkPlaces, start: int, out: memoryview, read: ReadRange) -> None:
         """Both ends must lie on the edges of blocks."""
-        source = _Source(*places.locate(self.url), self.size)
+        source = _Source(*places.locate(self.url), self.nbytes)
         expected = self.checksums[8 * (start // BLOCK_BYTES) :][: 8 * -(-len(out) // BLOCK_BYTES)]
         # A cache files ranges by key, so this one changes with the file.
         names = os.fsencode(self.url), self.checksums

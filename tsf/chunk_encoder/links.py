@@ -57,7 +57,7 @@ class Links:
 
     def add(self, file: LinkedFile | None, shape: Shape | None) -> int:
         """Returns the slot."""
-        slot, size = len(self.files), file.size if file else 0
+        slot, size = len(self.files), file.nbytes if file else 0
         self._starts[slot + 1 :] = [self._starts[slot] + (size // BLOCK_BYTES + 2) * BLOCK_BYTES]
         self.shapes[slot:] = [shape]
         self.files.append(file)  # Last, so that an interrupted call leaves no slot.
@@ -103,4 +103,4 @@ class Links:
 
     def _stop_of(self, slot: int) -> int:
         file = self.files[slot]
-        return self._starts[slot] + (file.size if file else 0)
+        return self._starts[slot] + (file.nbytes if file else 0)

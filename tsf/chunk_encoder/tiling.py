@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.shapes import Shape
 
-TILE_BYTES = 256 << 10
+TILE_BYTES = 128 << 10
 
 Picks = range | Ints
 """Ascending, distinct places along one axis."""

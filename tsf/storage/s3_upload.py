@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from tsf.storage.store import Bytes
 
-PART_BYTES = 16 << 20
+PART_BYTES = 8 << 20
 _MOST_PARTS, _PARTS_AT_ONCE = 9000, 4  # S3 takes 10,000, and the size is an estimate.
 
 

@@ -25,7 +25,7 @@ from tsf.table.snapshot import Column, Snapshot
 
 Row = Mapping[str, Any]
 
-_LINKS_AT_ONCE = 16
+_LINKS_AT_ONCE, _LINK_BYTES_AT_ONCE = 32, 128 << 20
 
 
 def append(draft: Draft, row: Row) -> None:
@@ -126,21 +126,29 @@ def _write_part(draft: Draft, name: str, values: Any, row_ids: Ints, positions: 
     if samples and complete and samples.sizes.max(initial=0) <= damage.HUGE_BYTES:
         draft.write_many(name, row_ids, samples)
         return
-    if all(type(value) is Link for value in values):
-        _write_links(draft, column, values, row_ids, positions)
-        return
-    for value, row_id, position in zip(values, row_ids.tolist(), positions, strict=True):
-        draft.write(name, row_id, _encode(draft.schema.columns[name], value, int(position)))
+    links = _encode_links(column, values, positions) if isinstance(values, list | tuple) else {}
+    for i, (value, row_id) in enumerate(zip(values, row_ids.tolist(), strict=True)):
+        sample = links.get(i) or _encode(draft.schema.columns[name], value, int(positions[i]))
+        draft.write(name, row_id, sample)
 
 
-def _write_links(
-    draft: Draft, column: Column, links: Any, row_ids: Ints, positions: Positions
-) -> None:
-    """Each file must be read, and may be far away."""
-    pairs = list(zip(links, map(int, positions), strict=True))
-    samples = in_parallel(lambda pair: _encode(column, *pair), pairs, _LINKS_AT_ONCE)
-    for row_id, sample in zip(row_ids.tolist(), samples, strict=True):
-        draft.write(column.name, row_id, sample)
+def _encode_links(
+    column: Column, values: Sequence[Any], positions: Positions
+) -> dict[int, bypass.Placed]:
+    """Each file is read whole and may be far away, so as many go at once as seem to fit."""
+
+    def encode(i: int) -> bypass.Placed:
+        with located(tensor=column.name, row=int(positions[i])):
+            return bypass.linked(values[i], column.htype, column.cells.reader)
+
+    wanted = [i for i, value in enumerate(values) if type(value) is Link]
+    samples: dict[int, bypass.Placed] = {}
+    at_once = 1
+    while group := wanted[len(samples) : len(samples) + at_once]:
+        samples.update(zip(group, in_parallel(encode, group), strict=True))
+        largest = max(samples[i].place.nbytes for i in group)
+        at_once = max(1, min(_LINKS_AT_ONCE, _LINK_BYTES_AT_ONCE // max(1, largest)))
+    return samples
 
 
 def _decides(column: Column, value: object) -> bool:
