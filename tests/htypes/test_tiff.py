@@ -1,4 +1,7 @@
 import io
+import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -152,3 +155,59 @@ def test_damaged_headers_give_a_picture_or_a_decode_error(ds):
         except tsf.DecodeError:
             refused += 1
     assert 40 < refused < 360
+
+
+WITHOUT_IMAGECODECS = """
+import pickle, sys
+sys.modules["imagecodecs"] = None
+import tsf
+
+def outcome(row):
+    try:
+        return tsf.open(sys.argv[1])["x"][row]
+    except tsf.Error as error:
+        return error
+
+pickle.dump([outcome(row) for row in range(len(tsf.open(sys.argv[1])))], sys.stdout.buffer)
+"""
+
+
+def read_without_imagecodecs(url, files):
+    """Each file's pixels or error, from a process of its own: tifffile looks for it only once."""
+    with tsf.create(url) as ds:
+        ds.extend({"x": list(map(tsf.read, files))})
+    command = [sys.executable, "-c", WITHOUT_IMAGECODECS, str(url)]
+    return pickle.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def test_the_usual_compressions_need_no_extra(tmp_path):
+    layouts = [{"rowsperstrip": 4}, {"byteorder": ">", "tile": (16, 16)}]
+    layouts.append({"planarconfig": "separate", "rowsperstrip": 8})
+    cases = [
+        (numbers(dtype, 19, 21, bands), {"compression": name, "predictor": predictor, **layout})
+        for dtype, predictor in [("u1", True), ("u2", True), ("i4", True), ("f4", False)]
+        for bands in (1, 5)
+        for name in ("lzw", "zlib", "packbits")
+        for layout in layouts
+    ]
+    files = [tiff_of(pixels, photometric="minisblack", **how) for pixels, how in cases]
+    for found, (pixels, how) in zip(read_without_imagecodecs(tmp_path, files), cases, strict=True):
+        np.testing.assert_array_equal(found, pixels, str(how), strict=True)
+
+
+def test_a_rare_codec_names_its_extra_but_damage_does_not(tmp_path):
+    deep, floats = numbers("u2", 19, 21), numbers("f4", 19, 21)
+    rare = [tiff_of(deep, compression="jpeg2000"), tiff_of(deep >> 4, bitspersample=12)]
+    rare += [tiff_of(floats, compression=name, predictor=True) for name in ("lzw", "zlib")]
+    damaged = [tiff_of(deep, compression=name) for name in ("lzw", "zlib", "lzma")]
+    damaged = [data[:-300] + b"\xff" * 300 for data in damaged]
+    errors = read_without_imagecodecs(tmp_path, rare + damaged)
+    assert list(map(type, errors)) == [tsf.UnsupportedError] * 4 + [tsf.DecodeError] * 3
+    assert all("pip install 'tensor-storage-format[tiff]'" in str(error) for error in errors[:4])
+
+
+def test_real_files_need_no_extra(ds, tmp_path, samples):
+    files = [path.read_bytes() for path in sorted((samples / "tiff").iterdir())]
+    assert files
+    for found, data in zip(read_without_imagecodecs(tmp_path / "bare", files), files, strict=True):
+        np.testing.assert_array_equal(found, read_back(ds, data), strict=True)

@@ -1,8 +1,10 @@
 """The TIFF files that Pillow would refuse, or turn into other numbers without a word."""
 
 import io
+import lzma
 import math
 import struct
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -10,18 +12,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tsf.errors import DecodeError
+from tsf.errors import DecodeError, Error
+from tsf.extras import require
+from tsf.htypes import tiff_lzw
 from tsf.storage import Bytes
 
 _WHITE_IS_ZERO, _GRAY, _RGB, _PALETTE, _CMYK, _YCBCR, _LAB = 0, 1, 2, 3, 5, 6, 8
 _UNSIGNED, _INTERLEAVED = 1, 1
 _PREMULTIPLIED_ALPHA, _ALPHA = 1, 2
-_ORIENTATION_TAG = 274
+_ORIENTATION_TAG, _PACKBITS = 274, 32773
 # None, fax, LZW, JPEG, deflate and PackBits, which every build of Pillow has.
-_COMMON_COMPRESSIONS = frozenset([*range(1, 9), 32771, 32773, 32946])
+_COMMON_COMPRESSIONS = frozenset([*range(1, 9), 32771, _PACKBITS, 32946])
 
 # What tifffile and its codecs raise for a damaged file.
-_FAILURES = ValueError, RuntimeError, LookupError, TypeError, ArithmeticError, struct.error
+_FAILURES = (
+    *(ValueError, RuntimeError, LookupError, TypeError, ArithmeticError, OSError, ImportError),
+    *(struct.error, zlib.error, lzma.LZMAError),
+)
 
 
 class Header(NamedTuple):
@@ -54,11 +61,25 @@ def decode(data: Bytes, *, as_numbers: bool) -> NDArray[Any]:
         ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
         if max(ends) > len(data) or len(page.dataoffsets) < math.prod(page.chunked):
             raise DecodeError("The TIFF file is cut short.")
-        planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+        planes = _planes(page, data)
         pixels: NDArray[Any] = np.moveaxis(planes, 0, 2).reshape(*planes.shape[1:3], -1)
         if not as_numbers or pixels.shape[2] > 1:
             pixels = _as_colours(page, pixels)
         return np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("<"))
+
+
+def _planes(page: Any, data: Bytes) -> NDArray[Any]:
+    """`(planes, H, W, bands in each)`. Rare codecs come from an extra."""
+    import tifffile
+
+    try:
+        if page.compression not in tifffile.TIFF.DECOMPRESSORS and tiff_lzw.can_read(page):
+            return tiff_lzw.planes(page, data)
+        return np.asarray(page.asarray(squeeze=False, maxworkers=1)[:, 0])
+    except (ImportError, NotImplementedError, ValueError) as error:
+        if not isinstance(error, ValueError) or "imagecodecs" in str(error):
+            require("imagecodecs", "tiff")
+        raise
 
 
 @contextmanager
@@ -68,7 +89,7 @@ def _first_page(data: Bytes) -> Iterator[Any]:
     try:
         with tifffile.TiffFile(io.BytesIO(data)) as file:
             yield file.pages.first
-    except DecodeError:
+    except Error:
         raise
     except _FAILURES as error:
         raise DecodeError(f"The TIFF file is damaged, or of an unknown kind: {error}.") from error
@@ -79,6 +100,8 @@ def _suits_pillow(page: Any) -> bool:
         return False
     is_odd_big_tiff = page.parent.is_bigtiff and page.parent.byteorder == ">"
     if page.compression not in _COMMON_COMPRESSIONS or is_odd_big_tiff:
+        return False
+    if page.compression == _PACKBITS and page.predictor > 1:  # Pillow would ignore it.
         return False
     if page.photometric in (_PALETTE, _YCBCR, _LAB):
         return True
