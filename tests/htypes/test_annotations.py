@@ -71,7 +71,7 @@ def test_whole_numbers_first_do_not_shut_fractions_out(ds):
         ("embedding", {}, 1.5, "one vector"),
         ("embedding", {"shape": (4,)}, np.zeros(5), r"\(5,\) does not fit"),
         ("embedding", {}, "a cat", "real numbers, not this str"),
-        ("bbox", {}, [1, 2, 3, 4], "Put a single one in a list"),
+        ("bbox", {}, [1, 2, 3, 4, 5], r"\(N, 4\), not \(5,\)"),
         ("bbox", {}, np.zeros((2, 5)), r"\(N, 4\), not \(2, 5\)"),
         ("bbox", {}, np.zeros((0, 5)), r"\(N, 4\), not \(0, 5\)"),
         ("bbox", {}, [[1, 2, 3, 4], [1, 2]], "differ in length"),
@@ -210,6 +210,25 @@ def test_masks_of_one_bit_and_of_sixteen_share_a_tensor(ds):
     ds.create_tensor("masks", htype="segment_mask")
     ds.extend({"masks": list(map(tsf.read, files))})
     assert ds["masks"].numpy().tolist() == [[[0, 1]], [[0, 999]]]
+
+
+@pytest.mark.parametrize(("htype", "one"), [("bbox", [1, 2, 3, 4]), ("keypoints", [[1, 2, 2]] * 5)])
+def test_a_single_object_needs_no_list(ds, htype, one):
+    tensor = ds.create_tensor("x", htype=htype)
+    ds.append({"x": one})
+    ds.extend({"x": np.array([one, one])})
+    assert tensor.numpy().tolist() == [[one]] * 3
+
+
+def test_embeddings_from_a_model_keep_their_values_and_stay_small(ds):
+    import torch
+
+    ds.create_tensor("half", htype="embedding")
+    ds.create_tensor("quantised", htype="embedding")
+    half = torch.tensor([0.1, -3e38], dtype=torch.bfloat16)
+    ds.append({"half": half, "quantised": np.int8([-128, 127])})
+    np.testing.assert_array_equal(ds["half"][0], np.float32(half.tolist()), strict=True)
+    np.testing.assert_array_equal(ds["quantised"][0], np.int8([-128, 127]), strict=True)
 
 
 def test_polygons_are_lists_of_arrays(ds):

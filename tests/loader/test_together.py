@@ -140,6 +140,24 @@ def test_nothing_is_dropped_while_loaded_labels_are_left_out(ds):
     assert all(row["boxes"][:, 2:].all() for row in alone)
 
 
+@pytest.mark.parametrize(
+    ("htype", "value"),
+    [("generic", [1, 2]), ("json", ["a", "b"]), ("keypoints", np.ones((2, 1, 2)))],
+)
+def test_any_list_of_objects_that_is_left_out_stays_in_step(ds, htype, value):
+    for name, kind in {"images": "image", "boxes": "bbox", "other": htype}.items():
+        ds.create_tensor(name, htype=kind)
+    picture, boxes = np.zeros((40, 40, 3), np.uint8), [[0, 0, 3, 3], [18, 18, 4, 4]]
+    ds.append({"images": picture, "boxes": boxes, "other": value})
+
+    def loaded(*together):
+        (row,) = rows_of(ds.batches(decode={"images": tsf.CenterCrop(10, together=together)}))
+        return row["boxes"].tolist(), len(row["other"])
+
+    assert loaded("boxes") == ([[0, 0, 0, 0], [3, 3, 4, 4]], 2)
+    assert loaded("boxes", "other") == ([[3, 3, 4, 4]], 1)
+
+
 def test_a_flip_swaps_left_and_right_keypoints(ds):
     ds.create_tensor("images", htype="image")
     ds.create_tensor("points", htype="keypoints", keypoint_names=["nose", "left_eye", "right_eye"])

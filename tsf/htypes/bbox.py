@@ -20,6 +20,7 @@ class BBox(Coordinates):
     name = "bbox"
     layout = "(N, 4)"
     lengths = (None, (4,))
+    of_objects = True
 
     box_format: str = "ltwh"
     box_unit: str = "pixels"

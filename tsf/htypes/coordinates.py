@@ -22,6 +22,8 @@ class Coordinates(Generic):
     default_dtype = np.dtype(np.float32)
     layout: ClassVar[str]
     """A sample's shape in words, for messages."""
+    of_objects: ClassVar[bool] = False
+    """Whether the first axis counts objects. A single one may then be given without it."""
 
     def __post_init__(self) -> None:
         check_real(self)
@@ -40,6 +42,8 @@ class Coordinates(Generic):
         array = real_numbers(self, value)
         if array.shape == (0,):
             array = array.reshape(self._empty_shape())
+        elif self.of_objects and array.size and self._may_be((1, *array.shape)):
+            array = array[None]
         self.check_shape(array.shape)
         if not array.size:
             return Sample(b"", array.shape)  # It says nothing about the dtype.
@@ -58,10 +62,7 @@ class Coordinates(Generic):
 
     def check_shape(self, shape: Shape) -> None:
         if not self._may_be(shape):
-            advice = " Put a single one in a list." if self._may_be((1, *shape)) else ""
-            raise ShapeError(
-                f"A sample of the htype {self.name!r} is {self.layout}, not {shape}.{advice}"
-            )
+            raise ShapeError(f"A sample of the htype {self.name!r} is {self.layout}, not {shape}.")
         super().check_shape(shape)
 
     def _may_be(self, shape: Sequence[int | None]) -> bool:
@@ -71,8 +72,11 @@ class Coordinates(Generic):
         )
 
     def _fit(self, value: Any) -> NDArray[Any]:
-        dtype = float_dtype(value) if self.known_dtype is None else self.known_dtype
+        dtype = self._first_dtype(value) if self.known_dtype is None else self.known_dtype
         return cast(value, dtype, may_round=self.dtype_declared)
+
+    def _first_dtype(self, array: NDArray[Any]) -> np.dtype[Any]:
+        return float_dtype(array)
 
     def _empty_shape(self) -> Shape:
         least = [allowed[0] if allowed else 0 for allowed in self.lengths]
@@ -86,6 +90,8 @@ def float_dtype(array: NDArray[Any]) -> np.dtype[Any]:
 
 
 def real_numbers(htype: Htype, value: Any) -> NDArray[Any]:
+    if hasattr(value, "bfloat16") and str(value.dtype) == "torch.bfloat16":
+        value = value.float()  # NumPy lacks it, and float32 holds each of its values.
     try:
         array = as_array(value)
     except ShapeError:

@@ -15,6 +15,7 @@ class Keypoints(Coordinates):
 
     name = "keypoints"
     layout = "(N, K, 2 or 3), with K as in any keypoint_names"
+    of_objects = True
 
     keypoint_names: Sequence[str] = ()
     skeleton: Sequence[Sequence[int]] = ()

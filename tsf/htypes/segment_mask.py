@@ -67,8 +67,8 @@ class SegmentMask(Htype):
             numbers = numbers.reshape(0, 0)
         if numbers.ndim < 2 or numbers.shape[2:] not in ((), (1,)):
             raise ShapeError(
-                f"A segment mask is (H, W) class numbers, not {numbers.shape}. A file must "
-                "have a palette or be gray; turn colours into numbers first."
+                f"A segment mask is (H, W) class numbers, not {numbers.shape}. Squeeze an axis "
+                "of length 1, and turn colours into numbers: a file must have a palette or be gray."
             )
         dtype = self.dtype if self.dtype_declared else _integer_dtype(numbers.dtype)
         return cast(numbers.reshape(numbers.shape[:2]), dtype, may_round=False)

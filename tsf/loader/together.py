@@ -47,9 +47,10 @@ class Together:
                 f"together names {self._per_object[0]!r}, but no tensor of the htype 'bbox', "
                 "'binary_mask', 'polygon' or 'keypoints' that tells which objects stay."
             )
-        # Labels that are loaded but not named here would fall out of step with what is dropped.
-        has_labels = any(type(f.htype) is ClassLabel and f.largest for f in loaded.values())
-        self._drops = ClassLabel in kinds or not has_labels
+        # What is loaded but not named here would fall out of step with what is dropped. Whoever
+        # names the labels has thought of that.
+        left_out = (facts for name, facts in loaded.items() if name not in self.names)
+        self._drops = ClassLabel in kinds or not any(map(_may_list_objects, left_out))
 
     def move(
         self, picture: Shape, seed: int, samples: Sequence[tuple[memoryview, Shape | None]]
@@ -76,6 +77,11 @@ def moved_dtype(htype: Htype) -> np.dtype[Any]:
     """Places that were whole numbers no longer are."""
     has_places = isinstance(htype, BBox | Keypoints | Polygon)
     return np.result_type(htype.dtype, np.float32) if has_places else htype.dtype
+
+
+def _may_list_objects(facts: TensorFacts) -> bool:
+    kind, axes = type(facts.htype), len(facts.largest)
+    return kind in (*_DECIDERS, Json) or (kind in (ClassLabel, Generic) and axes in (1, 2))
 
 
 def _check_can_follow(facts: TensorFacts) -> None:
