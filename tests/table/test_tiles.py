@@ -10,6 +10,7 @@ import pytest
 
 import tsf
 from tests.support.filesystems import Folders
+from tests.support.pictures import file_of
 from tests.support.versions import fork, stored
 from tsf.chunk_encoder import damage, open_chunk, tiling
 from tsf.storage import s3_upload
@@ -152,6 +153,14 @@ def test_htypes_that_hold_files_read_tiles_as_an_npy_file(ds, small_tiles, htype
     data, cell = ds["x"].tobytes(0), ds._source.selection().cell(ds["x"]._now()[1], 0)
     for start, stop in (0, 10), (100, 200), (128, 129), (40_000, len(data)):
         assert cell.read_parts(lambda s: bytes(s.read(start, stop))) == data[start:stop]  # noqa: B023
+
+
+def test_a_large_file_in_a_tensor_that_began_with_none_is_not_tiled(ds, small_tiles):
+    file = file_of(noise((70, 70, 3), dtype=np.uint8), "PNG")
+    with ds:
+        for value in None, None, tsf.read(file), tsf.read(file):
+            ds.append({"x": value})
+    assert [ds["x"].tobytes(i) for i in range(4)] == [None, None, file, file]
 
 
 def test_long_token_rows_pack(ds, small_tiles):

@@ -12,7 +12,7 @@ import numpy as np
 
 from tsf.chunk_encoder.records import Ints
 from tsf.errors import Error
-from tsf.htypes.htype import Sample, Samples
+from tsf.htypes.htype import Htype, Sample, Samples
 from tsf.table.bypass import Placed
 from tsf.table.column_writer import ColumnWriter
 from tsf.table.snapshot import Column, Snapshot
@@ -110,6 +110,11 @@ class Draft:
 
     def edit(self, change: Callable[[Snapshot], Snapshot]) -> None:
         self._folded = change(self._fold())
+
+    def set_htype(self, name: str, htype: Htype) -> None:
+        """The tensor gets a new writer, since the htype says how its chunks are stored."""
+        self.edit(lambda state: state.with_column(replace(state.column(name), htype=htype)))
+        self._writers.pop(self._folded.columns[name].id, None)
 
     def append(self, samples: Mapping[str, Sample | Placed | None]) -> None:
         """Adds a row from a sample for each tensor."""

@@ -2,7 +2,6 @@
 
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +11,7 @@ from tsf import htypes
 from tsf.chunk_encoder import damage
 from tsf.chunk_encoder.records import Ints
 from tsf.errors import Error, SchemaError, located
-from tsf.htypes.htype import Htype, Sample
+from tsf.htypes.htype import Sample
 from tsf.htypes.link import Link
 from tsf.htypes.undecided import Undecided
 from tsf.storage.store import in_parallel
@@ -99,7 +98,7 @@ def _write_column(
 
     check_count(len(values), len(values) == len(row_ids))
     if isinstance(values, StoredColumn) and _decides(draft.schema.column(name), values):
-        _set_htype(draft, name, values.column.htype)
+        draft.set_htype(name, values.column.htype)
     if isinstance(values, StoredColumn) and values.column.htype == draft.schema.column(name).htype:
         copy_cells(draft, name, row_ids, values.selection, values.column)
         return
@@ -118,7 +117,7 @@ def _write_part(draft: Draft, name: str, values: Any, row_ids: Ints, positions: 
         if isinstance(first, Link):
             with located(tensor=name):
                 first = bypass.file_behind(first, draft.schema.reader)
-        _set_htype(draft, name, htypes.infer(first))
+        draft.set_htype(name, htypes.infer(first))
     column = draft.schema.column(name)
     are_huge = getattr(values, "nbytes", 0) > damage.HUGE_BYTES * len(row_ids)
     samples = None if are_huge else column.htype.encode_many(values)
@@ -153,10 +152,6 @@ def _encode_links(
 
 def _decides(column: Column, value: object) -> bool:
     return type(column.htype) is Undecided and value is not None
-
-
-def _set_htype(draft: Draft, name: str, htype: Htype) -> None:
-    draft.edit(lambda snapshot: snapshot.with_column(replace(snapshot.column(name), htype=htype)))
 
 
 def _encode(column: Column, value: Any, position: int) -> Sample | bypass.Placed | None:
