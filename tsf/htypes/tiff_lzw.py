@@ -38,9 +38,9 @@ def planes(page: Any, data: Bytes) -> NDArray[Any]:
     # Differences are taken between the bits of numbers, whatever their kind.
     stored = np.dtype(f"{page.parent.byteorder}u{page.dtype.itemsize}")
     result = np.empty((count, height, width, bands), stored.newbyteorder("="))
-    segments = zip(page.dataoffsets, page.databytecounts, strict=True)
-    for plane, down, across in np.ndindex(count, -(-height // rows), -(-width // columns)):
-        start, size = next(segments)
+    places = np.ndindex(count, -(-height // rows), -(-width // columns))
+    segments = zip(places, page.dataoffsets, page.databytecounts, strict=True)
+    for (plane, down, across), start, size in segments:
         part = result[plane, down * rows :, across * columns :][:rows, :columns]
         raw = _expanded(data[start : start + size], len(part), columns * bands * stored.itemsize)
         numbers = np.frombuffer(raw, stored).reshape(-1, columns, bands)[:, : part.shape[1]]
