@@ -155,6 +155,18 @@ def test_htypes_that_hold_files_read_tiles_as_an_npy_file(ds, small_tiles, htype
         assert cell.read_parts(lambda s: bytes(s.read(start, stop))) == data[start:stop]  # noqa: B023
 
 
+def test_a_segment_mask_is_checked_and_cropped_by_tile(local_url, small_tiles, spy):
+    mask = noise((300, 200), dtype=np.uint8) % 3
+    with tsf.create(local_url) as ds:
+        ds.create_tensor("x", "segment_mask", class_names=["a", "b", "c"])
+        ds.extend({"x": [mask[..., None], np.ones((2, 2), np.int32)]})
+        with pytest.raises(tsf.SchemaError, match="7 is no class"):
+            ds.append({"x": np.vstack([mask, np.full((1, 200), 7, np.uint8)])})
+    assert_holds(ds["x"], [mask.astype(np.int32), np.ones((2, 2), np.int32)])
+    spy.reset()
+    assert (ds["x"][0, :9, -9:] == mask[:9, -9:]).all() and fetched(spy) < 1000
+
+
 def test_a_large_file_in_a_tensor_that_began_with_none_is_not_tiled(ds, small_tiles):
     file = file_of(noise((70, 70, 3), dtype=np.uint8), "PNG")
     with ds:

@@ -19,6 +19,7 @@ from tsf.htypes.htype import Htype, Sample
 from tsf.htypes.image import Image
 from tsf.htypes.link import Link
 from tsf.htypes.media.volume import Volume
+from tsf.htypes.segment_mask import SegmentMask
 from tsf.storage import Store
 from tsf.storage.mapped import Sweep
 
@@ -49,7 +50,7 @@ def linked(link: Link, htype: Htype, reader: Reader) -> Placed:
 
 
 def huge_array(array: NDArray[Any], htype: Htype, store: Store) -> Placed | Sample:
-    """Where an htype asks no more of an array than a shape and a dtype, it goes tile by tile."""
+    """Where an htype can check an array a tile at a time, no more of it is ever held."""
     if array.dtype.kind in "biufc" and not isinstance(array, np.ma.MaskedArray):
         array = np.asarray(array)
         kind = type(htype)
@@ -58,6 +59,8 @@ def huge_array(array: NDArray[Any], htype: Htype, store: Store) -> Placed | Samp
         if kind is Image and htype.sample_compression in (None, "npy") and array.ndim in (2, 3):
             codec = htype.chunk_compression or (None if htype.sample_compression else "zstd")
             return _stored(np.atleast_3d(array), htype, store, codec)
+        if kind is SegmentMask and array.ndim > 1 and array.shape[2:] in ((), (1,)):
+            return _stored(array.reshape(array.shape[:2]), htype, store, htype.chunk_compression)
     return huge_sample(htype.encode(array), htype, store)
 
 
@@ -78,7 +81,10 @@ def _stored(array: NDArray[Any], htype: Htype, store: Store, codec: str | None) 
     sweep = Sweep(array)
 
     def take(where: tuple[slice, ...]) -> NDArray[Any]:
-        return cast(sweep.take(where), dtype, may_round=htype.dtype_declared)
+        tile = cast(sweep.take(where), dtype, may_round=htype.dtype_declared)
+        if isinstance(htype, SegmentMask):
+            htype._check_classes(tile)
+        return tile
 
     chunk = save_tiled(store, take, array.shape, dtype, codec, as_npy=not htype.plain)
     sweep.release()

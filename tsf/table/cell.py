@@ -9,6 +9,7 @@ from tsf.chunk_encoder.shapes import Shape
 from tsf.chunk_encoder.tiled import TiledIndex
 from tsf.errors import Error
 from tsf.htypes.htype import StoredSample
+from tsf.htypes.segment_mask import SegmentMask
 from tsf.table.crop import Crop, read_crop, read_tiles
 from tsf.table.snapshot import Column, Snapshot
 
@@ -47,7 +48,11 @@ class Cell(NamedTuple):
 
         def decode(extent: _Extent) -> Any:
             if type(extent.contents) is TiledIndex:
-                return read_tiles(extent.contents, crop, htype.dtype)
+                value = read_tiles(extent.contents, crop, htype.dtype)
+                # Of the samples that record a dtype, only masks read as their tensor's.
+                return (
+                    value.astype(htype.dtype, copy=False) if type(htype) is SegmentMask else value
+                )
             if crop and htype.plain:
                 return self._crop(extent, crop)
             if crop:
