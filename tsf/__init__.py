@@ -4,6 +4,7 @@ from tsf import dataset
 from tsf.dataset import copy, create, delete, exists, open, repair
 from tsf.dataset.dataset import Dataset
 from tsf.dataset.diff import Diff
+from tsf.dataset.importing import import_from
 from tsf.dataset.tensor import Tensor
 from tsf.dataset.view import View
 from tsf.errors import (
@@ -21,8 +22,13 @@ from tsf.errors import (
     StorageError,
     UnsupportedError,
 )
+from tsf.htypes import register_htype
+from tsf.htypes.bbox import convert_boxes
 from tsf.htypes.file import read
+from tsf.htypes.htype import Htype, Sample
+from tsf.htypes.link import link
 from tsf.loader.cache import Cache
+from tsf.loader.clips import RandomClip
 from tsf.loader.loader import Loader
 from tsf.loader.mixing import mix
 from tsf.loader.ops import CenterCrop, Pad, RandomResizedCrop, Resize
@@ -45,13 +51,16 @@ __all__ = [
     "DecodeError",
     "Diff",
     "Error",
+    "Htype",
     "Loader",
     "NotFoundError",
     "Pad",
     "QueryError",
+    "RandomClip",
     "RandomResizedCrop",
     "ReadOnlyError",
     "Resize",
+    "Sample",
     "SchemaError",
     "ShapeError",
     "StorageError",
@@ -59,13 +68,17 @@ __all__ = [
     "UnsupportedError",
     "View",
     "Weighted",
+    "convert_boxes",
     "copy",
     "create",
     "dataset",
     "delete",
     "exists",
+    "import_from",
+    "link",
     "mix",
     "open",
     "read",
+    "register_htype",
     "repair",
 ]

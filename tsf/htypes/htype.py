@@ -2,7 +2,7 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -26,6 +26,14 @@ class Sample(NamedTuple):
     dtype: np.dtype[Any] | None = None
 
 
+class StoredSample(NamedTuple):
+    """A sample whose bytes are fetched as they are asked for, by `read(start, stop)`."""
+
+    read: Callable[[int, int], memoryview]
+    size: int
+    shape: Shape
+
+
 class Samples(NamedTuple):
     """Many values' bytes, end to end. Sample `i` has the shape `shapes[shape_numbers[i]]`."""
 
@@ -33,7 +41,7 @@ class Samples(NamedTuple):
     sizes: NDArray[np.int64]
     shapes: Sequence[Shape | None]
     shape_numbers: NDArray[np.int64]
-    dtype: np.dtype[Any]
+    dtype: np.dtype[Any] | None
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,9 @@ class Htype(ABC):
     default_chunk_compression: ClassVar[str | None] = None
     plain: ClassVar[bool] = False
     """Whether a sample's bytes are just its elements, in C order."""
+
+    seeks: ClassVar[bool] = False
+    """Whether `decode_crop` reads less than the whole sample."""
 
     known_dtype: np.dtype[Any] | None = None
     dtype_declared: bool = False
@@ -60,6 +71,10 @@ class Htype(ABC):
     def decode(self, data: memoryview, shape: Shape) -> Any:
         """The value. It shares no memory with `data`."""
 
+    def decode_crop(self, stored: StoredSample, crop: tuple[Any, ...]) -> Any:
+        """`value[crop]`, for a NumPy index."""
+        return self.decode(stored.read(0, stored.size), stored.shape)[crop].copy()
+
     def encode_many(self, values: Sequence[Any]) -> Samples | None:
         """All the values at once, if that is quicker than one by one and they all fit."""
         return None
@@ -71,6 +86,12 @@ class Htype(ABC):
     @property
     def holds_arrays(self) -> bool:
         return self.default_dtype.kind != "O"
+
+    @classmethod
+    def option_names(cls) -> list[str]:
+        """The options that this htype has beyond those of all htypes."""
+        shared = {field.name for field in fields(Htype)}
+        return [field.name for field in fields(cls) if field.compare and field.name not in shared]
 
     def admitting(self, dtype: np.dtype[Any]) -> Self:
         """The tensor's type once it holds a sample that `encode` gave this dtype."""
@@ -98,8 +119,7 @@ class Htype(ABC):
         chunk_compression: str | None = None,
         **options: Any,
     ) -> Self:
-        own_fields = {f.name for f in fields(cls) if f.compare} - {f.name for f in fields(Htype)}
-        if unknown := options.keys() - own_fields:
+        if unknown := options.keys() - cls.option_names():
             raise SchemaError(f"The htype {cls.name!r} has no option {min(unknown)!r}.")
         if cls.default_dtype.kind == "O":
             if shape not in (None, ()) or dtype not in (None, str, bytes, object, "str", "object"):

@@ -6,8 +6,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from tsf.chunk_encoder.reader import Contents
 from tsf.chunk_encoder.shapes import Shape
+from tsf.chunk_encoder.tiled import TiledIndex
 from tsf.errors import Error
-from tsf.table.crop import Crop, read_crop
+from tsf.htypes.htype import StoredSample
+from tsf.htypes.segment_mask import SegmentMask
+from tsf.table.crop import Crop, read_crop, read_tiles
 from tsf.table.snapshot import Column, Snapshot
 
 Result = TypeVar("Result")
@@ -44,12 +47,31 @@ class Cell(NamedTuple):
         htype, reader = self.column.htype, self.snapshot.reader
 
         def decode(extent: _Extent) -> Any:
+            if type(extent.contents) is TiledIndex:
+                value = read_tiles(extent.contents, crop, htype.dtype)
+                # Of the samples that record a dtype, only masks read as their tensor's.
+                return (
+                    value.astype(htype.dtype, copy=False) if type(htype) is SegmentMask else value
+                )
             if crop and htype.plain:
                 return self._crop(extent, crop)
-            value = htype.decode(reader.read(*extent[:3]), extent.shape)
-            return value[crop].copy() if crop else value
+            if crop:
+                return htype.decode_crop(self._on_demand(extent), crop)
+            return htype.decode(reader.read(*extent[:3]), extent.shape)
 
         return self._read(decode)
+
+    def read_parts(self, take: Callable[[StoredSample], Result]) -> Result | None:
+        """For a reader that fetches only the ranges that it needs."""
+        return self._read(lambda extent: take(self._on_demand(extent)))
+
+    def _on_demand(self, extent: _Extent) -> StoredSample:
+        def read(start: int, stop: int) -> memoryview:
+            return self.snapshot.reader.read(
+                extent.contents, extent.start + start, extent.start + stop
+            )
+
+        return StoredSample(read, extent.stop - extent.start, extent.shape)
 
     def _read(self, take: Callable[[_Extent], Result]) -> Result | None:
         def attempt() -> Result | None:

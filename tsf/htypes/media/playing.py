@@ -1,0 +1,143 @@
+"""Decodes a video file's frames to upright RGB, from its start or from a keyframe."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise, takewhile
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsf.errors import DecodeError
+from tsf.htypes.htype import Shape
+from tsf.htypes.media import ffmpeg
+from tsf.htypes.media.frames import Frames, positions
+from tsf.htypes.media.keyframes import Keyframes, Landing, keyframes_of
+from tsf.htypes.media.ranged_file import RangedFile
+
+Picture = NDArray[np.uint8]
+
+
+def true_shape(file: RangedFile) -> Shape:
+    """Plays the file through, and makes sure that a seek will find the frames that this finds."""
+    times, packets, picture = _survey(file, threads=0)
+    if len(times) != packets:  # Threads lose the errors, and the frames, of a file's last packets.
+        times, _, picture = _survey(file, threads=1)
+    if not times:
+        raise DecodeError("The video has no frames.")
+    with ffmpeg.opened(file) as container:
+        keyframes = keyframes_of(container, _stream(container), len(times), file.stored.size)
+        if keyframes and _misleads(keyframes, times):
+            raise DecodeError(
+                "The video's index disagrees with its frames, so a seek would find wrong ones. "
+                "Copy it into a new MP4 file, as with `ffmpeg -i old -c copy new.mp4`."
+            )
+    return (len(times), *picture)
+
+
+def pictures(file: RangedFile, wanted: Frames) -> Iterator[Picture]:
+    """Seeks where the index allows. The rest is played from the start, which is always right."""
+    numbers, (count, height, width, _) = positions(wanted), file.stored.shape
+    done = 0
+    for find in (_by_seeking, _from_start) if len(numbers) < count else (_from_start,):
+        with ffmpeg.opened(file) as container:
+            painter = None
+            for frame in find(file, container, numbers[done:]):
+                painter = painter or _Painter(frame, (height, width))
+                yield painter.paint(frame)
+                done += 1
+        if done == len(numbers):
+            return
+    raise DecodeError(f"The video should have {count} frames, but ends before {numbers[done]}.")
+
+
+def _survey(file: RangedFile, threads: int) -> tuple[list[int | None], int, Shape]:
+    """Each frame's time, how many packets should have given one, and the shape of a frame."""
+    times: list[int | None] = []
+    picture: Shape = ()
+    packets = 0
+    with ffmpeg.opened(file) as container:
+        stream = _stream(container, threads)
+        stream.codec_context.options = {"skip_loop_filter": "all"}  # No pixel is looked at.
+        for packet in container.demux(stream):
+            packets += packet.size > 0 and not packet.is_discard
+            for frame in packet.decode():
+                if not times:
+                    picture, rotation = _Painter(frame).paint(frame).shape, frame.rotation
+                if frame.rotation != rotation:
+                    raise DecodeError("The video's frames do not agree on which way is up.")
+                times.append(frame.pts)
+    return times, packets, picture
+
+
+def _by_seeking(file: RangedFile, container: Any, numbers: NDArray[np.int64]) -> Iterator[Any]:
+    """Stops early at the first frame that it cannot be sure of."""
+    keyframes = keyframes_of(container, _stream(container), file.stored.shape[0], file.stored.size)
+    if keyframes is None or keyframes.before(numbers[0]) < 0:
+        return
+    # Where a keyframe lies in a gap between wanted frames, what comes before it is passed over.
+    jumps = keyframes.numbers[keyframes.before(numbers[1:])] > numbers[:-1] + 1
+    for start, stop in pairwise([0, *(np.flatnonzero(jumps) + 1).tolist(), len(numbers)]):
+        run = numbers[start:stop].tolist()
+        file.expect(*keyframes.span(run[0], run[-1]))
+        landing = keyframes.seek(run[0])
+        if landing is None:
+            return
+        try:
+            for frame in _picked(_played_from(landing), landing.number, run):
+                start += 1
+                yield frame
+        except ffmpeg.library().FFmpegError:  # The keyframe may lack what came before it.
+            return
+        if start < stop:
+            return
+
+
+def _from_start(file: RangedFile, container: Any, numbers: NDArray[np.int64]) -> Iterator[Any]:
+    return _picked(container.decode(_stream(container)), 0, numbers.tolist())
+
+
+def _played_from(landing: Landing) -> Iterator[Any]:
+    """From the keyframe on, up to any damage, which a decoder hides with what it saw before."""
+    frames = (frame for packet in landing.packets for frame in packet.decode())
+    first = next((f for f in frames if f.pts is None or f.pts >= landing.time), None)
+    if first is not None and first.pts == landing.time and first.key_frame:
+        yield from takewhile(lambda frame: not frame.is_corrupt, chain([first], frames))
+
+
+def _picked(frames: Iterable[Any], first: int, numbers: list[int]) -> Iterator[Any]:
+    wanted = set(numbers)
+    for number, frame in zip(range(first, numbers[-1] + 1), frames, strict=False):
+        if number in wanted:
+            yield frame
+
+
+def _misleads(keyframes: Keyframes, times: list[int | None]) -> bool:
+    numbers = {time: number for number, time in enumerate(times)}
+    landings = filter(None, map(keyframes.land, range(len(keyframes.numbers))))
+    return any(numbers.get(time, number) != number for number, time, _ in landings)
+
+
+def _stream(container: Any, threads: int = 1) -> Any:
+    """With one thread, a decoder reads no further than it must. With 0, it takes every core."""
+    stream = ffmpeg.first_of(container, ffmpeg.moving_pictures(container), "video")
+    stream.codec_context.thread_type, stream.codec_context.thread_count = "AUTO", threads
+    return stream
+
+
+class _Painter:
+    """Turns and mirrors frames as the first one's display matrix says, and gives them one size."""
+
+    def __init__(self, first: Any, size: tuple[int, int] | None = None) -> None:
+        matrix = first.side_data.get("DISPLAYMATRIX")
+        a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(matrix, np.int32)[:5]
+        self._sideways = abs(b) > abs(a)
+        across, down = (c, b) if self._sideways else (a, d)
+        self._steps = tuple(slice(None, None, -1 if way < 0 else 1) for way in (down, across))
+        self._height: int = size[1 if self._sideways else 0] if size else first.height
+        self._width: int = size[0 if self._sideways else 1] if size else first.width
+        self._reformatter = ffmpeg.library().video.reformatter.VideoReformatter()
+
+    def paint(self, frame: Any) -> Picture:
+        rgb = self._reformatter.reformat(frame, self._width, self._height, "rgb24", threads=1)
+        picture: Picture = rgb.to_ndarray()
+        return (picture.swapaxes(0, 1) if self._sideways else picture)[self._steps]
