@@ -13,7 +13,14 @@ from benchmarks.runner import Runner
 from benchmarks.sources import BENCH_DIR
 from benchmarks.workloads import WORKLOADS
 
-STUDIES = ["gil", "waiting", "memory", "shuffle"]  # modules of benchmarks.studies
+STUDIES = [
+    "gil",
+    "waiting",
+    "memory",
+    "shuffle",
+    "clips",
+    "importing",
+]  # modules of benchmarks.studies
 NAMES = [*WORKLOADS, *STUDIES]
 CONTENDERS = sorted({c.name for workload in WORKLOADS.values() for c in workload.contenders})
 

@@ -245,3 +245,26 @@ def test_polygons_are_lists_of_arrays(ds):
             [triangle, [], square.tolist()],
         ]
         assert rows[2][1].shape == (0, 2)
+
+
+def test_polygons_reach_torch_as_tensors(ds):
+    ds.create_tensor("outlines", htype="polygon")
+    ds.append({"outlines": np.ones((2, 3, 2))})
+    (polygons,) = next(iter(ds.pytorch()))["outlines"]
+    assert [polygon.numpy().shape for polygon in polygons] == [(3, 2), (3, 2)]
+
+
+def test_a_segment_mask_gives_its_class_names(ds):
+    masks = ds.create_tensor("masks", htype="segment_mask", class_names=["sky", "road"])
+    assert masks.class_names == ["sky", "road"]
+
+
+def test_boxes_in_different_conventions_are_neither_mixed_nor_copied(ds, tmp_path):
+    with tsf.create(tmp_path / "other") as other:
+        for dataset, box_format in [(ds, "ltwh"), (other, "ltrb")]:
+            dataset.create_tensor("boxes", htype="bbox", box_format=box_format)
+            dataset.append({"boxes": [BOX[box_format]]})
+    for use in (tsf.mix({ds: 1, other: 1}).batches, lambda: ds.extend(other)):
+        with pytest.raises(tsf.SchemaError, match="ltrb"):
+            use()
+    assert len(ds) == 1

@@ -9,6 +9,9 @@ def add_url(parser: argparse.ArgumentParser, *, at: bool = True, writes: bool = 
     parser.add_argument("url", metavar="URL", help="a path, s3://bucket/key or fsspec URL")
     if at:
         parser.add_argument("--at", metavar="VERSION", help="a branch, tag or commit; default main")
+    parser.add_argument(
+        "--allow-links", action="append", metavar="PLACE", help="follow links into this place"
+    )
     if writes:
         add_single_writer(parser)
 
@@ -24,5 +27,6 @@ def open_dataset(arguments: argparse.Namespace, *, write: bool = False) -> tsf.D
         arguments.url,
         version=getattr(arguments, "at", None),
         read_only=not write,
+        allow_links=arguments.allow_links,
         single_writer=write and arguments.single_writer,
     )

@@ -13,6 +13,8 @@ from tsf.dataset.info import Info
 from tsf.dataset.source import Pinned, Source, edit
 from tsf.errors import NotFoundError, SchemaError, ShapeError, located
 from tsf.htypes.class_label import ClassLabel
+from tsf.htypes.media.audio import Audio
+from tsf.htypes.segment_mask import SegmentMask
 from tsf.table import writing
 from tsf.table.columns import StoredColumn
 from tsf.table.crop import Crop, cropped_shape
@@ -86,6 +88,15 @@ class Tensor:
         selection, column = self._now()
         return selection.cell(column, position_of(row, len(selection))).stored_bytes()
 
+    def sample_rate(self, row: int) -> int | None:
+        """A sound's frames a second. None for an array in a tensor that declares no rate."""
+        selection, column = self._now()
+        if not isinstance(column.htype, Audio):
+            error = SchemaError("Only a tensor of the htype 'audio' has sample rates.")
+            raise error.at(tensor=column.name)
+        cell = selection.cell(column, position_of(row, len(selection)))
+        return cell.read_parts(column.htype.rate_of)
+
     @property
     def shape(self) -> tuple[int | None, ...]:
         """The number of rows, then the samples' axes, with None for each that is ragged."""
@@ -140,9 +151,9 @@ class Tensor:
 
     @property
     def class_names(self) -> list[str]:
-        """Empty unless the htype is `class_label`."""
+        """Empty unless the htype is `class_label` or `segment_mask`."""
         htype = self._column(self._source.schema()).htype
-        return list(htype.class_names) if isinstance(htype, ClassLabel) else []
+        return list(htype.class_names) if isinstance(htype, ClassLabel | SegmentMask) else []
 
     def add_class_names(self, names: Iterable[str]) -> None:
         """Gives the next numbers to those names that are not yet classes."""
@@ -156,7 +167,7 @@ class Tensor:
         def changed(column: Column) -> Column:
             with located(tensor=column.name):
                 if not isinstance(column.htype, ClassLabel):
-                    raise SchemaError("Only a tensor of the htype 'class_label' has classes.")
+                    raise SchemaError("Only the htype 'class_label' has classes that can change.")
                 return replace(column, htype=change(column.htype))
 
         self._edit(changed)

@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 from tsf.errors import Error, SchemaError
 from tsf.htypes.casting import as_array, cast, storable_dtype
+from tsf.htypes.file import File
 from tsf.htypes.htype import Htype, Sample, Samples, Shape
+from tsf.htypes.media.volume import Volume, values_in
 
 _COPY_BYTES = 1 << 16
 _JOIN_BYTES = 32 << 20  # Joining more would cost memory, and save little.
@@ -66,7 +68,8 @@ class Generic(Htype):
         return array.reshape(shape).copy() if shape else array[0]
 
     def _fit(self, value: Any) -> NDArray[Any]:
-        array = as_array(value)
+        is_scan = isinstance(value, File) and value.format in Volume.formats
+        array = values_in(value) if is_scan else as_array(value)
         if array.dtype.kind in "OSU":
             raise SchemaError(
                 f"This {type(value).__name__} is not an array of numbers that fit 64 bits. "

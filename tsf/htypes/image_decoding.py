@@ -15,8 +15,9 @@ from tsf.errors import DecodeError
 from tsf.htypes import jpeg, tiff
 from tsf.htypes.box import Box
 from tsf.htypes.casting import storable_dtype
-from tsf.htypes.file import File, format_of
+from tsf.htypes.file import HEAD_BYTES, File, format_of
 from tsf.htypes.htype import Shape
+from tsf.htypes.media.volume import Volume, values_in
 from tsf.storage import Bytes
 
 MAX_PIXELS = 178_956_970  # Where Pillow, too, refuses.
@@ -30,7 +31,7 @@ _GRAY_DTYPES = {"I": "<i4", "F": "<f4", **dict.fromkeys(["I;16", "I;16L", "I;16B
 def describe(data: Bytes) -> tuple[Shape, np.dtype[Any]]:
     """The shape and dtype that `decode` will give, from the header alone where that can be."""
     kind = format_of(data)
-    if kind == "npy":
+    if kind == "npy" or _is_scan(data, kind):
         array = decode(data)
         return array.shape, array.dtype
     dtype: DTypeLike
@@ -70,6 +71,10 @@ def decode(data: Bytes, box: Box | None = None, *, as_numbers: bool = False) -> 
         return _upright(pixels, orientation)
     if kind == "npy":
         pixels = _decode_npy(data)
+    elif _is_scan(data, kind):
+        pixels = np.ascontiguousarray(np.atleast_3d(values_in(File(bytes(data)))))
+        if pixels.ndim > 3:
+            raise DecodeError(f"A scan of shape {pixels.shape} needs htype='volume'.")
     elif kind == "tiff" and (page := _unusual_tiff(data)):
         pixels = _upright(tiff.decode(data, as_numbers=as_numbers), page.orientation)
     else:
@@ -117,6 +122,11 @@ def _opened(data: Bytes) -> Iterator[PIL.Image.Image]:
     with _pillow_errors(), PIL.Image.open(io.BytesIO(data), formats=[kind.upper()]) as picture:
         _check_size(picture.height, picture.width)
         yield picture
+
+
+def _is_scan(data: Bytes, kind: str | None) -> bool:
+    """A DICOM file may start as a TIFF file does."""
+    return kind in (None, "tiff") and File(bytes(data[:HEAD_BYTES])).format in Volume.formats
 
 
 def _check_size(height: int, width: int) -> None:

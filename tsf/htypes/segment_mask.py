@@ -43,7 +43,7 @@ class SegmentMask(Htype):
             value = File(bytes(value))
         numbers = self._numbers(value)
         self.check_shape(numbers.shape)
-        self._check_classes(numbers)
+        self.check_classes(numbers)
         data = value.data if isinstance(value, File) else _as_file(numbers)
         return Sample(data, numbers.shape, numbers.dtype if numbers.size else None)
 
@@ -73,7 +73,7 @@ class SegmentMask(Htype):
         dtype = self.dtype if self.dtype_declared else _integer_dtype(numbers.dtype)
         return cast(numbers.reshape(numbers.shape[:2]), dtype, may_round=False)
 
-    def _check_classes(self, numbers: NDArray[Any]) -> None:
+    def check_classes(self, numbers: NDArray[Any]) -> None:
         if count := len(self.class_names):
             beyond = numbers[numbers >= count]
             if (unknown := beyond[~np.isin(beyond, _UNLABELLED)]).size:

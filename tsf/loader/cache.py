@@ -9,7 +9,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,11 +17,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsf.chunk_encoder.ranges import Range, ReadRange
+from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.records import Ints, checksum
 from tsf.errors import StorageError
 from tsf.loader.cache_folder import CacheFolder, Entry
 from tsf.loader.meter import Meter
 from tsf.loader.sizes import parse_size
+from tsf.storage import Store, keys
 
 Heat = int | None
 """The log2, rounded, of how often an epoch draws a range. None is about once."""
@@ -46,6 +48,10 @@ def heats_of(draws: NDArray[np.float64] | None) -> Ints | None:
     return None if draws is None else np.rint(np.log2(np.maximum(draws, 1e-9))).astype(np.int64)
 
 
+def _group_of(store: Store) -> str:
+    return f"{checksum(store.url.encode()):016x}"
+
+
 class CacheClient:
     """One loader's use of a cache. Whatever goes wrong with the folder is only a miss."""
 
@@ -63,7 +69,7 @@ class CacheClient:
         self._least_heat, self._next_survey = _COLDEST, 0.0
 
     def read(self, wanted: Range, heat: Heat, fetch: ReadRange) -> None:
-        group = f"{checksum(wanted.store.url.encode()):016x}"
+        group = _group_of(wanted.store)
         self._mark_used(group)
         start, stop, heat = wanted.start, wanted.start + len(wanted.out), heat or 0
         entries = self._folder.overlapping(group, wanted.key, start, stop)
@@ -85,6 +91,11 @@ class CacheClient:
             entry = Entry(group, wanted.key, a, b, heat, self._tag)
             with contextlib.suppress(OSError):
                 self._admit(entry, wanted.out[a - start : b - start])
+
+    def forget_erased(self, readers: Iterable[Reader]) -> None:
+        for reader in readers:
+            for name in reader.erasures.chunks:
+                self._folder.remove_object(_group_of(reader.store), keys.chunk(name))
 
     def _fill(self, wanted: Range, entries: list[Entry], heat: int) -> Iterator[tuple[int, int]]:
         """Copies in what the entries hold, and yields the ranges that they leave open."""

@@ -78,6 +78,10 @@ class CacheFolder:
             self._path(entry).unlink()
             self._set_count(max(0, count - (entry.stop - entry.start)))
 
+    def remove_object(self, group: str, key: str) -> None:
+        for entry in list(self._entries(group, key)):
+            self.remove(entry)
+
     def rename(self, old: Entry, new: Entry) -> None:
         with contextlib.suppress(OSError), self._locked():
             self._path(old).rename(self._path(new))

@@ -11,6 +11,8 @@ from tsf.loader.nesting import mapped
 
 def to_tensor(value: Any) -> Any:
     """What is no array, or has a dtype that torch lacks, stays as it is."""
+    if type(value) is list and value and type(value[0]) is np.ndarray:  # Such as polygons.
+        return list(map(to_tensor, value))
     if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind not in "biufc":
         return value
     if isinstance(value, np.generic) or not (value.flags.carray and value.dtype.isnative):

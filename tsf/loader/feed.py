@@ -10,6 +10,7 @@ import numpy as np
 from tsf.chunk_encoder.chunk import overhang_bytes
 from tsf.chunk_encoder.fetch import Fetch
 from tsf.chunk_encoder.ranges import ReadRange
+from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.records import Ints, checksum
 from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes
 from tsf.errors import CorruptionError, UnsupportedError
@@ -93,6 +94,10 @@ class Feed(ABC):
     @abstractmethod
     def origin(self, position: int) -> Origin: ...
 
+    @abstractmethod
+    def readers(self) -> Sequence[Reader]:
+        """Of the datasets that the rows come from."""
+
     def cell(self, name: str, position: int) -> Cell:
         raise UnsupportedError("This decode op needs a dataset, a view or a mix of them.")
 
@@ -146,6 +151,9 @@ class StoredRows(Feed):
     def sample(self, name: str, position: int) -> tuple[bytes, Shape | None]:
         cell = self.cell(name, position)
         return cell.stored_bytes() or b"", cell.shape()
+
+    def readers(self) -> Sequence[Reader]:
+        return [self._snapshot.reader]
 
     def cell(self, name: str, position: int) -> Cell:
         return self._selection.cell(self._snapshot.column(name), position)

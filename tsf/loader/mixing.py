@@ -8,6 +8,7 @@ from numbers import Real
 import numpy as np
 
 from tsf.chunk_encoder.ranges import ReadRange
+from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.records import Ints, offsets_of
 from tsf.chunk_encoder.shapes import Bounds, Shape
 from tsf.errors import SchemaError, UnsupportedError
@@ -116,6 +117,9 @@ class _MixedRows(Feed):
         feed, own = self._source_of(position)
         return feed.sample(name, own)
 
+    def readers(self) -> Sequence[Reader]:
+        return [reader for feed in self._feeds for reader in feed.readers()]
+
     def cell(self, name: str, position: int) -> Cell:
         feed, own = self._source_of(position)
         return feed.cell(name, own)
@@ -131,4 +135,4 @@ class _MixedRows(Feed):
 
 def _meaning(htype: Htype) -> tuple[object, ...]:
     """What sources must agree on, or the same bytes would mean different things in a batch."""
-    return htype.name, htype.dtype.name, *getattr(htype, "class_names", ())
+    return htype.name, htype.dtype.name, *(getattr(htype, name) for name in htype.option_names())

@@ -7,6 +7,7 @@ import numpy as np
 from tsf.chunk_encoder.chunk import block_bytes
 from tsf.chunk_encoder.fetch import READ_BYTES, Fetch
 from tsf.chunk_encoder.ranges import ReadRange, read_range
+from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.records import Ints, offsets_of
 from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes, shape_array
 from tsf.errors import NotFoundError, SchemaError, located
@@ -92,6 +93,9 @@ class _Sequences(Feed):
         with located(**self.origin(position)._asdict(), tensor=name):
             reads.run(0, memoryview(buffer), read_range, True)
         return bytes(buffer), reads.shapes[0]
+
+    def readers(self) -> list[Reader]:
+        return list(self._rows.readers())
 
     def origin(self, position: int) -> Origin:
         """The row in which the sequence starts."""

@@ -49,6 +49,8 @@ class Pipeline:
         self._recipe, self._meter, self._pid = recipe, meter, os.getpid()
         options, budget, cores = recipe.options, recipe.budget, usable_cores()
         cache = CacheClient(options.cache, order.identity, meter) if options.cache else None
+        if cache:
+            cache.forget_erased(recipe.feed.readers())
         self._finisher = Finisher(recipe, meter)  # It may fork, so it comes before any thread.
 
         self._fetcher = Fetcher(recipe.feed.remote, budget.request_bytes, cache, meter)

@@ -37,8 +37,10 @@ class Recipe:
         if unloaded := ops.keys() - facts.keys():
             feed.facts(min(unloaded))  # Raises if there is no such tensor at all.
             raise SchemaError(f"decode names {min(unloaded)!r}, which is not among `tensors`.")
-        self.budget = Budget(parse_size(options.memory, "memory"), len(feed), facts)
         self.decoders = _decoders(feed, facts, ops)
+        for name in facts.keys() - self.fetched_ahead:  # No window holds what is read on demand.
+            facts[name] = facts[name]._replace(mean_bytes=0, overhang_bytes=0)
+        self.budget = Budget(parse_size(options.memory, "memory"), len(feed), facts)
         added = [key for decoder in self.decoders.values() for key in decoder.keys[1:]]
         if taken := {*added, *["index"] * options.return_index} & set(names):
             raise SchemaError(f"The loader adds the key {min(taken)!r}, which a tensor has taken.")

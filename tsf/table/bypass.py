@@ -83,7 +83,7 @@ def _stored(array: NDArray[Any], htype: Htype, store: Store, codec: str | None) 
     def take(where: tuple[slice, ...]) -> NDArray[Any]:
         tile = cast(sweep.take(where), dtype, may_round=htype.dtype_declared)
         if isinstance(htype, SegmentMask):
-            htype._check_classes(tile)
+            htype.check_classes(tile)
         return tile
 
     chunk = save_tiled(store, take, array.shape, dtype, codec, as_npy=not htype.plain)

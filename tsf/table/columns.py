@@ -8,12 +8,17 @@ from typing import Any
 import numpy as np
 
 from tsf.chunk_encoder.open_chunk import CHUNK_BYTES
+from tsf.errors import SchemaError
+from tsf.htypes.bbox import BBox
 from tsf.htypes.casting import without_labels
 from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.file import File
 from tsf.htypes.htype import Htype
 from tsf.htypes.image import Image
+from tsf.htypes.keypoints import Keypoints
 from tsf.htypes.media.media import Media
+from tsf.htypes.polygon import Polygon
+from tsf.htypes.segment_mask import SegmentMask
 from tsf.storage.mapped import Sweep
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
@@ -34,7 +39,8 @@ class StoredColumn:
     def values_for(self, target: Htype) -> Iterator[Any]:
         """Files stay the files that they are, and labels keep their names, not their numbers."""
         source = self.column.htype
-        if isinstance(source, Image | Media) and type(source) is type(target):
+        _check_same_meaning(source, target)
+        if isinstance(source, Image | Media | SegmentMask) and type(source) is type(target):
             return self.selection.values(self.column, lambda data, _: File(bytes(data)))
         values = self.selection.values(self.column)
         if isinstance(source, ClassLabel) and isinstance(target, ClassLabel) and target.class_names:
@@ -42,6 +48,17 @@ class StoredColumn:
             named = np.frompyfunc(lambda number: names.get(number, number), 1, 1)
             return (None if value is None else named(value) for value in values)
         return values
+
+
+def _check_same_meaning(source: Htype, target: Htype) -> None:
+    if type(source) is type(target) and type(source) in (BBox, Polygon, Keypoints, SegmentMask):
+        for option in source.option_names():
+            theirs, ours = getattr(source, option), getattr(target, option)
+            if theirs and ours and theirs != ours:
+                raise SchemaError(
+                    f"Values whose {option} is {theirs!r} would mean something else where it is "
+                    f"{ours!r}. Read them, convert them, and write those."
+                )
 
 
 def is_column(values: object) -> bool:

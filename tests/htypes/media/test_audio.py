@@ -12,9 +12,8 @@ CROPS = [np.s_[1000:5000], np.s_[-1], np.s_[-300:], np.s_[::7], np.s_[9000:10:-3
 ID3_TAG = b"ID3\x04\0\0\0\0\x27\x08" + bytes(5000)
 
 
-def rates(tensor, **options):
-    batches = tensor.batches(decode={"sound": tsf.RandomClip(1)}, **options)
-    return [int(batch["sound.rate"][0]) for batch in batches]
+def rates(ds):
+    return [ds["sound"].sample_rate(row) for row in range(len(ds))]
 
 
 def check(ds, data, expected):

@@ -96,3 +96,11 @@ def test_a_missing_library_names_its_extra(ds, monkeypatch):
     monkeypatch.setitem(sys.modules, "nibabel", None)
     with pytest.raises(tsf.UnsupportedError, match=r"\[medical\]"):
         ds.append({"scan": tsf.read(data)})
+
+
+@pytest.mark.parametrize("htype", ["image", "generic"])
+def test_other_tensors_take_scans_too(ds, htype):
+    ds.create_tensor("scan", htype=htype)
+    ds.extend({"scan": [tsf.read(gzip.compress(nifti(VOXELS))), tsf.read(dicom(VOXELS[0]))]})
+    assert_array_equal(ds["scan"][0], VOXELS, strict=True)
+    assert_array_equal(ds["scan"][1].squeeze(), VOXELS[0], strict=True)

@@ -169,3 +169,12 @@ def test_copies_follow_and_keep_what_only_they_still_have(tmp_path):
         assert at(url) == {"file": [b"new", b"c"]}
         assert not holds(url, b"SECRET")
         assert tsf.open(url).verify().ok
+
+
+def test_a_disk_cache_drops_what_was_erased_when_it_is_next_used(tmp_path):
+    ds, cache = started(tmp_path / "a", file=[b"SECRET", b"b"]), tsf.Cache(tmp_path / "c", "1MB")
+    list(ds.batches(cache=cache))
+    assert holds(tmp_path / "c", b"SECRET")
+    ds.erase(0)
+    assert [batch["file"] for batch in ds.batches(cache=cache)] == [[b"b"]]
+    assert not holds(tmp_path / "c", b"SECRET")
