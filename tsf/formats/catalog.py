@@ -21,6 +21,7 @@ from tsf.formats.pictures import (
     yolo_layout,
 )
 from tsf.formats.schema import Schema
+from tsf.formats.splits import is_split
 from tsf.formats.tables import csv, huggingface, jsonl, parquet, text_export
 from tsf.formats.target import Target
 from tsf.htypes.file import HEAD_BYTES, format_of
@@ -97,25 +98,30 @@ def _of_folder(files: Files) -> str:
         return schema.format
     if huggingface.is_saved(files):
         return "huggingface"
-    if any(map(files.has, folder.TABLES)):
+    if folder.table_of(files):
         return "folder"
     found: dict[str, list[str]] = {}
+    tops: set[str] = set()
     for key in files.walk():
         suffix = suffix_of(key)
         kind = "media" if kind_by_name(key) else suffix
+        if kind == "media" and "/" in key:
+            tops.add(key.partition("/")[0])
         if suffix == ".txt" and "labels" in key.lower().split("/")[:-1]:
             kind = "labels"
         if len(found.setdefault(kind, [])) < _MOST_TRIED or key.lower().startswith("annotation"):
             found[kind].append(key)
     if not found:
         raise NotFoundError(f"{files.url('')} holds no files.")
-    if "media" in found and (yolo_layout.settings_file(files) or _has_yolo_labels(files, found)):
+    if "media" in found and _is_yolo(files, found):
         return "yolo"
     if coco_index.annotation_files(files, islice(found.get(".json", ()), _MOST_TRIED)):
         return "coco"
     tables = {_BY_SUFFIX[suffix]: keys for suffix, keys in found.items() if suffix in _BY_SUFFIX}
     if len(tables) > 1 and tables.get("jsonl") is found.get(".json"):
         tables.pop("jsonl", None)  # Notes beside the data.
+    if sum(not is_split(top) for top in tops) > 1:
+        return "folder"  # They are classes.
     if "media" in found:
         return next(
             (name for name, keys in tables.items() if _names_media(files, keys, found)), "folder"
@@ -126,7 +132,11 @@ def _of_folder(files: Files) -> str:
     return next(iter(tables), "folder")
 
 
-def _has_yolo_labels(files: Files, found: dict[str, list[str]]) -> bool:
+def _is_yolo(files: Files, found: dict[str, list[str]]) -> bool:
+    if files.has("data.yaml") or (
+        found.keys() & {"labels", ".txt"} and yolo_layout.settings_file(files)
+    ):
+        return True
     has_names = files.has("classes.txt") or files.has("obj.names")
     return ("labels" in found or has_names) and any(
         files.has(yolo_layout.beside(key)) for key in found["media"]

@@ -134,6 +134,10 @@ class Intake:
         advice = "Nothing was imported; on_error='skip' would go on without it."
         raise type(error)(message, advice).at(tensor=error.tensor) from None
 
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+
     def report(self, done: int, total: int) -> None:
         progress.report("Importing", done, total)
 

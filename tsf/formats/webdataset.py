@@ -106,7 +106,8 @@ def _members(files: Files, key: str, intake: Intake) -> Iterator[tuple[str, byte
                 yield path, file.read() if file else None
             # tarfile takes a damaged header, or none, for the end. A true end is all zeros.
             rest = iter(partial(archive.fileobj.read, 1 << 20), b"")
-            if archive.fileobj.tell() <= archive.offset or any(part.strip(b"\0") for part in rest):
+            is_cut = archive.fileobj.tell() < archive.offset + tarfile.BLOCKSIZE
+            if is_cut or any(part.strip(b"\0") for part in rest):
                 raise tarfile.ReadError("it does not end as a tar file does")
     except tarfile.TarError as error:
         raise DecodeError(f"The archive is damaged or cut short: {error}.") from None
@@ -117,6 +118,7 @@ class _Decoder:
 
     def __init__(self, options: Options, intake: Intake, schema: Schema | None) -> None:
         self._options, self._intake, self._schema = options, intake, schema
+        self._kinds: dict[str, str] = {}
 
     def row(self, members: Members) -> dict[str, Any]:
         row: dict[str, Any] = {}
@@ -150,7 +152,8 @@ class _Decoder:
         elif field.endswith(".gz"):
             kind, stem = "bytes", field
         name = stem or {**TENSOR_NAMES, "class_label": "labels"}.get(kind, suffix)
-        name = field if name in row else name
+        if name in row or self._kinds.setdefault(name, kind) != kind:
+            name = field
         if name not in self._intake.declared:
             self._intake.declare(name, self._options.htype_of(name) or htypes.declare(kind))
         htype = self._intake.htype(name)

@@ -41,9 +41,9 @@ def read(files: Files, options: Options, intake: Intake) -> None:
     intake.describe({"coco": index.about} if index.about and not schema else {})
     exported = schema.htypes.get(arrivals.name("labels")) if schema else None
     are_numbers = isinstance(exported, ClassLabel) and not exported.class_names
-    is_alone = bool(pictures) and index.has_no_photos()
+    is_alone = bool(pictures) and not index.has_photos
     if is_alone and not schema:
-        intake.warnings.append("None of the pictures was found, so `images` holds None. See root=.")
+        intake.warn("None of the pictures was found, so `images` holds None. See root=.")
     for number, (picture, fetch) in enumerate(_fetched(index, pictures, is_alone)):
         intake.report(number, len(pictures))
         origin = f"{files.url(files.only or '')}, image {picture.image['file_name']!r}"
@@ -51,7 +51,7 @@ def read(files: Files, options: Options, intake: Intake) -> None:
             extras = picture.image.pop("tsf", {}).get("values", {}) if schema else {}
             file = None if is_alone or arrivals.name("images") in extras else fetch()
             size = _size(picture, file)
-            row = _row(picture, size, kinds, landmarks) | {"images": file}
+            row: Row = _row(picture, size, kinds, landmarks) | {"images": file}
             if are_numbers:
                 row["labels"] = [int(name) for name in row.get("labels", ())]
             arrivals.add(row, size, extras)
@@ -85,7 +85,8 @@ def _tensors(index: Index, schema: Schema | None) -> tuple[dict[str, Htype | str
         )
     if index.has_captions or "captions" in exported:
         kinds["captions"] = "json"
-    are_numbers = all(type(p.image["id"]) is int and abs(p.image["id"]) < 2**63 for p in pictures)
+    ids = (picture.image["id"] for picture in pictures)
+    are_numbers = all(isinstance(n, int | float) and n % 1 == 0 and abs(n) < 2**63 for n in ids)
     kinds["image_id"] = htypes.declare("generic", dtype="int64") if are_numbers else "json"
     if any(picture.split for picture in pictures):
         kinds["split"] = "text"
@@ -131,7 +132,7 @@ def _row(picture: Picture, size: tuple[int, int], kinds: Row, landmarks: int) ->
     labels = [record.pop("class") for record in objects]
     row: Row = {
         "labels": labels,
-        "iscrowd": np.array([bool(record.get("iscrowd")) for record in objects], np.bool_),
+        "iscrowd": np.array([int(record.get("iscrowd") or 0) for record in objects], np.bool_),
         "captions": [record["caption"] for record in picture.captions],
         "image_id": picture.image["id"],
         "split": picture.split,
@@ -163,7 +164,8 @@ def _box(record: Record, row: Row, number: int) -> Any:
 
 def box_around(row: Row, number: int) -> list[float]:
     """For an object that has only a mask or keypoints."""
-    places, reach = np.empty((0, 2)), 1
+    places: Any = np.empty((0, 2))
+    reach = 1
     if row.get("masks") is not None:
         places = np.argwhere(row["masks"][number])[:, ::-1]
     if not len(places) and row.get("keypoints") is not None:

@@ -107,7 +107,7 @@ class _Categories:
         return self._by_label[label]["id"]
 
     def _record(self, name: str) -> Record:
-        known = self._known.get(name, {})
+        known: Record = self._known.get(name, {})
         return self._shared | known | {"id": self._ids.take(known.get("id")), "name": name}
 
 
@@ -146,7 +146,7 @@ def _add(
         "split": row["folder"],
         "image_id": image["id"],
         "captions": [record["caption"] for record in captions],
-        "iscrowd": [bool(record.get("iscrowd")) for record in objects],
+        "iscrowd": [bool(record["iscrowd"]) for record in objects],
         "coco": {"image": image, "annotations": objects, "captions": captions},
     }
     for role in [*written, "keypoints", "masks"]:
@@ -174,7 +174,7 @@ def _objects(
     departures: Departures, row: Row, size: tuple[int, int], categories: _Categories
 ) -> list[Record]:
     count, old = departures.count_objects(row), (row.get("coco") or {}).get("annotations", [])
-    boxes, crowds = row.get("boxes"), row.get("iscrowd")
+    boxes, crowds = row.get("boxes"), np.asarray(row.get("iscrowd"))
     if boxes is not None:
         boxes = converted_boxes(boxes, departures.htype("boxes"), BOXES, size).tolist()
     by_box = {} if len(old) == count else {str(np.array(r.get("bbox"), float)): r for r in old}
@@ -186,7 +186,7 @@ def _objects(
         if record.get("bbox") != box:
             record |= {"bbox": box, "area": box[2] * box[3]}
         record["category_id"] = categories.id_of(label)
-        is_crowd = bool(crowds[number]) if np.shape(crowds) == (count,) else record.get("iscrowd")
+        is_crowd = bool(crowds[number]) if crowds.shape == (count,) else record.get("iscrowd")
         record["iscrowd"] = int(is_crowd or 0)
         if row.get("masks") is not None:
             _set_mask(record, row["masks"][number], size)

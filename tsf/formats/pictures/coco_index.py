@@ -20,6 +20,7 @@ Record = dict[str, Any]
 
 _KINDS = re.compile(r"(instances|captions|person_keypoints|keypoints|image_info)(?:_(.+))?", re.I)
 _HEAD_BYTES = 1 << 16
+_TRIED, _MOST_SEARCHED = 20, 1_000_000
 _KEYS = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*\[\s*[{\]]')
 
 
@@ -53,6 +54,8 @@ class Index:
         self.categories: dict[str, Record] = {}
         self.about: Record = {}
         self.has_captions = False
+        self.has_photos = options.root is not None
+        """False if the annotations came alone, as against some pictures being lost."""
         self._intake, self._options = intake, options
         self._given = files
         self.files, keys = self._located(files)
@@ -60,6 +63,7 @@ class Index:
         for key in sorted(keys, key=lambda key: ("instances" not in key, key)):
             with intake.guard(self.files.url(key)), records_checked():
                 self._add(key, text.parse_json(text.read_text(self.files, key, options.encoding)))
+        self._seek_folders()
 
     def _located(self, files: Files) -> tuple[Files, list[str]]:
         """The pictures lie beside `annotations`, so its parent is the root."""
@@ -74,7 +78,8 @@ class Index:
         return parent, [f"{files.name}/{key}" for key in keys]
 
     def _add(self, key: str, document: Record) -> None:
-        folder, stem = posixpath.dirname(key), posixpath.basename(key).partition(".")[0]
+        folder, name = posixpath.split(key)
+        stem = posixpath.splitext(name.removesuffix(".gz"))[0]
         known = _KINDS.fullmatch(stem)
         split = (known[2] if known else None) or (stem if is_split(stem) else split_in(key))
         group = split if split or known else key
@@ -107,7 +112,7 @@ class Index:
     def _add_categories(self, categories: list[Record]) -> dict[Any, str]:
         """Gives each id's class. Ids that share a name stay apart, and files unite by name."""
         names: dict[Any, str] = {}
-        for category in sorted(categories, key=lambda category: category["id"]):
+        for category in sorted(categories, key=lambda category: _in_order(category["id"])):
             name = str(category["name"])
             name = f"{name} ({category['id']})" if name in names.values() else name
             names[category["id"]] = name
@@ -136,21 +141,37 @@ class Index:
         seen.add((record["image_id"], place))
         picture.objects[place] = picture.objects.get(place, {}) | record
 
+    def _seek_folders(self) -> None:
+        """If a file's pictures lie in none of the usual places, looks for its first anywhere."""
+        groups: dict[tuple[str, ...], list[Picture]] = {}
+        for picture in self.pictures.values():
+            groups.setdefault(picture.folders, []).append(picture)
+        for folders, pictures in groups.items():
+            if any(self.photos.has(k) for p in pictures[:_TRIED] for k in self.keys_of(p)):
+                self.has_photos = True
+                continue
+            ending = f"/{inside(pictures[0].image['file_name'])}"
+            keys = islice(self.photos.walk(), _MOST_SEARCHED)
+            if len(found := [key for key in keys if key.endswith(ending)]) == 1:
+                self.has_photos = True
+                for picture in pictures:
+                    picture.folders = (found[0].removesuffix(ending), *folders)
+            else:
+                # Above the annotations' own folder, other pictures prove nothing.
+                near = [f for f in folders if f or self.files.root == self._given.root]
+                others = (key for folder in near for key in self.photos.walk(folder))
+                self.has_photos |= bool(found) or any(map(kind_by_name, others))
+
     def keys_of(self, picture: Picture) -> list[str]:
         """Where its file may be. A name that leads out of the folder is tried by its last part."""
         name = picture.image["file_name"]
         names = dict.fromkeys([inside(name), inside(re.split(r"[/\\]", name)[-1])])
         return [posixpath.join(folder, n) for n in names if n for folder in picture.folders]
 
-    def has_no_photos(self) -> bool:
-        """Whether the annotations came alone, as against some of their pictures being lost."""
-        pictures = list(islice(self.pictures.values(), 20))
-        if self._options.root or any(self.photos.has(k) for p in pictures for k in self.keys_of(p)):
-            return False
-        folders = {folder for picture in pictures for folder in picture.folders}
-        if self.files.root != self._given.root:  # What else lies up there is no concern of ours.
-            folders.discard("")
-        return not any(kind_by_name(key) for f in folders for key in self.photos.walk(f))
+
+def _in_order(category_id: Any) -> tuple[int, Any]:
+    """Numbers that are written as text still go by their value."""
+    return len(category_id) if isinstance(category_id, str) else 0, category_id
 
 
 def _is_json(key: str) -> bool:

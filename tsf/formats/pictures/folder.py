@@ -14,7 +14,7 @@ from tsf.formats.intake import Intake
 from tsf.formats.media_files import TENSOR_NAMES, kind_by_bytes, kind_by_name
 from tsf.formats.options import Options
 from tsf.formats.pictures import naming
-from tsf.formats.schema import Schema
+from tsf.formats.schema import FOLDER_KEY, Schema
 from tsf.formats.splits import is_split
 from tsf.formats.tables import csv, jsonl
 from tsf.formats.tables.text_export import json_line
@@ -23,7 +23,7 @@ from tsf.htypes.file import HEAD_BYTES, File
 from tsf.table.selection import Selection
 
 _TABLE = "metadata.jsonl"
-TABLES = {_TABLE: jsonl.read, "metadata.csv": csv.read}
+_TABLES = {_TABLE: jsonl.read, "metadata.csv": csv.read}
 
 
 @dataclass
@@ -58,12 +58,21 @@ class _Tree:
         return row | {"paths": readable(key)}
 
 
+def table_of(files: Files) -> str | None:
+    """The one that describes the folder's files, if there is one."""
+    for key in filter(files.has, _TABLES):
+        if files.has(FOLDER_KEY) or b"file_name" in files.read(key, 1 << 20).data.replace(
+            b"\0", b""
+        ):
+            return key
+    return None
+
+
 def read(files: Files, options: Options, intake: Intake) -> None:
     tree = _Tree.of(files)
-    if files.only is None and (table := next(filter(files.has, TABLES), None)):
+    if files.only is None and (table := table_of(files)):
         return _read_described(files, table, tree, options, intake)
-    listed = ((key, size if kind_by_name(key) else 0) for key, size in files.listed())
-    for number, (key, fetch) in enumerate(files.read_ahead(listed)):
+    for number, (key, fetch) in enumerate(files.read_ahead(files.listed())):
         intake.report(number, tree.count)
         row = None
         with intake.guard(files.url(key)):
@@ -117,7 +126,7 @@ def _read_described(
     main = schema.notes.get("main", "images") if schema else TENSOR_NAMES[kind]
     if not schema:
         options = replace(options, types={main: kind, **options.types})
-    TABLES[table](replace(files, only=table), options, intake, main)
+    _TABLES[table](replace(files, only=table), options, intake, main)
     if (unnamed := tree.named_count - intake.rows - intake.skipped.count) > 0:
         with intake.guard(files.url(table)):
             raise DecodeError(
@@ -137,7 +146,7 @@ def write(selection: Selection, target: Target) -> None:
     labels = naming.tensor_of(selection, "class_label", "labels")
     schema = Schema.of(selection, "folder", table=_TABLE, main=main)
     class_names = getattr(schema.htypes.get(labels or ""), "class_names", ())
-    taken = distinct_names([_TABLE, "tsf.schema", *map(safe_name, class_names)])
+    taken = distinct_names([_TABLE, FOLDER_KEY, *map(safe_name, class_names)])
     folders, column = taken[2:], main if "file_name" in schema.htypes else "file_name"
     with target.path(_TABLE).open("x", encoding="utf-8", newline="") as table:
         for number, row in enumerate(cells.rows_of(selection)):

@@ -16,6 +16,7 @@ from tsf.formats.pictures import naming
 from tsf.formats.schema import Schema
 from tsf.htypes import image_decoding, image_encoding
 from tsf.htypes.bbox import BBox, convert_boxes
+from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.file import File
 from tsf.htypes.htype import Htype
 from tsf.table.selection import Selection
@@ -64,10 +65,9 @@ class Arrivals:
                 intake.declare(name, existing if isinstance(existing, BBox) else own[name], info)
             elif schema:
                 schema.declare(intake, name)
-                if name == self.name("labels") and getattr(schema.htypes[name], "class_names", ()):
-                    intake.declare(
-                        name, own.get(name, schema.htypes[name])
-                    )  # The files number them.
+                labels = schema.htypes[name]
+                if name in own and isinstance(labels, ClassLabel) and labels.class_names:
+                    intake.declare(name, own[name])  # The format's files say how they are numbered.
             else:
                 intake.declare(name, own[name])
 
@@ -75,6 +75,9 @@ class Arrivals:
         return self._names.get(role, role)
 
     def add(self, row: Row, size: tuple[int, int] | None, extras: Mapping[str, Any]) -> None:
+        extras = dict(extras)
+        if "boxes" in self._kept and extras.get(self.name("boxes")) is not None:
+            row["boxes"] = extras.pop(self.name("boxes"))  # In the format's convention, too.
         named = {self.name(role): value for role, value in row.items() if role in self._kept}
         boxes, native = self._intake.htype(self.name("boxes")), self._native
         if isinstance(boxes, BBox) and named.get(self.name("boxes")) is not None:

@@ -115,7 +115,8 @@ class Layout:
             if next(self.files.walk(place), None):
                 self._split_of_folder.setdefault(place, split)
                 return
-        intake.warnings.append(f"The folder has nothing at {given!r}, for the split {split!r}.")
+        if _parts(given):
+            intake.warn(f"The folder has nothing at {given!r}, for the split {split!r}.")
 
 
 def _parts(path: str) -> list[str]:

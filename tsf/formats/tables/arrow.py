@@ -1,6 +1,5 @@
 """Arrow data in, wherever it comes from: Parquet, Hugging Face, or a table in memory."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -141,7 +140,9 @@ class _Columns:
             twice = next(name for name in names if names.count(name) > 1)
             raise DecodeError(f"{self.part.origin} has two columns named {twice!r}.")
         schema = Schema.parse(metadata[b"tsf"], self.part.origin) if b"tsf" in metadata else None
-        features = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features")
+        features = (
+            text.parse_json(metadata.get(b"huggingface", "{}")).get("info", {}).get("features")
+        )
         columns = {}
         for column in self.part.schema:
             name, kind = column.name, _plain_type(column.type)
@@ -165,11 +166,13 @@ class _Columns:
 
     def _foreign(self, name: str, kind: Any, feature: Any) -> Convert:
         found, existing = self._htype(name, kind, feature), self.intake.htype(name)
-        if existing and _is_text(kind) and (holds_files(existing) or existing.name != "json"):
-            found = existing if not existing.plain or isinstance(existing, ClassLabel) else found
+        if existing and (existing.name == "json" or _is_text(kind)) and existing.name != "generic":
+            found = existing
         htype = self.options.htype_of(name) or found
-        zone = getattr(kind, "tz", None)
-        self.intake.declare(name, htype, {"timezone": zone} if zone else None)
+        info = {"timezone": kind.tz} if getattr(kind, "tz", None) else {}
+        if htype.name == "json" and feature:  # It may name the classes of numbers inside.
+            info["huggingface"] = feature
+        self.intake.declare(name, htype, info)
         convert = self._converter(htype, kind, self.survey.axes.get(name) or ())
         if not isinstance(htype, ClassLabel):
             return convert

@@ -25,12 +25,15 @@ def plain(array: Any) -> Any:
     pa = arrow()
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
-    if isinstance(array, pa.FixedShapeTensorArray) and not array.type.permutation:
-        shape, flat = array.type.shape, array.storage
-        if not flat.null_count:
-            array = flat.flatten()
-            for length in reversed(shape):
-                array = pa.FixedSizeListArray.from_arrays(array, length)
+    if isinstance(array, pa.FixedShapeTensorArray) and len(array):
+        places = pa.array(np.cumsum(array.is_valid()) - 1, mask=np.asarray(array.is_null()))
+        if not len(present := array.drop_null()):
+            return plain(array.storage)
+        stack = present.to_numpy_ndarray()
+        nested = pa.array(stack.ravel())
+        for length in reversed(stack.shape[1:]):
+            nested = pa.FixedSizeListArray.from_arrays(nested, length)
+        return nested.take(places)
     if isinstance(array, pa.ExtensionArray):
         return plain(array.storage)
     return plain(array.dictionary_decode()) if pa.types.is_dictionary(array.type) else array

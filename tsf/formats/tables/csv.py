@@ -17,6 +17,7 @@ from tsf.formats.options import Options
 from tsf.formats.schema import Schema
 from tsf.formats.tables.csv_layout import Layout, Row, exported_layout, layout_of
 from tsf.formats.tables.csv_types import GAPS, GAPS_AMONG_NUMBERS, Reading, Survey, reading_as
+from tsf.formats.tables.formulas import unescaped
 from tsf.formats.tables.labels import with_classes
 from tsf.formats.tables.named_files import NamedFiles
 from tsf.formats.tables.parts import implied_by, parts_of
@@ -44,7 +45,7 @@ class _Part:
         schema = Schema.beside(files, key)
         if schema and schema.format == "csv":
             layout = exported_layout(files, key)
-            names = [name.removeprefix("'") for name in layout.names]
+            names = list(map(unescaped, layout.names))
             if schema.htypes.keys() & names or not names:
                 return cls(files, key, layout, _distinct(names), schema)
         layout = layout_of(files, key, options)
@@ -150,26 +151,31 @@ class _Columns:
         if htype is None and reading:
             htype = htypes.declare("generic", dtype=reading.dtype)
         elif htype is None:
-            is_blank = survey.is_empty and not self.options.missing
+            is_blank = survey.is_empty and survey.gaps_seen <= self._gaps(survey, is_text=True)
             htype = (
                 Undecided() if is_blank else htypes.declare(survey.names.kind(self.named) or "text")
             )
         self.intake.declare(name, htype)
+        if htype.name == "text" and survey.misfit and not chosen:
+            self.intake.warn(
+                f"The column {name!r} is mostly numbers, but stays text because of "
+                f"{survey.misfit[:40]!r}. Settle it with missing= or types=."
+            )
         gaps = self._gaps(survey, is_text=htype.name == "text" or (htype.plain and not reading))
         if holds_files(htype):
             return lambda raw: Deferred(_filled(raw, gaps), self.named.read)
         if isinstance(htype, ClassLabel):
-            is_numbers = reading and reading.dtype == "int64" and not htype.class_names
-            if not is_numbers:
+            are_names = any(class_name.isdigit() for class_name in htype.class_names)
+            if are_names or not reading or reading.dtype != "int64":
                 return lambda raw: with_classes(self.intake, name, _filled(raw, gaps))
         elif htype.name == "text":
             return lambda raw: [None if cell.strip() in gaps else cell for cell in raw]
         gaps = self._gaps(survey, is_text=False)
         if reading:
             return partial(_parsed, reading=reading, gaps=gaps)
-        parse = partial(_json_cell, htype)
+        parse: Callable[[str], Any] = partial(_json_cell, htype)
         if htype.name == "generic" and not htype.shape:
-            parse = partial(reading_as(htype.dtype, self.options.decimal))
+            parse = reading_as(htype.dtype, self.options.decimal)
         return lambda raw: converted(_filled(raw, gaps), parse)
 
     def _gaps(self, survey: Survey, *, is_text: bool) -> frozenset[str]:
@@ -185,13 +191,13 @@ class _Columns:
         is_bare = name in schema.notes.get("bare", ())
         empty = "" if name in schema.notes.get("never_none", ()) else None
 
-        def unescaped(raw: Sequence[str]) -> list[str | None]:
-            return [cell.removeprefix("'") if cell else empty for cell in raw]
+        def texts(raw: Sequence[str]) -> list[str | None]:
+            return [unescaped(cell) if cell else empty for cell in raw]
 
         if holds_files(htype):
-            return lambda raw: Deferred(unescaped(raw), self.named.read)
+            return lambda raw: Deferred(texts(raw), self.named.read)
         parse = partial(cells.from_json if is_bare else _json_cell, htype)
-        return lambda raw: with_classes(self.intake, name, converted(unescaped(raw), parse))
+        return lambda raw: with_classes(self.intake, name, converted(texts(raw), parse))
 
 
 def _json_cell(htype: Htype, cell: str) -> Any:

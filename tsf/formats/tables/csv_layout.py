@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tsf.errors import DecodeError
 from tsf.formats import text
@@ -80,7 +80,7 @@ def _rows(
     lines: Iterable[str], delimiter: str, quotes: bool = True, spaced: bool = False, first: int = 1
 ) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), _MOST_CELL_CHARACTERS))
-    quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
     reader = csv.reader(
         lines, delimiter=delimiter, quoting=quoting, skipinitialspace=spaced, strict=True
     )

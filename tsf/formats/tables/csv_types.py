@@ -59,6 +59,8 @@ class Survey:
         self.gaps_seen: set[str] = set()
         self.is_empty = self.is_codes = self._is_boolean = True
         self.names = FirstNames()
+        self.misfit: str | None = None
+        """A word that keeps a column of numbers from being one."""
         self._numbers = {mark: _Numbers(mark) for mark in options.decimal or ".,"}
         self._iso_digits: int | None = 0
         self._days = list(_DAYS) if options.date_format is None else [options.date_format]
@@ -73,11 +75,14 @@ class Survey:
             del values[gap]
         if not values:
             return
-        self.is_empty = False
+        was_empty, self.is_empty = self.is_empty, False
         self.names.see(values)
         self.is_codes &= all(len(value) == 2 and value.isupper() for value in values)
         self._is_boolean &= all(value.lower() in BOOLEANS for value in values)
-        self._numbers = {mark: kept for mark, kept in self._numbers.items() if kept.see(values)}
+        fitting = {mark: kept for mark, kept in self._numbers.items() if kept.see(values)}
+        if self._numbers and not fitting:
+            self.misfit = _misfit(values, among_numbers=not was_empty)
+        self._numbers = fitting
         if self._iso_digits is not None:
             self._iso_digits = _iso_digits(values, self._iso_digits)
         if not self._iso_digits:
@@ -171,6 +176,14 @@ class _Numbers:
             if np.iinfo(dtype).min <= self._least and self._greatest <= np.iinfo(dtype).max:
                 return Reading(dtype, lambda cell: int(cell.translate(table)))
         return None
+
+
+def _misfit(values: Collection[str], *, among_numbers: bool) -> str | None:
+    numbers = {v for v in values if any(pattern.fullmatch(v) for pattern in _NUMBERS.values())}
+    words = [value for value in values if value not in numbers]
+    are_ids = any(word.lstrip("+").isdigit() for word in words)
+    is_rare = among_numbers or 2 * len(words) < len(values)
+    return words[0] if words and is_rare and not are_ids else None
 
 
 def _fits_float(plain: str) -> bool:

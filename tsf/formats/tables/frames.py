@@ -1,6 +1,7 @@
 """Tables in memory: pandas' DataFrames, and whatever can hand itself over as Arrow."""
 
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -49,11 +50,22 @@ def _from_pandas(frame: Any, objects: dict[str, list[Any]]) -> Any:
     if is_kept and len(frame) and not set(frame.index.names) & set(frame.columns):
         frame = frame.reset_index()
     for name, values in frame.items():
-        has_own_nan = isinstance(values.dtype, np.dtype) and values.dtype.kind == "f"
-        try:
-            columns.append(pa.array(values, from_pandas=not has_own_nan))
-        except (pa.ArrowException, OverflowError, TypeError):
+        are_paths = values.dtype == object and any(isinstance(v, PurePath) for v in values)
+        array = _as_arrow(values.map(str, na_action="ignore") if are_paths else values)
+        if array is None:
             pairs = zip(values.tolist(), values.isna(), strict=True)
             objects[str(name)] = [None if is_gap else value for value, is_gap in pairs]
-            columns.append(pa.nulls(len(frame)))
+        columns.append(pa.nulls(len(frame)) if array is None else array)
     return pa.table(columns, names=list(map(str, frame.columns)))
+
+
+def _as_arrow(values: Any) -> Any:
+    """None also for dicts, to which Arrow would add each other's keys."""
+    pa = pyarrow()
+    has_own_nan = isinstance(values.dtype, np.dtype) and values.dtype.kind == "f"
+    try:
+        array = pa.array(values, from_pandas=not has_own_nan)
+    except (pa.ArrowException, OverflowError, TypeError):
+        return None
+    holds_dicts = values.dtype == object and "struct<" in str(array.type)
+    return None if holds_dicts and "binary" not in str(array.type) else array

@@ -91,7 +91,7 @@ def write(selection: Selection, target: Target) -> None:
     with pyarrow().ipc.new_stream(str(target.path(_SHARD)), batches.schema) as writer:
         for batch in batches:
             writer.write_table(batch)
-    state = {
+    state: dict[str, Any] = {
         "_data_files": [{"filename": _SHARD}],
         "_fingerprint": secrets.token_hex(8),
         "_format_columns": None,

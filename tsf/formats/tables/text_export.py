@@ -9,13 +9,13 @@ from typing import Any
 from tsf.formats import cells
 from tsf.formats.media_files import holds_files, suffix_for
 from tsf.formats.schema import Schema
+from tsf.formats.tables.formulas import escaped
 from tsf.formats.target import Target, distinct_names, safe_name
 from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.file import File
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
 
-_FORMULA = re.compile(r"['\t\r\n\ufeff]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NEGATIVE = re.compile(r"-[0-9][0-9.e+-]*")
 _FILES_PER_FOLDER = 10_000
 
@@ -44,22 +44,17 @@ def write_csv(selection: Selection, target: Target) -> None:
         if value is None:
             return ""
         if name in bare:
-            return _escaped(value) or ("" if name in never_none else "'")
+            return escaped(value) or ("" if name in never_none else "'")
         data = json.dumps(value, ensure_ascii=False)
-        return data if _NEGATIVE.fullmatch(data) else _escaped(data)
+        return data if _NEGATIVE.fullmatch(data) else escaped(data)
 
     with target.path(key).open("x", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_escaped, columns))
+        writer.writerow(map(escaped, columns))
         for row in _json_rows(selection, target):
             writer.writerow([cell(name, value) for name, value in row.items()])
     notes = {"table": key, "bare": sorted(bare), "never_none": sorted(never_none)}
     target.write_schema(Schema.of(selection, "csv", **notes))
-
-
-def _escaped(text: str) -> str:
-    """An apostrophe tells a spreadsheet that what follows is text."""
-    return "'" + text if _FORMULA.match(text) else text
 
 
 def _is_text(selection: Selection, column: Column) -> bool:

@@ -1,0 +1,121 @@
+import os
+import struct
+import unicodedata
+import zlib
+
+import pytest
+
+import tsf
+from tests.support.formats import account, class_names, columns, picture, write_tree
+from tsf.storage import open_store
+
+PETS = {"cat/a.png": picture(0), "dog/b.png": picture(1)}
+
+
+def test_a_folder_as_people_keep_it(tmp_path, imported):
+    pictures = {
+        unicodedata.normalize("NFD", "café/deep/er/A.JPG"): picture(0),
+        "loose.gif": picture(1, format="GIF"),
+        "猫/no extension": picture(2, format="JPEG"),
+        "猫/wrong.txt": picture(3, format="BMP"),
+        os.fsdecode("猫/".encode() + b"\xe9.png"): picture(4),
+    }
+    junk = dict.fromkeys([".DS_Store", "猫/Thumbs.db", "猫/._a.jpg", "__MACOSX/x.jpg"], b"\0")
+    ds = imported(write_tree(tmp_path, pictures | junk | {"docs/README.md": "Pets"}))
+    assert [ds["images"].tobytes(row) for row in range(len(ds))] == list(pictures.values())
+    assert class_names(ds["labels"]) == ["café", None, "猫", "猫", "猫"]
+    assert ds["paths"][2] == "猫/no extension"
+    assert [item["source"] for item in account(ds)["ignored"]] == [f"{tmp_path}/docs/README.md"]
+
+
+def test_splits_above_the_classes(tmp_path, imported):
+    ds = imported(write_tree(tmp_path, {"train/dog/a.png": picture(), "val/cat/a.png": picture()}))
+    assert columns(ds, "split", "labels") == {"split": ["train", "val"], "labels": [1, 0]}
+
+
+def test_a_train_among_vehicles_is_a_class(tmp_path, imported):
+    ds = imported(write_tree(tmp_path, {"train/x/a.png": picture(), "bus/a.png": picture()}))
+    assert ds["labels"].class_names == ["bus", "train"]
+
+
+def test_a_table_may_describe_the_files(tmp_path, imported):
+    write_tree(tmp_path, PETS | {"metadata.csv": "file_name,text\ndog/b.png,Rex\n"})
+    with pytest.raises(tsf.DecodeError, match="leaves out 1"):
+        imported(tmp_path)
+    (tmp_path / "cat/a.png").unlink()
+    ds = imported(tmp_path)
+    assert (ds["images"].tobytes(0), ds["text"][0]) == (picture(1), "Rex")
+
+
+def huge_png():
+    header = b"IHDR" + struct.pack(">IIBBBBB", 60_000, 60_000, 8, 0, 0, 0, 0)
+    return picture()[:12] + header + struct.pack(">I", zlib.crc32(header)) + picture()[33:]
+
+
+BAD = {
+    "text": b"<html>",
+    "empty": b"",
+    "cut JPEG": picture(0, 64, 64, "JPEG")[:1500],
+    "cut PNG": picture()[:300],
+    "cut BMP": picture(format="BMP")[:300],
+    "too many pixels": huge_png(),
+}
+
+
+@pytest.mark.parametrize("kind", BAD)
+def test_a_bad_file_stops_the_import_or_is_listed(tmp_path, local_url, kind):
+    source = write_tree(tmp_path / "pets", PETS | {"cat/bad.jpg": BAD[kind]})
+    with pytest.raises(tsf.DecodeError, match=r"cat/bad\.jpg"):
+        tsf.import_from(source, local_url)
+    assert not tsf.exists(local_url)
+    with pytest.warns(UserWarning, match=r"cat/bad\.jpg"):
+        ds = tsf.import_from(source, local_url, on_error="skip")
+    assert list(ds["paths"]) == list(PETS)
+    assert [item["source"] for item in account(ds)["skipped"]] == [f"{source}/cat/bad.jpg"]
+
+
+def test_a_delivery_unites_classes_and_lands_whole_or_not_at_all(tmp_path, url):
+    tsf.import_from(write_tree(tmp_path / "1", PETS), url)
+    second = write_tree(tmp_path / "2", {"ant/a.png": picture(), "dog/a.png": picture()})
+    with pytest.raises(tsf.AlreadyExistsError, match="append=True"):
+        tsf.import_from(second, url)
+    seen = []
+    with tsf.progress.reported_to(lambda *_: seen.append(len(tsf.open(url)))):
+        tsf.import_from(second, url, append=True)
+    assert set(seen) == {2}
+    with pytest.raises(tsf.DecodeError):
+        tsf.import_from(write_tree(second, {"emu/a.png": b""}), url, append=True)
+    ds = tsf.open(url)
+    assert ds["labels"].class_names == ["cat", "dog", "ant"]
+    assert class_names(ds["labels"]) == ["cat", "dog", "ant", "dog"]
+    assert len(list(ds.log())) == 2
+
+
+def test_the_place_of_a_killed_import_is_reused(tmp_path, local_url):
+    tsf.create(local_url)
+    assert len(tsf.import_from(write_tree(tmp_path / "pets", PETS), local_url)) == 2
+
+
+def test_the_dataset_may_lie_in_its_source_and_links_may_loop(tmp_path):
+    write_tree(tmp_path, PETS)
+    (tmp_path / "cat/up").symlink_to(tmp_path)
+    ds = tsf.import_from(tmp_path, tmp_path / "dataset")
+    assert (list(ds["paths"]), account(ds)["ignored"]) == (list(PETS), [])
+
+
+def test_a_source_on_s3(s3_url, imported):
+    store = open_store(s3_url)
+    for key, data in (PETS | {"cat/._a.png": b"\0", "notes.txt": b"Pets"}).items():
+        store.put(key, data)
+    ds = imported(s3_url)
+    assert [ds["images"].tobytes(row) for row in range(len(ds))] == list(PETS.values())
+    assert account(ds)["source"] == s3_url
+    with pytest.raises(tsf.NotFoundError):
+        imported(s3_url + "/ca")
+
+
+def test_real_folders_of_media(samples, imported):
+    for name, tensor in {"webp": "images", "gif": "images", "wav": "audio"}.items():
+        ds = imported(samples / name)
+        expected = {path.name: path.read_bytes() for path in (samples / name).iterdir()}
+        assert {ds["paths"][n]: ds[tensor].tobytes(n) for n in range(len(ds))} == expected

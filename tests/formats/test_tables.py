@@ -1,0 +1,157 @@
+import json
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import tsf
+from tests.support.formats import account, class_names, columns, picture, write_tree
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        ([1, None, 2**62 + 1], "int64"),
+        ([1, 2**64 - 1], "uint64"),
+        ([1, 1.5], "float64"),
+        ([True, None], "bool"),
+        ([[1, 2], [], [3]], "int64"),
+        ([[[1.5, 2]], [[3, 4], [5, 6]]], "float64"),
+        (["007", "NA", ""], "text"),
+        ([2**53 + 1, 0.5], "json"),
+        ([1, 2**70], "json"),
+        ([1, True], "json"),
+        ([1, "1"], "json"),
+        ([[1, None]], "json"),
+        ([[[1], [2, 3]]], "json"),
+        ([1, []], "json"),
+        ([{"a": 1}, {"b": [2]}], "json"),
+    ],
+)
+def test_json_values_come_back_exactly(tmp_path, imported, values, kind):
+    lines = "".join(json.dumps({"x": value}) + "\r\n\n" for value in values)
+    ds = imported(write_tree(tmp_path, {"t.jsonl": lines.encode("utf-16")}) / "t.jsonl")
+    assert kind in (ds["x"].htype, ds["x"].dtype.name)
+    assert columns(ds) == {"x": values}
+
+
+def test_a_key_that_first_comes_late_is_kept(tmp_path, imported):
+    lines = '{"a": 1}\n' * 5000 + '{}\n{"a": 2, "b": "x"}\n'
+    ds = imported(write_tree(tmp_path, {"t.txt": lines}) / "t.txt")
+    assert columns(ds[-3:]) == {"a": [1, None, 2], "b": [None, None, "x"]}
+
+
+@pytest.mark.parametrize("bad", ['{"a": ', "[1]", '{"a": 1, "a": 2}', '{"a": 2, "b": "\\ud800"}'])
+def test_a_bad_line_is_named_or_listed(tmp_path, imported, bad):
+    path = write_tree(tmp_path, {"t.jsonl": f'{{"a": 1}}\n{bad}\n{{"a": 3}}\n'}) / "t.jsonl"
+    with pytest.raises(tsf.Error, match=r"t\.jsonl, line 2"):
+        imported(path)
+    with pytest.warns(UserWarning, match="line 2"):
+        assert columns(imported(path, on_error="skip"), "a") == {"a": [1, 3]}
+
+
+def test_arrow_values_stay_exact(imported):
+    noon = datetime(2024, 1, 5, 12, tzinfo=UTC)
+    table = pa.table(
+        {
+            "big": pa.array([2**62 + 1, None]),
+            "money": [Decimal("0.10"), Decimal("12345678901234567890.12")],
+            "when": pa.array([noon, None], pa.timestamp("us", "Europe/Oslo")),
+            "boxes": pa.array([[], [[1, 2, 3, 4]]], pa.list_(pa.list_(pa.float32()))),
+            "uneven": [[[1], [2, 3]], None],
+            "kind": pa.array(["a", "b"]).dictionary_encode(),
+            "record": [{"raw": b"\xff", "n": 1}, None],
+            "cube": pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(4).reshape(2, 1, 2)),
+        }
+    )
+    ds = imported(table)
+    assert columns(ds) == {
+        "big": [2**62 + 1, None],
+        "money": ["0.10", "12345678901234567890.12"],
+        "when": [noon.replace(tzinfo=None), None],
+        "boxes": [[], [[1, 2, 3, 4]]],
+        "uneven": [[[1], [2, 3]], None],
+        "kind": ["a", "b"],
+        "record": [{"raw": "/w==", "n": 1}, None],
+        "cube": [[[0, 1]], [[2, 3]]],
+    }
+    assert ds["boxes"].shapes() == [(0, 4), (1, 4)]
+    assert ds["when"].info["timezone"] == "Europe/Oslo"
+
+
+def test_a_data_frame(tmp_path, imported):
+    write_tree(tmp_path, {"a.png": picture()})
+    values = {
+        "n": pd.array([2**62 + 1, None], "Int64"),
+        "mixed": [1, "a"],
+        "records": [{"a": 1}, {"b": 2}],
+        "grid": [np.eye(2), np.eye(1)],
+        "photo": [tmp_path / "a.png", None],
+    }
+    ds = imported(pd.DataFrame(values, pd.Index(["x", "y"], name="key")))
+    assert columns(ds, "key", "n", "mixed", "records", "grid") == {
+        "key": ["x", "y"],
+        "n": [2**62 + 1, None],
+        "mixed": [1, "a"],
+        "records": [{"a": 1}, {"b": 2}],
+        "grid": [[[1, 0], [0, 1]], [[1]]],
+    }
+    assert (ds["photo"].htype, ds["photo"].tobytes(0)) == ("image", picture())
+
+
+def test_a_delivery_is_never_rounded(local_url):
+    tsf.import_from(pa.table({"x": np.float32([1])}), local_url)
+    with pytest.raises(tsf.SchemaError, match="row 1"):
+        tsf.import_from(pa.table({"x": [0.5, 0.1]}), local_url, append=True)
+    assert len(tsf.open(local_url)) == 1
+
+
+def test_parquet_folders_give_splits_and_partitions(tmp_path, imported):
+    for number, key in enumerate(["test-0.parquet", "train/year=2024/0.parquet"]):
+        write_tree(tmp_path, {key: b""})
+        pq.write_table(pa.table({"n": [number]}), tmp_path / key)
+    expected = {"n": [0, 1], "split": ["test", "train"], "year": [None, "2024"]}
+    assert columns(imported(tmp_path)) == expected
+    write_tree(tmp_path, {"cut.parquet": (tmp_path / "test-0.parquet").read_bytes()[:-9]})
+    with pytest.raises(tsf.DecodeError, match=r"cut\.parquet"):
+        imported(tmp_path)
+    with pytest.warns(UserWarning, match=r"cut\.parquet"):
+        assert account(imported(tmp_path, on_error="skip"))["rows"] == 2
+
+
+def test_real_parquet_files_read_as_pyarrow_reads_them(samples, imported):
+    def plain(value):
+        if isinstance(value, list | tuple):
+            return list(map(plain, value))
+        if isinstance(value, datetime):
+            return pd.Timestamp(value).value
+        return str(value) if isinstance(value, Decimal) or value != value else value
+
+    for path in sorted((samples / "parquet").iterdir()):
+        ours, theirs = columns(imported(path)), pq.read_table(path).to_pydict()
+        assert list(ours) == list(theirs)
+        assert plain(list(ours.values())) == plain(list(theirs.values())), path.name
+
+
+def test_hugging_face_keeps_classes_and_splits(tmp_path, imported):
+    import datasets
+
+    def split(names, labels):
+        features = {"image": datasets.Image(), "label": datasets.ClassLabel(names=names)}
+        images = [{"bytes": picture(n), "path": None} for n in range(len(labels))]
+        rows = {"image": images, "label": labels}
+        return datasets.Dataset.from_dict(rows, datasets.Features(features))
+
+    train = split(["cat", "dog"], [0, 1, -1]).select([2, 1, 0])
+    both = datasets.DatasetDict({"train": train, "holdout": split(["emu", "cat"], [0, 1])})
+    both.save_to_disk(tmp_path)
+    for source in (both, tmp_path):
+        ds = imported(source)
+        assert class_names(ds["label"]) == [None, "dog", "cat", "emu", "cat"]
+        assert list(ds["split"]) == ["train"] * 3 + ["holdout"] * 2
+        assert ds["image"].tobytes(0) == picture(2)
+    assert len(imported(train.to_iterable_dataset())) == 3
