@@ -1,12 +1,13 @@
 """A folder of photos imported beside WebDataset's writer, and imports at ten times the size."""
 
 import os
-import resource
 import shutil
+import threading
 import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
@@ -19,7 +20,7 @@ from benchmarks.sources import SOURCES
 from benchmarks.studies import in_fresh_process
 
 FOLDER = BUCKETS / "study-importing"
-PHOTOS, TABLE_ROWS, TRIALS = 2_000, 100_000, 3
+PHOTOS, TABLE_ROWS, TRIALS = 1_000, 50_000, 5
 
 
 def run() -> str:
@@ -32,35 +33,41 @@ def run() -> str:
 
 
 def beside_webdataset() -> str:
-    source, writers = photos(2 * PHOTOS), {"tsf": tsf.import_from, "WebDataset": write_shards}
+    source, writers = photos(4 * PHOTOS), {"tsf": tsf.import_from, "WebDataset": write_shards}
     seconds = {name: [] for name in writers}
     for _ in range(TRIALS):
         for name, write in writers.items():
             seconds[name].append(timed(write, source))
-    rates = {name: 2 * PHOTOS / np.median(times) for name, times in seconds.items()}
+    rates = {name: 4 * PHOTOS / np.median(times) for name, times in seconds.items()}
     rows = [[n, f"{rate:,.0f}", f"{rate / rates['WebDataset']:.2f}"] for n, rate in rates.items()]
     table = report.table([["Writer", "Photos a second", "Against WebDataset"], *rows])
     return f"A folder of photos, until all is on disk. The median of {TRIALS}.\n\n{table}"
 
 
 def at_ten_times() -> str:
-    rows = [["Source", "Rows", "Seconds", "Peak MB", "Time at 10x", "Memory at 10x"]]
+    rows = [["Source", "Rows", "Seconds", "Peak growth, MB"]]
     cases = {"folder": (photos, PHOTOS), "csv": (csv, TABLE_ROWS), "parquet": (parquet, TABLE_ROWS)}
     for name, (make, count) in cases.items():
-        (seconds, peak), (more_seconds, more_peak) = (
-            in_fresh_process(measure, make(size)) for size in (count, 10 * count)
-        )
-        ratios = f"{more_seconds / seconds:.1f}", f"{more_peak / peak:.2f}"
-        rows.append([name, f"{count:,}", f"{seconds:.2f}", f"{peak / 1e6:.0f}", *ratios])
-    return f"The whole process's peak, and ten times the rows as multiples.\n\n{report.table(rows)}"
+        small = make(10)
+        for size in (count, 10 * count):
+            seconds, growth = in_fresh_process(measure, make(size), small)
+            rows.append([name, f"{size:,}", f"{seconds:.2f}", f"{growth / 1e6:.0f}"])
+    return f"Time and resident memory, at one and ten times the size.\n\n{report.table(rows)}"
 
 
-def measure(source: Path) -> tuple[float, int]:
-    seconds = timed(tsf.import_from, source)
-    status = Path("/proc/self/status")  # `getrusage` would give the parent's peak, if greater.
-    if not status.exists():
-        return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return seconds, 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
+def measure(source: Path, small: Path) -> tuple[float, int]:
+    """A small import comes first, so that loading libraries is not counted."""
+    timed(tsf.import_from, small)
+    process = psutil.Process()
+    sizes = [process.memory_info().rss] * 2
+
+    def watch() -> None:
+        while True:
+            sizes[1] = max(sizes[1], process.memory_info().rss)
+            time.sleep(0.01)
+
+    threading.Thread(target=watch, daemon=True).start()
+    return timed(tsf.import_from, source), sizes[1] - sizes[0]
 
 
 def timed(write, source: Path) -> float:

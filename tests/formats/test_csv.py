@@ -124,11 +124,20 @@ def test_other_columns_settle_a_doubt(table):
         ('a, b\n1, "x, y"\n', {"a": [1], "b": ["x, y"]}),
         ("a,b,c\n1,,\n2,x,\n3,y,\n", {"a": [1, 2, 3], "b": [None, "x", "y"], "c": [None] * 3}),
         ("a,b\nx;y;z,1\nu;v;w,2\n", {"a": ["x;y;z", "u;v;w"], "b": [1, 2]}),
+        ("Report, 2024\n\nname,age\nAnn,3\n", {"name": ["Ann"], "age": [3]}),
+        ("By land, by year\nland,2019,2020\nDE,1,2\n", {"land": ["DE"], "2019": [1], "2020": [2]}),
+        ("name,age\n\nAnn,NA\nBo,3\n", {"name": ["Ann", "Bo"], "age": [None, 3]}),
+        ("text\nyes, please\nno, thanks\n", {"text": ["yes, please", "no, thanks"]}),
         ("Names\n\nname,age\nAnn,3\n", {"name": ["Ann"], "age": [3]}),
     ],
 )
 def test_awkward_layouts(table, data, expected):
     assert columns(table(data)) == expected
+
+
+def test_rows_that_are_wider_than_the_header_do_not_make_it_a_title(table):
+    with pytest.raises(tsf.DecodeError, match=r"line 2.*header_row="):
+        table("a,b\nx,y,z\nu,v,w\n")
 
 
 def test_a_word_among_numbers_is_pointed_out(table):

@@ -183,6 +183,21 @@ def test_yolo_joins_coco_in_its_convention_and_classes(tmp_path, local_url):
     assert class_names(ds["labels"]) == [["dog", "cat", "dog"], [], ["dog", "emu"]]
 
 
+@pytest.mark.parametrize("format", ["coco", "yolo"])
+def test_a_picture_s_one_label_goes_to_each_of_its_boxes(ds, tmp_path, imported, format):
+    ds.create_tensor("photo", "image")
+    ds.create_tensor("kind", "class_label")
+    ds.create_tensor("places", "bbox", box_format="ltrb")
+    ds.append({"photo": tsf.read(picture()), "kind": 2, "places": [[0, 0, 8, 6], [4, 3, 12, 9]]})
+    ds.export(tmp_path, format)
+    assert_same(ds, imported(tmp_path), but=["places"])
+    (tmp_path / "tsf.schema").unlink()
+    plain = imported(tmp_path)
+    assert class_names(plain["labels"]) == [["2", "2"]]
+    expected = {"coco": [4, 3, 8, 6], "yolo": [0.5] * 4}
+    assert plain["boxes"][0][1].tolist() == expected[format]
+
+
 def test_real_yolo(samples, imported):
     ds = imported(samples / "yolo")
     assert (len(ds), len(ds["labels"].class_names)) == (8, 80)

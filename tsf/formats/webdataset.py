@@ -110,7 +110,8 @@ def _members(files: Files, key: str, intake: Intake) -> Iterator[tuple[str, byte
             if is_cut or any(part.strip(b"\0") for part in rest):
                 raise tarfile.ReadError("it does not end as a tar file does")
     except tarfile.TarError as error:
-        raise DecodeError(f"The archive is damaged or cut short: {error}.") from None
+        reason = str(error).partition(":")[0]
+        raise DecodeError(f"This is no tar file, or a damaged one: {reason}.") from None
 
 
 class _Decoder:

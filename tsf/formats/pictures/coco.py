@@ -129,9 +129,8 @@ def _size(picture: Picture, file: File | None) -> tuple[int, int]:
 
 def _row(picture: Picture, size: tuple[int, int], kinds: Row, landmarks: int) -> Row:
     objects = list(picture.objects.values())
-    labels = [record.pop("class") for record in objects]
     row: Row = {
-        "labels": labels,
+        "labels": list(picture.classes.values()),
         "iscrowd": np.array([int(record.get("iscrowd") or 0) for record in objects], np.bool_),
         "captions": [record["caption"] for record in picture.captions],
         "image_id": picture.image["id"],

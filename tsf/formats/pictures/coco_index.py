@@ -31,6 +31,7 @@ class Picture:
     folders: tuple[str, ...]
     """Where its file may lie."""
     objects: dict[Any, Record] = field(default_factory=dict)
+    classes: dict[Any, str] = field(default_factory=dict)
     captions: list[Record] = field(default_factory=list)
 
 
@@ -133,13 +134,14 @@ class Index:
             return
         if record["category_id"] not in names:
             raise DecodeError(f"There is no category with the id {record['category_id']!r}.")
-        record["class"] = names[record["category_id"]]
+        name = names[record["category_id"]]
         # The file of keypoints repeats an object under its id. Within a file, a repeat is another.
-        place = (record.get("id"), record["class"])
+        place = (record.get("id"), name)
         if place[0] is None or (record["image_id"], place) in seen:
             place = (len(picture.objects), "")
         seen.add((record["image_id"], place))
         picture.objects[place] = picture.objects.get(place, {}) | record
+        picture.classes[place] = name
 
     def _seek_folders(self) -> None:
         """If a file's pictures lie in none of the usual places, looks for its first anywhere."""

@@ -157,13 +157,18 @@ class Departures:
                 by_role["images"] = File(image_encoding.encode(pixels, "png"))
             if by_role.get("labels") is not None and by_role["labels"].ndim != 1:
                 self.keep("labels", by_role, extras)
-                by_role["labels"] = by_role["labels"].ravel()
+                labels = by_role.pop("labels")  # One for the whole picture is each object's.
+                shape = labels.size if labels.ndim else self._most_objects(by_role)
+                by_role["labels"] = np.resize(labels, shape)
             by_role["folder"] = naming.split_of(row, self.schema.htypes)
             yield number, by_role, extras
 
     def keep(self, role: str, row: Row, extras: Row) -> None:
         """For a value that the format's own fields would not give back exactly."""
         extras[self.tensors[role]] = cells.to_json(self.htype(role), row[role])
+
+    def _most_objects(self, row: Row) -> int:
+        return max((len(row[role]) for role in _ROLES if row.get(role) is not None), default=0)
 
     def count_objects(self, row: Row) -> int:
         counts = {role: len(row[role]) for role in _ROLES if row.get(role) is not None}

@@ -27,7 +27,7 @@ from tsf.htypes.undecided import Undecided
 
 SUFFIXES = (".csv", ".tsv")
 
-_BATCH_ROWS, _BATCH_CHARACTERS = 8192, 4 << 20
+_BATCH_ROWS, _BATCH_CHARACTERS = 2048, 4 << 20
 
 Convert = Callable[[Sequence[str]], Sequence[Any]]
 
@@ -56,7 +56,7 @@ class _Part:
         width, rows, size = len(self.names), list[Row](), 0
         for row in self.layout.rows(self.files, self.key):
             joined, problem = "".join(row.cells), row.problem
-            if "".join(row.cells[width:]).strip():
+            if len(row.cells) > width and "".join(row.cells[width:]).strip():
                 problem = (
                     f"The row has {len(row.cells)} cells, but the header on line "
                     f"{self.layout.header_line} has {width}. See delimiter= and header_row=."
@@ -68,7 +68,8 @@ class _Part:
                 if intake:
                     intake.ignored.add(self.origin(row.line), "It repeats the header.")
             elif joined.strip() or (self.schema and row.cells):
-                row.cells.extend([""] * (width - len(row.cells)))
+                if len(row.cells) < width:
+                    row.cells.extend([""] * (width - len(row.cells)))
                 rows.append(row)
                 size += len(joined) + 8 * width
             if len(rows) == _BATCH_ROWS or size > _BATCH_CHARACTERS:

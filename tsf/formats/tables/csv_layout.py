@@ -12,12 +12,14 @@ from tsf.errors import DecodeError
 from tsf.formats import text
 from tsf.formats.files import Files, suffix_of
 from tsf.formats.options import Options
+from tsf.formats.tables.csv_types import GAPS_AMONG_NUMBERS
 
 _DELIMITERS = "\t;,|"
-_SAMPLE_LINES = 200
+_SAMPLE_LINES, _MOST_TITLES = 200, 4
 _MOST_CELL_CHARACTERS = 1 << 28
 _FRACTION = re.compile(r"\s*[+-]?\d*[.,]\d+\s*")
 _NUMBER = re.compile(r"\s*[+-]?[\d.,]+\s*")
+_NAME = re.compile(r"[^\W\d]")
 
 
 class Row(NamedTuple):
@@ -64,12 +66,16 @@ def layout_of(files: Files, key: str, options: Options) -> Layout:
     delimiter = options.delimiter or (stated[1] if stated else _delimiter(lines, key))
     quotes = delimiter != "\t" or not any(row.problem for row in list(_rows(lines, "\t"))[:-1])
     rows = [row for row in _rows(lines, delimiter, quotes, False, first) if _used(row.cells)]
+    spaced = len(rows) > 1 and all(_is_prose(row.cells) for row in rows[:3])
+    if spaced:
+        rows = [row for row in _rows(lines, delimiter, quotes, True, first) if _used(row.cells)]
     if not rows:
         raise DecodeError(f"{url} holds no table.")
     if options.header_row == 0:
-        return Layout(encoding, delimiter, [""] * max(len(r.cells) for r in rows), 0, (), quotes)
+        unnamed = [""] * max(len(row.cells) for row in rows)
+        return Layout(encoding, delimiter, unnamed, 0, (), quotes, spaced)
     header = rows[0] if options.header_row else _header(rows, url)
-    spaced = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
+    spaced |= _is_prose(header.cells)
     cells = next(_rows(lines[header.line - first :], delimiter, quotes, spaced)).cells
     titles = tuple(row for row in rows if row.line < header.line)
     names = [cell.strip() for cell in cells]
@@ -116,6 +122,8 @@ def _delimiter(lines: list[str], key: str) -> str:
             return 0  # One column of numbers with decimal commas.
         if len(rows[0]) == 1 and 2 * widths.total() < len(rows):
             return 0  # One column of text, in which the character turns up now and then.
+        if len(rows[0]) == 1 and delimiter == "," and _is_sentences(lines):
+            return 0
         return count + (len(rows[0]) == width) / 2
 
     scores = {delimiter: evenness(delimiter) for delimiter in _DELIMITERS}
@@ -130,16 +138,43 @@ def _header(rows: list[Row], url: str) -> Row:
     """The first row that is as wide as most are. Narrower ones above it are titles."""
     widths = Counter(used for row in rows if (used := _used(row.cells)) > 1)
     width = max(widths, key=lambda used: (widths[used], used), default=1)
+    if below_titles := _header_by_numbers(rows, width):
+        return below_titles
     if len(rows[0].cells) >= width > _used(rows[0].cells) > max(1, width // 2):
         return rows[0]  # Its last columns have no names.
-    header = next(row for row in rows if _used(row.cells) >= width)
-    above = [row for row in rows if row.line < header.line and _used(row.cells) > 1]
+    place = next(place for place, row in enumerate(rows) if _used(row.cells) >= width)
+    header, above = rows[place], rows[place - 1] if place else None
     numbers = [cell for cell in header.cells if _NUMBER.fullmatch(cell)]
-    if above and numbers:
-        return above[-1]  # The rows have more cells than it has names, and each will say so.
-    if any(map(_FRACTION.fullmatch, numbers)):
+    if above and above.line + 1 == header.line and not _is_prose(above.cells):
+        used = _used(above.cells)
+        if used > 1 and (numbers or 2 * used > width):
+            return above  # The rows have more cells than it has names, and each will say so.
+    if any(map(_FRACTION.fullmatch, numbers)) or (above and len(numbers) == width):
         raise DecodeError(
             f"{url}, line {header.line}: {header.cells[:5]} looks like data, not like names. Give "
             "the line of the names with header_row=, or header_row=0 if there is none."
         )
     return header
+
+
+def _header_by_numbers(rows: list[Row], width: int) -> Row | None:
+    """A title may be as wide as the table. Then the header follows an empty line, is all words,
+    and has a column of numbers right below it."""
+    for above, row, below in islice(zip(rows, rows[1:], rows[2:], strict=False), _MOST_TITLES):
+        is_words = all(_NAME.search(cell) and cell not in GAPS_AMONG_NUMBERS for cell in row.cells)
+        if above.line + 1 < row.line == below.line - 1 and is_words and len(row.cells) >= width:
+            for column in range(width):
+                cells = [(r.line > row.line, "".join(r.cells[column:][:1])) for r in rows[1:]]
+                if all(low == bool(_NUMBER.fullmatch(cell)) for low, cell in cells if cell):
+                    return row if "".join(below.cells[column:][:1]) else None
+    return None
+
+
+def _is_prose(cells: list[str]) -> bool:
+    """Whether it was cut at commas that are followed by spaces."""
+    return len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+
+
+def _is_sentences(lines: list[str]) -> bool:
+    rows = [row.cells for row in _rows(lines, ",") if len(row.cells) > 1]
+    return all(_is_prose(cells) and not any(map(_NUMBER.fullmatch, cells)) for cells in rows)

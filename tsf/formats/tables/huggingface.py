@@ -1,6 +1,7 @@
 """Hugging Face datasets: the objects, and the folders of Arrow files that `save_to_disk` writes."""
 
 import json
+import os
 import secrets
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -60,10 +61,16 @@ def read(files: Files, options: Options, intake: Intake) -> None:
             url, batches = files.url(key), partial(_batches, files, key)
             with intake.guard(url), arrow.arrow_errors(url), files.open(key) as stream:
                 reader = pyarrow().ipc.open_stream(stream)
-                rows = sum(batch.num_rows for batch in reader) if files.is_local else 0
+                rows = _count_rows(os.path.join(files.root, key)) if files.is_local else 0
                 named = NamedFiles.of(files, key, options)
                 parts.append(arrow.Part(url, reader.schema, rows, batches, named, None, split))
     return arrow.read(parts, options, intake)
+
+
+def _count_rows(path: str) -> int:
+    """For the progress bar. Mapped, the file is read only at its batches' headers."""
+    with pyarrow().memory_map(path) as file:
+        return sum(batch.num_rows for batch in pyarrow().ipc.open_stream(file))
 
 
 def _key(name: str) -> str:
