@@ -106,6 +106,23 @@ def test_a_bad_coco_record_is_named_or_listed(tmp_path, imported, part, change, 
         assert imported(source, on_error="skip")["paths"][-1] == "2.png"
 
 
+def test_lost_pictures_are_errors_even_if_all_are_lost(tmp_path, imported):
+    imported(write_coco(tmp_path / "in", coco_document())).export(tmp_path / "out", "coco")
+    for path in tmp_path.rglob("*.png"):
+        path.unlink()
+    (tmp_path / "out/val").rmdir()
+    for name in ("in", "out"):
+        with pytest.raises(tsf.NotFoundError, match=r"7\.png"):
+            imported(tmp_path / name)
+
+
+def test_a_data_yaml_with_no_labels_does_not_hide_coco(tmp_path, imported):
+    write_coco(write_tree(tmp_path, {"data.yaml": "names: [cat]"}), coco_document())
+    assert len(imported(tmp_path)["boxes"][0]) == 3
+    with pytest.warns(UserWarning, match="No picture has a text file"):
+        imported(tmp_path, "yolo")
+
+
 def test_coco_numbers_that_are_written_as_text(tmp_path, imported):
     document = coco_document()
     document["annotations"][0] |= {"iscrowd": "0", "bbox": ["1", "2", "3", "4.5"]}

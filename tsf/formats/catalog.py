@@ -2,7 +2,6 @@
 
 import posixpath
 from collections.abc import Callable
-from itertools import islice
 from typing import NamedTuple
 
 from tsf.errors import DecodeError, NotFoundError, SchemaError
@@ -109,13 +108,15 @@ def _of_folder(files: Files) -> str:
             tops.add(key.partition("/")[0])
         if suffix == ".txt" and "labels" in key.lower().split("/")[:-1]:
             kind = "labels"
-        if len(found.setdefault(kind, [])) < _MOST_TRIED or key.lower().startswith("annotation"):
+        if len(found.setdefault(kind, [])) < _MOST_TRIED or key.lower().startswith(
+            "annotations/instances"
+        ):
             found[kind].append(key)
     if not found:
         raise NotFoundError(f"{files.url('')} holds no files.")
     if "media" in found and _is_yolo(files, found):
         return "yolo"
-    if coco_index.annotation_files(files, islice(found.get(".json", ()), _MOST_TRIED)):
+    if coco_index.annotation_files(files, iter(found.get(".json", ()))):
         return "coco"
     tables = {_BY_SUFFIX[suffix]: keys for suffix, keys in found.items() if suffix in _BY_SUFFIX}
     if len(tables) > 1 and tables.get("jsonl") is found.get(".json"):
@@ -133,9 +134,7 @@ def _of_folder(files: Files) -> str:
 
 
 def _is_yolo(files: Files, found: dict[str, list[str]]) -> bool:
-    if files.has("data.yaml") or (
-        found.keys() & {"labels", ".txt"} and yolo_layout.settings_file(files)
-    ):
+    if found.keys() & {"labels", ".txt"} and yolo_layout.settings_file(files):
         return True
     has_names = files.has("classes.txt") or files.has("obj.names")
     return ("labels" in found or has_names) and any(

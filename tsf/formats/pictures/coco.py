@@ -1,6 +1,7 @@
 """COCO in. Tensors hold what training needs, and `coco` keeps each picture's records whole."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,8 +42,8 @@ def read(files: Files, options: Options, intake: Intake) -> None:
     intake.describe({"coco": index.about} if index.about and not schema else {})
     exported = schema.htypes.get(arrivals.name("labels")) if schema else None
     are_numbers = isinstance(exported, ClassLabel) and not exported.class_names
-    is_alone = bool(pictures) and not index.has_photos
-    if is_alone and not schema:
+    is_alone = bool(pictures) and not (index.has_photos or schema)
+    if is_alone:
         intake.warn("None of the pictures was found, so `images` holds None. See root=.")
     for number, (picture, fetch) in enumerate(_fetched(index, pictures, is_alone)):
         intake.report(number, len(pictures))
@@ -105,17 +106,15 @@ def _fetched(
             found[picture.folders] = next((n for n, key in enumerate(keys) if photos.has(key)), 0)
         return (keys[found[picture.folders] :] or [""])[0], _USUAL_BYTES
 
-    for picture, (key, fetch) in zip(
-        pictures, photos.read_ahead(map(likeliest, pictures)), strict=True
-    ):
+    def search(picture: Picture, key: str, fetch: Callable[[], File]) -> File:
+        try:
+            return fetch()
+        except NotFoundError:
+            return photos.read(next(filter(photos.has, index.keys_of(picture)), key))
 
-        def search(picture: Picture = picture, key: str = key, fetch: Any = fetch) -> File:
-            try:
-                return fetch()  # type: ignore[no-any-return]
-            except NotFoundError:
-                return photos.read(next(filter(photos.has, index.keys_of(picture)), key))
-
-        yield picture, search
+    fetched = photos.read_ahead(map(likeliest, pictures))
+    for picture, (key, fetch) in zip(pictures, fetched, strict=True):
+        yield picture, partial(search, picture, key, fetch)
 
 
 def _size(picture: Picture, file: File | None) -> tuple[int, int]:

@@ -121,7 +121,7 @@ def _add(
     target: Target,
 ) -> None:
     old, file, folder = row.get("coco") or {}, row["images"], row["folder"] or "images"
-    image = dict(old.get("image", {}))
+    image = {key: value for key, value in old.get("image", {}).items() if key != "tsf"}
     wanted = row["image_id"].tolist() if row.get("image_id") is not None else image.get("id")
     image["id"] = split.ids["images"].take(wanted)
     image["file_name"] = row.get("paths") or image.get("file_name") or f"{number:09}"

@@ -1,5 +1,6 @@
 """COCO's annotation files, found and joined into one record for each picture."""
 
+import os
 import posixpath
 import re
 from collections.abc import Iterator
@@ -162,7 +163,10 @@ class Index:
                 # Above the annotations' own folder, other pictures prove nothing.
                 near = [f for f in folders if f or self.files.root == self._given.root]
                 others = (key for folder in near for key in self.photos.walk(folder))
+                usual = ["images", *filter(None, [pictures[0].split])]
+                emptied = (os.path.join(self.photos.root, folder) for folder in usual)
                 self.has_photos |= bool(found) or any(map(kind_by_name, others))
+                self.has_photos |= any(map(os.path.isdir, emptied))
 
     def keys_of(self, picture: Picture) -> list[str]:
         """Where its file may be. A name that leads out of the folder is tried by its last part."""

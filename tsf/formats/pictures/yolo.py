@@ -41,6 +41,8 @@ def read(files: Files, options: Options, intake: Intake) -> None:
         has_polygons |= not layout.landmarks and any(len(words) > 6 for _, words in lines or ())
     if not total and not schema:
         raise NotFoundError(f"{files.url('')} holds no pictures.")
+    if total and not labelled:
+        intake.warn("No picture has a text file in `labels` or beside it, so none has objects.")
     arrivals = Arrivals(intake, schema, BOXES)
     arrivals.declare(_tensors(layout, has_polygons=has_polygons, has_splits=has_splits))
     listed = _in_exported_order(files, total) if schema else files.listed()
