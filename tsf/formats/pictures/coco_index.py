@@ -1,5 +1,6 @@
 """COCO's annotation files, found and joined into one record for each picture."""
 
+import os
 import posixpath
 import re
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ Record = dict[str, Any]
 
 _KINDS = re.compile(r"(instances|captions|person_keypoints|keypoints|image_info)(?:_(.+))?", re.I)
 _HEAD_BYTES = 1 << 16
+_TRIED, _MOST_SEARCHED = 20, 1_000_000
 _KEYS = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*\[\s*[{\]]')
 
 
@@ -30,6 +32,7 @@ class Picture:
     folders: tuple[str, ...]
     """Where its file may lie."""
     objects: dict[Any, Record] = field(default_factory=dict)
+    classes: dict[Any, str] = field(default_factory=dict)
     captions: list[Record] = field(default_factory=list)
 
 
@@ -53,6 +56,8 @@ class Index:
         self.categories: dict[str, Record] = {}
         self.about: Record = {}
         self.has_captions = False
+        self.has_photos = options.root is not None
+        """False if the annotations came alone, as against some pictures being lost."""
         self._intake, self._options = intake, options
         self._given = files
         self.files, keys = self._located(files)
@@ -60,6 +65,7 @@ class Index:
         for key in sorted(keys, key=lambda key: ("instances" not in key, key)):
             with intake.guard(self.files.url(key)), records_checked():
                 self._add(key, text.parse_json(text.read_text(self.files, key, options.encoding)))
+        self._seek_folders()
 
     def _located(self, files: Files) -> tuple[Files, list[str]]:
         """The pictures lie beside `annotations`, so its parent is the root."""
@@ -74,7 +80,8 @@ class Index:
         return parent, [f"{files.name}/{key}" for key in keys]
 
     def _add(self, key: str, document: Record) -> None:
-        folder, stem = posixpath.dirname(key), posixpath.basename(key).partition(".")[0]
+        folder, name = posixpath.split(key)
+        stem = posixpath.splitext(name.removesuffix(".gz"))[0]
         known = _KINDS.fullmatch(stem)
         split = (known[2] if known else None) or (stem if is_split(stem) else split_in(key))
         group = split if split or known else key
@@ -107,7 +114,7 @@ class Index:
     def _add_categories(self, categories: list[Record]) -> dict[Any, str]:
         """Gives each id's class. Ids that share a name stay apart, and files unite by name."""
         names: dict[Any, str] = {}
-        for category in sorted(categories, key=lambda category: category["id"]):
+        for category in sorted(categories, key=lambda category: _in_order(category["id"])):
             name = str(category["name"])
             name = f"{name} ({category['id']})" if name in names.values() else name
             names[category["id"]] = name
@@ -128,13 +135,38 @@ class Index:
             return
         if record["category_id"] not in names:
             raise DecodeError(f"There is no category with the id {record['category_id']!r}.")
-        record["class"] = names[record["category_id"]]
+        name = names[record["category_id"]]
         # The file of keypoints repeats an object under its id. Within a file, a repeat is another.
-        place = (record.get("id"), record["class"])
+        place = (record.get("id"), name)
         if place[0] is None or (record["image_id"], place) in seen:
             place = (len(picture.objects), "")
         seen.add((record["image_id"], place))
         picture.objects[place] = picture.objects.get(place, {}) | record
+        picture.classes[place] = name
+
+    def _seek_folders(self) -> None:
+        """If a file's pictures lie in none of the usual places, looks for its first anywhere."""
+        groups: dict[tuple[str, ...], list[Picture]] = {}
+        for picture in self.pictures.values():
+            groups.setdefault(picture.folders, []).append(picture)
+        for folders, pictures in groups.items():
+            if any(self.photos.has(k) for p in pictures[:_TRIED] for k in self.keys_of(p)):
+                self.has_photos = True
+                continue
+            ending = f"/{inside(pictures[0].image['file_name'])}"
+            keys = islice(self.photos.walk(), _MOST_SEARCHED)
+            if len(found := [key for key in keys if key.endswith(ending)]) == 1:
+                self.has_photos = True
+                for picture in pictures:
+                    picture.folders = (found[0].removesuffix(ending), *folders)
+            else:
+                # Above the annotations' own folder, other pictures prove nothing.
+                near = [f for f in folders if f or self.files.root == self._given.root]
+                others = (key for folder in near for key in self.photos.walk(folder))
+                usual = ["images", *filter(None, [pictures[0].split])]
+                emptied = (os.path.join(self.photos.root, folder) for folder in usual)
+                self.has_photos |= bool(found) or any(map(kind_by_name, others))
+                self.has_photos |= any(map(os.path.isdir, emptied))
 
     def keys_of(self, picture: Picture) -> list[str]:
         """Where its file may be. A name that leads out of the folder is tried by its last part."""
@@ -142,15 +174,10 @@ class Index:
         names = dict.fromkeys([inside(name), inside(re.split(r"[/\\]", name)[-1])])
         return [posixpath.join(folder, n) for n in names if n for folder in picture.folders]
 
-    def has_no_photos(self) -> bool:
-        """Whether the annotations came alone, as against some of their pictures being lost."""
-        pictures = list(islice(self.pictures.values(), 20))
-        if self._options.root or any(self.photos.has(k) for p in pictures for k in self.keys_of(p)):
-            return False
-        folders = {folder for picture in pictures for folder in picture.folders}
-        if self.files.root != self._given.root:  # What else lies up there is no concern of ours.
-            folders.discard("")
-        return not any(kind_by_name(key) for f in folders for key in self.photos.walk(f))
+
+def _in_order(category_id: Any) -> tuple[int, Any]:
+    """Numbers that are written as text still go by their value."""
+    return len(category_id) if isinstance(category_id, str) else 0, category_id
 
 
 def _is_json(key: str) -> bool:
