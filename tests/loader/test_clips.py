@@ -6,7 +6,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 import tsf
-from tests.support.media import X264, hiss, movie, played, recording, scene
+from tests.support.media import heavy, hiss, movie, played, recording, scene
 from tsf.storage.local import LocalStore
 
 
@@ -93,8 +93,7 @@ def test_a_mix_has_clips(ds, local_url, film):
 
 
 def test_only_the_clips_are_fetched(local_url, spy):
-    options = {**X264, "preset": "ultrafast", "qp": "1"}
-    data = movie(scene(360, 96, 128, noise=40), options=options)
+    data, _ = heavy("mp4")
     with tsf.create(local_url) as ds:
         ds.extend({"video": [tsf.read(data)] * 2})
     spy.reset()

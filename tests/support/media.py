@@ -2,6 +2,7 @@
 
 import io
 from fractions import Fraction
+from functools import cache
 
 import av
 import numpy as np
@@ -46,6 +47,14 @@ def played(data):
     with av.open(io.BytesIO(data)) as container:
         frames = container.decode(video=0)
         return np.stack([frame.to_ndarray(format="rgb24", threads=1) for frame in frames])
+
+
+@cache
+def heavy(container):
+    """About 5 MB, in groups of 12 frames."""
+    options = {**X264, "preset": "ultrafast", "qp": "1"}
+    data = movie(scene(360, 96, 128, noise=40), container, options=options)
+    return data, played(data)
 
 
 def hiss(frames, channels=2):

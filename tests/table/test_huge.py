@@ -32,9 +32,10 @@ with tsf.create(url) as ds:
     ds.append({"x": array})
 x = tsf.open(url)["x"]
 corners = [x[0, :512, :512], x[0, -512:, -512:]]
-assert ds.verify().ok
-tsf.copy(url, url + "-copy")
-corners.append(ds.materialize(url + "-made")["x"][0, -512:, -512:])
+if order == "C":  # Once it is stored, its order makes no difference.
+    assert ds.verify().ok
+    tsf.copy(url, url + "-copy")
+    assert (ds.materialize(url + "-made")["x"][0, -512:, -512:] == corners[1]).all()
 print(json.dumps([[int(c.sum()) for c in corners], before, megabytes("VmHWM")]))
 """
 
@@ -54,7 +55,7 @@ def megabytes_to_store(tmp_path, url, side, order="C"):
         (tmp_path / "huge.npy").unlink()
         for place in filter(tsf.exists, (url, url + "-copy", url + "-made")):
             tsf.delete(place)
-    assert sums == [15, 28, 28]
+    assert sums == [15, 28]
     print(f"{side**2 / 2**30:.2f} GiB: {before:.0f} MB before, {peak:.0f} MB at the peak")
     return before, peak
 
@@ -62,8 +63,8 @@ def megabytes_to_store(tmp_path, url, side, order="C"):
 @linux
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_a_mapped_file_goes_in_without_staying_resident(tmp_path, local_url, order):
-    before, peak = megabytes_to_store(tmp_path, local_url, 13_000, order)
-    assert peak - before < 85  # Half of the file.
+    before, peak = megabytes_to_store(tmp_path, local_url, 11_500, order)
+    assert peak - before < 66  # Half of the file.
 
 
 @slow

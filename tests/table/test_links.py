@@ -5,6 +5,7 @@ import pickle
 import threading
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
 
 import numpy as np
 import PIL.Image
@@ -26,8 +27,11 @@ def pixels(number):
     return np.asarray(PIL.Image.open(io.BytesIO(png(number))))
 
 
+store_at = cache(open_store)  # A new S3 client costs more than all else here.
+
+
 def put(folder, name, data):
-    open_store(folder).put(name, data)
+    store_at(folder).put(name, data)
     return f"{folder}/{name}"
 
 
@@ -122,7 +126,7 @@ def test_a_changed_or_missing_file_is_named(request, tmp_path, store, now):
     url = request.getfixturevalue(f"{store}_url")
     ds = linked(tmp_path / "ds", url, [b"first", b"abcd", b""])
     if now is None:
-        open_store(url).delete(["1"])
+        store_at(url).delete(["1"])
     else:
         put(url, "1", now)
     message = f"{url}/1' {'is missing' if now is None else 'has changed'}.*row 1"
@@ -263,6 +267,30 @@ def test_two_links_in_one_cell_conflict(local_url, folder):
     with pytest.raises(tsf.ConflictError) as raised:
         ds.merge("side")
     assert [(c.row, c.ours) for c in raised.value.conflicts] == [(0, b"cc")]
+
+
+def test_a_link_that_cannot_be_followed_does_not_hide_a_conflict(local_url, folder, spy):
+    ds = linked(local_url, folder, [b"aa", b"bb", b"cc"])
+    links = [tsf.link(folder / name) for name in "012"]
+    with fork(ds) as side:
+        side["x"][:2] = [links[1], b"stored"]
+    with ds:
+        ds["x"][:2] = [links[2], None]
+
+    def listed(handle):
+        with pytest.raises(tsf.ConflictError, match="2 conflicts") as raised:
+            handle.merge("side")
+        return [(c.base, c.ours, c.theirs) for c in raised.value.conflicts]
+
+    spy.reset()
+    assert listed(tsf.open(local_url)) == [
+        (links[0], links[2], links[1]),
+        (links[1], None, b"stored"),
+    ]
+    assert not [o for o in spy.operations if o.url == str(folder)]
+    (folder / "0").unlink()
+    put(folder, "2", b"changed")
+    assert listed(ds) == [(links[0], links[2], b"bb"), (b"bb", None, b"stored")]
 
 
 def test_damage_to_a_chunk_of_links_is_found(local_url, folder):

@@ -14,6 +14,7 @@ from tests.support.pictures import file_of
 from tests.support.versions import fork, stored
 from tsf.chunk_encoder import damage, open_chunk, tiling
 from tsf.storage import s3_upload
+from tsf.version_control import conflicts
 
 # The first passes through the open chunk, and the second is stored at once.
 LARGE, HUGE = (70, 90), (210, 190)
@@ -257,6 +258,39 @@ def test_version_operations_keep_values_and_hold_no_huge_chunk(tmp_path, small_t
     assert_holds(old["x"], [*arrays[:5], None])
     assert_holds(old.materialize(tmp_path / "old")["x"], [*arrays[:5], None])
     assert not any(changed[0, :16].tobytes() in data for data in stored(url).values())
+
+
+def test_a_conflict_reads_a_huge_value_only_when_asked(local_url, small_tiles, spy):
+    with tsf.create(local_url) as ds:
+        ds.extend({"x": [noise(HUGE), noise((2, 2))]})
+    with fork(ds) as side:
+        side["x"][:] = [noise((2, 2), 1), noise((200, 200), 2)]
+    with ds:
+        ds["x"][:] = [noise(HUGE[::-1], 3), None]
+    spy.reset()
+    with pytest.raises(tsf.ConflictError, match=r"large sample of shape \(190, 210\)") as raised:
+        ds.merge("side")
+    assert fetched(spy) < damage.HUGE_BYTES // 4
+    first, second = pickle.loads(pickle.dumps(raised.value)).conflicts
+    assert (first.base.shape, second.ours) == (HUGE, None)
+    assert_holds(
+        [first.base.read(), np.asarray(first.ours), first.theirs, second.theirs.read()],
+        [noise(HUGE), noise(HUGE[::-1], 3), noise((2, 2), 1), noise((200, 200), 2)],
+    )
+
+
+def test_conflicts_are_listed_as_far_as_their_decoded_sizes_allow(local_url, monkeypatch):
+    monkeypatch.setattr(conflicts, "_MOST_LISTED_BYTES", 25_000)
+    blanks = [tsf.read(file_of(np.full((100, 100), shade, np.uint8), "PNG")) for shade in range(3)]
+    with tsf.create(local_url) as ds:
+        ds.extend({"x": [blanks[0]] * 9})
+    with fork(ds) as side:
+        side["x"][:] = blanks[1]
+    with ds:
+        ds["x"][:] = blanks[2]
+    with pytest.raises(tsf.ConflictError, match="9 conflicts") as raised:
+        ds.merge("side")
+    assert [(c.ours.min(), c.theirs.max()) for c in raised.value.conflicts] == [(2, 1)] * 3
 
 
 def test_a_staged_sample_older_than_a_clean_up_is_stored_anew(local_url, small_tiles, spy):

@@ -8,10 +8,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from tsf.chunk_encoder.id_set import IdSet
+from tsf.chunk_encoder import damage
+from tsf.chunk_encoder.id_set import IdSet, Mask
 from tsf.chunk_encoder.records import Ints
-from tsf.errors import Conflict, ConflictError, DecodeError
+from tsf.errors import Conflict, ConflictError
 from tsf.htypes.class_label import ClassLabel
+from tsf.htypes.link import Link
+from tsf.table.listing import LargeValue, sizes_in_memory, values_to_list
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column, Snapshot
 
@@ -36,15 +39,19 @@ class Conflicts:
 
     def listed(self) -> list[Conflict]:
         """With their values, as far as the limits allow."""
-        listed, room = list(self.others), float(_MOST_LISTED_BYTES)
+        listed, room = list(self.others), _MOST_LISTED_BYTES
         for kind, column, ids in self.cells:
-            fitting = min(MOST_LISTED - len(listed), int(room / (1 + column.mean_bytes)) + 1)
-            some = ids.ids()[: max(0, fitting)]
-            room -= len(some) * column.mean_bytes
+            some = ids.ids()[: max(0, MOST_LISTED - len(listed))]
+            if not len(some):
+                continue
             versions = [side.counterpart(column) for side in self.sides]
+            sides = list(zip(self.sides, versions, strict=True))
+            costs = np.max([_costs(side, version, some) for side, version in sides], axis=0)
+            fitting = int((costs.cumsum() - costs).searchsorted(room))
+            room -= int(costs[:fitting].sum())
             base, ours, theirs = (
-                list(_cells(side, version, some, readable(version, versions)))
-                for side, version in zip(self.sides, versions, strict=True)
+                list(_cells(side, version, some[:fitting], readable(version, versions)))
+                for side, version in sides
             )
             found = [
                 Conflict(kind, column.name, t[0] if o[0] is None else o[0], b[1], o[1], t[1])
@@ -78,6 +85,8 @@ def worded(conflict: Conflict) -> str:
 
 
 def brief(value: Any) -> str:
+    if isinstance(value, Link | LargeValue):
+        return repr(value)
     if isinstance(value, np.ndarray) and value.size > 8:
         return f"<{value.dtype} array of shape {value.shape}>"
     return reprlib.repr(value.tolist() if isinstance(value, np.ndarray | np.generic) else value)
@@ -92,20 +101,28 @@ def readable(column: Column | None, versions: Sequence[Column | None]) -> Callab
     return lambda value: value
 
 
+def _rows(snapshot: Snapshot, ids: Ints) -> tuple[Selection, Mask]:
+    """Those of the ascending ids that are there, and which they are."""
+    rows = snapshot.rows.placed(IdSet.of(ids))
+    return Selection(snapshot, rows.slots()), rows.id_set().holds(ids)
+
+
+def _costs(snapshot: Snapshot, column: Column | None, ids: Ints) -> Ints:
+    """The memory that listing each value takes."""
+    rows, present = _rows(snapshot, ids)
+    costs = np.zeros(len(ids), np.int64)
+    if column:
+        sizes = sizes_in_memory(rows, column)
+        costs[present] = np.where(sizes > damage.HUGE_BYTES, 0, sizes)
+    return costs
+
+
 def _cells(
     snapshot: Snapshot, column: Column | None, ids: Ints, show: Callable[[Any], Any]
 ) -> Iterator[tuple[int | None, Any]]:
     """For each of the ascending ids, its position and its value; None for what is not there."""
-    rows = snapshot.rows.placed(IdSet.of(ids))
-    positions = rows.slots()
-
-    def decode(data: memoryview, shape: tuple[int, ...]) -> Any:
-        try:
-            return column and show(column.htype.decode(data, shape))
-        except DecodeError:  # A bad file must not hide the conflict.
-            return bytes(data)
-
-    values = Selection(snapshot, positions).values(column, decode) if column else iter(())
-    found = iter(positions.tolist())
-    for present in rows.id_set().holds(ids):
-        yield (next(found), next(values, None)) if present else (None, None)
+    rows, present = _rows(snapshot, ids)
+    values = values_to_list(rows, column, show) if column else iter(())
+    found = map(int, rows.positions)
+    for is_there in present:
+        yield (next(found), next(values, None)) if is_there else (None, None)

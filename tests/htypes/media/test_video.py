@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tsf
-from tests.support.media import X264, heard, hiss, movie, played, recording, scene
+from tests.support.media import X264, heard, heavy, hiss, movie, played, recording, scene
 from tests.support.pictures import file_of
 from tsf.htypes.media import media, playing
 
@@ -72,14 +72,6 @@ CROPS = [
 @cache
 def plain():
     return movie(scene(COUNT))
-
-
-@cache
-def heavy(container):
-    """About 5 MB, in groups of 12 frames."""
-    options = {**X264, "preset": "ultrafast", "qp": "1"}
-    data = movie(scene(360, 96, 128, noise=40), container, options=options)
-    return data, played(data)
 
 
 @pytest.mark.parametrize("kind", KINDS)
