@@ -31,6 +31,7 @@ FORMS = {
     "empty rows": ("\n" + CLEAN.replace("\n", "\n,,,\n\n")).encode(),
     "title": ("Prices, in euros\n\n" + CLEAN).encode(),
     "padded title": ("Prices;;;\n;;;\n" + GERMAN).encode(),
+    "title of two cells": ("Prices;2024;in euros;\n" + GERMAN).encode(),
     "trailing delimiter": CLEAN.replace("\n", ",\n").encode(),
     "American dates": CLEAN.replace("2024-01-05", "1/5/2024")
     .replace("2024-03-17", "3/17/2024")
@@ -48,6 +49,23 @@ def table(tmp_path, imported):
 @pytest.mark.parametrize("form", FORMS)
 def test_files_as_people_keep_them_give_the_same_rows(table, form):
     assert columns(table(FORMS[form])) == EXPECTED
+
+
+@pytest.mark.parametrize("header", ["0,1", "1990,2020"])
+def test_positions_and_years_name_columns(table, header):
+    assert columns(table(f"{header}\n5,6\n")) == dict(
+        zip(header.split(","), [[5], [6]], strict=True)
+    )
+
+
+def test_a_title_that_is_as_wide_as_the_table(table):
+    assert columns(table("Sales, 2024\nid,name\n1,a\n2,b\n")) == {"id": [1, 2], "name": ["a", "b"]}
+
+
+def test_many_long_rows_do_not_move_the_header(table):
+    with pytest.warns(UserWarning, match="left out 3"):
+        ds = table("a,b\nx,y\n" + "u,v,w\n" * 3, on_error="skip")
+    assert columns(ds) == {"a": ["x"], "b": ["y"]}
 
 
 def test_a_title_is_listed(table):
@@ -101,6 +119,8 @@ def test_na_is_a_gap_except_among_codes(table):
         ("a;b\n1.234;x\n", "decimal", ",", 1234),
         ("a,b\n01/02/2024,x\n", "date_format", "%d/%m/%Y", date(2024, 2, 1)),
         ("1.5,2.5\n3,4\n", "header_row", 0, 1.5),
+        ("5,0,255\n3,4,0\n", "header_row", 0, 5),
+        ("7\n8\n", "header_row", 0, 7),
         (b"a,b\n\xc3\xa9,\xe9\n", "encoding", "latin-1", "Ã©"),
     ],
 )
@@ -188,3 +208,19 @@ def test_real_files_read_as_pandas_reads_them(samples, imported):
         frame = pd.read_csv(path, encoding="latin-1" if path.stem == "avengers" else "utf-8")
         expected = frame.astype(object).where(frame.notna(), None).to_dict("list")
         assert columns(imported(path)) == expected, path.name
+
+
+@pytest.mark.parametrize(
+    ("first", "cell", "dtype", "value"),
+    [
+        ("1", "007", "int64", 7),
+        ("0.5", "0.12345678901234567890123", "float64", 0.12345678901234568),
+    ],
+)
+def test_a_delivery_is_not_changed_to_fit_unasked(tmp_path, memory_url, first, cell, dtype, value):
+    write_tree(tmp_path, {"a.csv": f"n,m\n{first},x\n", "b.csv": f"n,m\n{cell},y\n"})
+    tsf.import_from(tmp_path / "a.csv", memory_url)
+    with pytest.raises(tsf.DecodeError, match=f"line 2: '{cell}' would become.*types="):
+        tsf.import_from(tmp_path / "b.csv", memory_url, append=True)
+    ds = tsf.import_from(tmp_path / "b.csv", memory_url, append=True, types={"n": dtype})
+    assert list(ds["n"]) == [float(first), value]

@@ -1,6 +1,7 @@
 import os
 import struct
 import unicodedata
+import wave
 import zlib
 
 import pytest
@@ -31,6 +32,21 @@ def test_a_folder_as_people_keep_it(tmp_path, imported):
 def test_splits_above_the_classes(tmp_path, imported):
     ds = imported(write_tree(tmp_path, {"train/dog/a.png": picture(), "val/cat/a.png": picture()}))
     assert columns(ds, "split", "labels") == {"split": ["train", "val"], "labels": [1, 0]}
+
+
+def test_files_with_no_extension_have_splits_and_sorted_classes(tmp_path, imported):
+    ds = imported(write_tree(tmp_path, {"train/dog/IM1": picture(), "val/cat/IM1": picture()}))
+    assert ds["labels"].class_names == ["cat", "dog"]
+    assert columns(ds, "split", "labels") == {"split": ["train", "val"], "labels": [1, 0]}
+
+
+@pytest.mark.parametrize("name", ["bell.wav", "bell", "bell.csv"])
+def test_one_media_file_is_known_by_its_bytes(tmp_path, imported, name):
+    with wave.open(str(tmp_path / name), "wb") as sound:
+        sound.setparams((1, 2, 8000, 0, "NONE", ""))
+        sound.writeframes(bytes(range(20)))
+    ds = imported(tmp_path / name)
+    assert len(ds) == 1 and ds["audio"].tobytes(0) == (tmp_path / name).read_bytes()
 
 
 def test_a_train_among_vehicles_is_a_class(tmp_path, imported):

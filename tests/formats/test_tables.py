@@ -155,3 +155,9 @@ def test_hugging_face_keeps_classes_and_splits(tmp_path, imported):
         assert list(ds["split"]) == ["train"] * 3 + ["holdout"] * 2
         assert ds["image"].tobytes(0) == picture(2)
     assert len(imported(train.to_iterable_dataset())) == 3
+
+
+def test_a_bad_first_line_costs_only_itself(tmp_path, imported):
+    (tmp_path / "t.jsonl").write_text('["a"]\n{"a": 1}\n{"a": 2}\n')
+    with pytest.warns(UserWarning, match="line 1: A row is a JSON object"):
+        assert list(imported(tmp_path / "t.jsonl", on_error="skip")["a"]) == [1, 2]

@@ -23,7 +23,7 @@ from tsf.formats.schema import Schema
 from tsf.formats.splits import is_split
 from tsf.formats.tables import csv, huggingface, jsonl, parquet, text_export
 from tsf.formats.target import Target
-from tsf.htypes.file import HEAD_BYTES, format_of
+from tsf.htypes.file import HEAD_BYTES, File
 from tsf.table.selection import Selection
 
 _MOST_TRIED = 200
@@ -81,7 +81,7 @@ def _of_file(files: Files, key: str) -> str:
         raise DecodeError(
             f"{files.url(key)} is a zip file or a workbook. Unzip it, or save as CSV."
         )
-    if format_of(head) and suffix not in _BY_SUFFIX:
+    if File(head).format and (suffix not in _BY_SUFFIX or b"\0" in head):
         return "folder"
     if suffix in yolo_layout.SETTINGS_SUFFIXES:
         return "yolo"

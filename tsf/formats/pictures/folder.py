@@ -3,6 +3,7 @@
 import posixpath
 import unicodedata
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -40,10 +41,11 @@ class _Tree:
     def of(cls, files: Files) -> "_Tree":
         count, named_count, folders = 0, 0, set[tuple[str, ...]]()
         for key in files.walk():
-            count += 1
-            if kind_by_name(key) or suffix_of(key) == ".npy":
-                named_count += 1
-                folders.add(tuple(key.split("/")[:-1][:2]))
+            is_named = bool(kind_by_name(key)) or suffix_of(key) == ".npy"
+            count, named_count = count + 1, named_count + is_named
+            folder = tuple(key.split("/")[:-1][:2])
+            if folder not in folders and (is_named or _seems_media(files, key)):
+                folders.add(folder)
         tops = {folder[0] for folder in folders if folder}
         is_deep = any(len(folder) > 1 for folder in folders)
         has_splits = bool(tops) and all(map(is_split, tops)) and (len(tops) > 1 or is_deep)
@@ -56,6 +58,13 @@ class _Tree:
         if folders:
             row["labels"] = _class_name(folders[0])
         return row | {"paths": readable(key)}
+
+
+def _seems_media(files: Files, key: str) -> bool:
+    """Scanners write files with no extension. One that cannot be read is reported in its turn."""
+    with suppress(DecodeError, NotFoundError):
+        return files.read(key, HEAD_BYTES).format is not None
+    return False
 
 
 def table_of(files: Files) -> str | None:
@@ -110,8 +119,6 @@ def _add(
             intake.declare(tensor, htypes.declare("class_label", class_names=tree.classes))
         else:
             intake.declare(tensor, htype if tensor == name else "text")
-    if "labels" in row and not kind_by_name(key):
-        intake.add_classes("labels", [row["labels"]])
     with intake.guard(url):
         intake.add(row)
 

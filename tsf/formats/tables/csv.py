@@ -176,7 +176,7 @@ class _Columns:
             return partial(_parsed, reading=reading, gaps=gaps)
         parse: Callable[[str], Any] = partial(_json_cell, htype)
         if htype.name == "generic" and not htype.shape:
-            parse = reading_as(htype.dtype, self.options.decimal)
+            parse = reading_as(htype.dtype, self.options.decimal, is_chosen=chosen is not None)
         return lambda raw: converted(_filled(raw, gaps), parse)
 
     def _gaps(self, survey: Survey, *, is_text: bool) -> frozenset[str]:

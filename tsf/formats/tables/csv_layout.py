@@ -98,7 +98,8 @@ def _rows(
             return
         except csv.Error as error:
             last = first + reader.line_num - 1
-            yield Row(line, [], f"A quote is out of place in lines {line} to {last}: {error}.")
+            reach = f", from here to line {last}" if last > line else ""
+            yield Row(line, [], f"A quote is out of place{reach}: {error}.")
 
 
 def _used(cells: list[str]) -> int:
@@ -148,8 +149,10 @@ def _header(rows: list[Row], url: str) -> Row:
     if above and above.line + 1 == header.line and not _is_prose(above.cells):
         used = _used(above.cells)
         if used > 1 and (numbers or 2 * used > width):
-            return above  # The rows have more cells than it has names, and each will say so.
-    if any(map(_FRACTION.fullmatch, numbers)) or (above and len(numbers) == width):
+            # The rows have more cells than it has names, and each will say so.
+            return next(row for row in rows if _used(row.cells) == used)
+    is_all_numbers = len(numbers) == width and (above or not _could_be_names(numbers))
+    if is_all_numbers or any(map(_FRACTION.fullmatch, numbers)):
         raise DecodeError(
             f"{url}, line {header.line}: {header.cells[:5]} looks like data, not like names. Give "
             "the line of the names with header_row=, or header_row=0 if there is none."
@@ -158,16 +161,27 @@ def _header(rows: list[Row], url: str) -> Row:
 
 
 def _header_by_numbers(rows: list[Row], width: int) -> Row | None:
-    """A title may be as wide as the table. Then the header follows an empty line, is all words,
-    and has a column of numbers right below it."""
+    """A title may have several cells. Then the header is set off from it, is all words, and has
+    a column of numbers right below it."""
     for above, row, below in islice(zip(rows, rows[1:], rows[2:], strict=False), _MOST_TITLES):
         is_words = all(_NAME.search(cell) and cell not in GAPS_AMONG_NUMBERS for cell in row.cells)
-        if above.line + 1 < row.line == below.line - 1 and is_words and len(row.cells) >= width:
+        is_set_off = above.line + 1 < row.line or _used(above.cells) < width
+        is_set_off |= _is_prose(above.cells) and not _is_prose(row.cells)
+        if is_set_off and row.line + 1 == below.line and is_words and len(row.cells) >= width:
             for column in range(width):
                 cells = [(r.line > row.line, "".join(r.cells[column:][:1])) for r in rows[1:]]
                 if all(low == bool(_NUMBER.fullmatch(cell)) for low, cell in cells if cell):
                     return row if "".join(below.cells[column:][:1]) else None
     return None
+
+
+def _could_be_names(numbers: list[str]) -> bool:
+    """Positions from 0 name columns, and so do years."""
+    if not all(number.strip().isdecimal() and len(number) < 10 for number in numbers):
+        return False
+    values = list(map(int, numbers))
+    are_years = values == sorted(set(values)) and 1000 <= values[0] <= values[-1] < 2200
+    return values == list(range(len(values))) or (are_years and len(values) > 1)
 
 
 def _is_prose(cells: list[str]) -> bool:

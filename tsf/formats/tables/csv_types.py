@@ -217,8 +217,10 @@ def _date(value: str, day: str) -> datetime | None:
     return None
 
 
-def reading_as(dtype: np.dtype[Any], decimal: str | None) -> Callable[[str], Any]:
-    """For a dtype that the user chose, where cells that do not fit are bad rows."""
+def reading_as(
+    dtype: np.dtype[Any], decimal: str | None, *, is_chosen: bool
+) -> Callable[[str], Any]:
+    """Cells that do not fit are bad rows. Only if the user chose the dtype may `007` become 7."""
     table = _PLAIN[decimal] if decimal else {}
 
     def parse(cell: str) -> Any:
@@ -227,8 +229,15 @@ def reading_as(dtype: np.dtype[Any], decimal: str | None) -> Callable[[str], Any
                 return {**BOOLEANS, "1": True, "0": False}[cell.lower()]
             if dtype.kind in "mM":
                 return np.datetime64(cell) if dtype.kind == "M" else np.array(int(cell), dtype)
-            return (int if dtype.kind in "iu" else float)(cell.translate(table))
+            number = (int if dtype.kind in "iu" else float)(plain := cell.translate(table))
         except (ValueError, KeyError):
             raise DecodeError(f"{cell!r} is not a value of the dtype {dtype}.") from None
+        is_plain = _NUMBERS[decimal or "."].fullmatch(cell)
+        if not (is_chosen or (is_plain and (isinstance(number, int) or _fits_float(plain)))):
+            raise DecodeError(
+                f"{cell!r} would become {number} in the dataset's {dtype}. "
+                "If that is meant, give the column this dtype with types=."
+            )
+        return number
 
     return parse

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from tsf.errors import DecodeError
@@ -55,11 +55,21 @@ class _Part:
         if records:
             yield origins, records
 
+    @property
+    def _is_by_lines(self) -> bool:
+        """Whether the first line is whole and more follow, so that the file is no one array."""
+        with text.opened(self.files, self.key, self.encoding) as stream:
+            lines = list(islice(filter(str.strip, stream), 2))
+        try:
+            return len(lines) == 2 and isinstance(text.parse_json(lines[0]), list)
+        except DecodeError:
+            return False
+
     def _records(self) -> Iterator[tuple[str, Any, int]]:
         with text.opened(self.files, self.key, self.encoding) as stream:
             lines = ((number, line) for number, line in enumerate(stream, 1) if line.strip())
             for count, (number, line) in enumerate(lines):
-                if not count and line.lstrip().startswith("["):
+                if not count and line.lstrip().startswith("[") and not self._is_by_lines:
                     for number, record in enumerate(text.parse_json(line + stream.read()), 1):
                         yield f", record {number}", record, 0
                     return
