@@ -299,3 +299,21 @@ def test_damage_to_a_chunk_of_links_is_found(local_url, folder):
     open_store(local_url).put(key, data[:-1] + bytes([data[-1] ^ 1]))
     (problem,) = tsf.open(local_url).verify().problems
     assert (problem.object, problem.rows) == (key, [0, 1])
+
+
+def test_a_diff_shows_a_file_that_was_changed_and_linked_anew(local_url, folder):
+    ds = linked(local_url, folder, [b"old"])
+    first = ds.commit_id
+    with ds:
+        ds["x"][0] = link = tsf.link(put(folder, "0", b"new"))
+    assert list(ds.diff(first).cells()) == [("x", 0, link, b"new")]
+    assert list(tsf.open(local_url).diff(first).cells()) == [("x", 0, link, link)]
+
+
+@pytest.mark.parametrize("order_by", [None, "x"])
+def test_links_among_stored_samples_are_compacted_once(local_url, folder, order_by):
+    ds = linked(local_url, folder, [b"a", b"b", b"c", b"d"])
+    with ds:
+        ds["x"][[0, 2]] = [b"c", b"a"]
+    assert [ds.compact(order_by=order_by).cells for _ in range(2)] == [4 if order_by else 2, 0]
+    assert list(ds["x"]) == [b"c", b"b", b"a", b"d"]

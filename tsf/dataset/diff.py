@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tsf.dataset.source import Pinned
 from tsf.dataset.view import View
+from tsf.table.listing import values_or_links
 from tsf.table.selection import Selection
 from tsf.version_control.changes import Changes, SchemaChange
 from tsf.version_control.conflicts import readable
@@ -60,8 +61,8 @@ class Diff:
             column = new.snapshot.columns[name]
             before = old.snapshot.counterpart(column)
             assert before is not None
-            was = map(readable(before, [before, column]), old.values(before))
-            now = map(readable(column, [before, column]), new.values(column))
+            was = map(readable(before, [before, column]), values_or_links(old, before))
+            now = map(readable(column, [before, column]), values_or_links(new, column))
             for row, *values in zip(new.positions, was, now, strict=True):
                 yield CellChange(name, int(row), *values)
 

@@ -23,7 +23,8 @@ from tsf.errors import StorageError
 from tsf.loader.cache_folder import CacheFolder, Entry
 from tsf.loader.meter import Meter
 from tsf.loader.sizes import parse_size
-from tsf.storage import Store, keys
+from tsf.storage import keys
+from tsf.storage.store import Readable
 
 Heat = int | None
 """The log2, rounded, of how often an epoch draws a range. None is about once."""
@@ -48,7 +49,7 @@ def heats_of(draws: NDArray[np.float64] | None) -> Ints | None:
     return None if draws is None else np.rint(np.log2(np.maximum(draws, 1e-9))).astype(np.int64)
 
 
-def _group_of(store: Store) -> str:
+def _group_of(store: Readable) -> str:
     return f"{checksum(store.url.encode()):016x}"
 
 

@@ -78,12 +78,21 @@ def _order_by_value(snapshot: Snapshot, column: Column) -> Ints:
 def _misplaced(places: Places, *, strictly: bool) -> Mask:
     """Which of the cells, which are given in the wanted order, are to be stored anew.
 
-    `strictly` asks that no other chunk's cells come between those of a chunk.
+    Links share chunks only with links, and a huge sample stays where it is.
     """
-    turns = np.cumsum(places.numbers >= 0)
+    links = places.in_chunks(open_chunk.holds_links)
+    others = (places.numbers >= 0) & ~links & ~places.in_chunks(open_chunk.is_huge)
+    return _untidy(places, links, strictly=strictly) | _untidy(places, others, strictly=strictly)
+
+
+def _untidy(places: Places, among: Mask, *, strictly: bool) -> Mask:
+    """`strictly` asks that no other chunk's cells come between those of a chunk."""
+    turns = np.cumsum(among)
     moving = np.zeros(len(turns), bool)
     only_small = []
     for chunk, which in places.by_chunk():
+        if not among[which[0]]:
+            continue
         holes = int((np.diff(places.slots[which]) > 1).sum())
         steps = np.diff(turns[which])
         in_order = (steps == 1).all() if strictly else (steps > 0).all()
@@ -96,7 +105,7 @@ def _misplaced(places: Places, *, strictly: bool) -> Mask:
     if moving.any() or len(only_small) > 1:
         for which in only_small:
             moving[which] = True
-    return places.numbers >= 0 if strictly and moving.any() else moving
+    return among if strictly and moving.any() else moving
 
 
 def _carried(base: Snapshot, compacted: Snapshot, newest: Snapshot) -> Snapshot:
