@@ -147,7 +147,7 @@ def test_a_lost_chunk_does_not_make_the_other_rows_be_read_one_by_one(numbered, 
     loader = tsf.open(ds.url).batches(batch_size=10, on_error="skip", return_index=True)
     spy.reset()
     assert flat(steps_of([loader])) == list(range(100))
-    assert len(spy.operations) < 30
+    assert len(spy.of("read_into")) < 30
 
 
 def test_damage_in_a_mix_or_in_packed_rows_is_named_by_dataset_and_row(numbered):

@@ -129,7 +129,9 @@ def test_closing_from_another_thread_wakes_a_waiting_caller(numbered, spy, stage
 
 
 STUCK = """
-    import multiprocessing, threading, time
+    import multiprocessing, signal, threading, time
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 
     def stick(row):
         if row["id"] == 1:

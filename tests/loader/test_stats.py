@@ -57,13 +57,13 @@ def test_a_slow_transform_is_named(numbered, num_workers):
 
 
 def test_slow_collating_is_named(numbered, monkeypatch):
-    monkeypatch.setattr(padding, "_filled", slowed(padding._filled))
-    assert limit_of(numbered(12, row_bytes=3), decode={"x": tsf.Pad()})[0] == "collate"
+    monkeypatch.setattr(padding, "_pad_rows", slowed(padding._pad_rows, 0.05))
+    assert limit_of(numbered(800, row_bytes=3), decode={"x": tsf.Pad()})[0] == "collate"
 
 
 def test_a_slow_copy_to_the_device_is_named(numbered, monkeypatch):
-    monkeypatch.setattr(device.Mover, "send", slowed(device.Mover.send))
-    assert limit_of(numbered(60), device="cpu")[0] == "device"
+    monkeypatch.setattr(device.Mover, "send", slowed(device.Mover.send, 0.003))
+    assert limit_of(numbered(800), device="cpu")[0] == "device"
 
 
 def test_no_stage_is_blamed_for_a_slow_caller_or_for_the_start(numbered, spy):
