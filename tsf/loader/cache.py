@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tsf.chunk_encoder.ranges import Range, ReadRange
+from tsf.chunk_encoder.ranges import Range, Readable, ReadRange
 from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.records import Ints, checksum
 from tsf.errors import StorageError
@@ -24,7 +24,6 @@ from tsf.loader.cache_folder import CacheFolder, Entry
 from tsf.loader.meter import Meter
 from tsf.loader.sizes import parse_size
 from tsf.storage import keys
-from tsf.storage.store import Readable
 
 Heat = int | None
 """The log2, rounded, of how often an epoch draws a range. None is about once."""
