@@ -26,18 +26,22 @@ def storable_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 
 
 def listed_names(names: Iterable[str] | None, option: str) -> tuple[str, ...]:
-    """Distinct plain strings, in the order given."""
-    if names is None:
-        return ()
+    """Like `listed_texts`, but they must be distinct. None is no names."""
+    listed = () if names is None else listed_texts(names, option)
+    for name, count in Counter(listed).items():
+        if count > 1:
+            raise SchemaError(f"{name!r} would stand twice in {option}.")
+    return listed
+
+
+def listed_texts(names: Iterable[str], option: str) -> tuple[str, ...]:
+    """Plain strings, even of an enum's members, in the order given."""
     if isinstance(names, str | set | frozenset | Mapping) or not isinstance(names, Iterable):
         raise SchemaError(f"{option} is a list, in order of number, not a {type(names).__name__}.")
     listed = tuple(names)
     for name in listed:
         if not isinstance(name, str):
             raise SchemaError(f"{option} holds text; {name!r} is not.")
-    for name, count in Counter(listed).items():
-        if count > 1:
-            raise SchemaError(f"{name!r} would stand twice in {option}.")
     return tuple(map(str.__str__, listed))
 
 

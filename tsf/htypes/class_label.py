@@ -2,7 +2,6 @@
 
 import difflib
 import secrets
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsf.errors import SchemaError
-from tsf.htypes.casting import as_array, cast
+from tsf.htypes.casting import as_array, cast, listed_names, listed_texts
 from tsf.htypes.generic import Generic
 
 
@@ -32,10 +31,7 @@ class ClassLabel(Generic):
     def __post_init__(self) -> None:
         if self.dtype != np.int64:
             raise SchemaError("Labels are always int64, and stored compactly. Leave dtype out.")
-        names = () if self.class_names is None else _listed(self.class_names)
-        for name, count in Counter(names).items():
-            if count > 1:
-                raise SchemaError(f"The class name {name!r} would stand twice.")
+        names = listed_names(self.class_names, "class_names")
         object.__setattr__(self, "class_names", names)
         object.__setattr__(self, "known_dtype", self.dtype)
         new, base = range(len(set(self.class_ids.values())), len(names)), secrets.randbits(52)
@@ -88,7 +84,9 @@ class ClassLabel(Generic):
         return bool((shared != np.arange(len(shared))).any())
 
     def with_added(self, names: Iterable[str]) -> Self:
-        new = dict.fromkeys(name for name in _listed(names) if name not in self._numbers)
+        new = dict.fromkeys(
+            name for name in listed_texts(names, "class_names") if name not in self._numbers
+        )
         return replace(self, class_names=(*self.class_names, *new))
 
     def with_renamed(self, mapping: Mapping[str, str]) -> Self:
@@ -127,15 +125,3 @@ class ClassLabel(Generic):
             raise SchemaError(
                 f"{greatest} is no class number: there are {len(self.class_names)} classes."
             )
-
-
-def _listed(names: Iterable[str]) -> tuple[str, ...]:
-    if isinstance(names, str | set | frozenset | Mapping) or not isinstance(names, Iterable):
-        raise SchemaError(
-            f"Class names come in a list, in order of number, not in a {type(names).__name__}."
-        )
-    listed = tuple(names)
-    for name in listed:
-        if not isinstance(name, str):
-            raise SchemaError(f"A class name is text; {name!r} is not.")
-    return tuple(map(str.__str__, listed))  # Plain strings, even of an enum's members.
