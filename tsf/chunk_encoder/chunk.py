@@ -207,6 +207,10 @@ class ChunkIndex:
     def read_into(self, start: int, out: memoryview, read: ReadRange) -> None:
         """Fills `out` from the stream. Both ends must lie on the edges of blocks."""
         first, last = self.block_offsets.searchsorted((start, start + len(out))).tolist()
+        if last == first + 1 and not self.codec:
+            expected = int.from_bytes(self.checksums[8 * first : 8 * last], "little")
+            read(Range(self.store, self.key, start, out, lambda: checksum(out) == expected))
+            return
         edges = self.stored_offsets[first : last + 1]
         stored = memoryview(bytearray(int(edges[-1] - edges[0]))) if self.codec else out
 

@@ -1,11 +1,14 @@
 """Turns the extents of many cells into few reads."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
 
 from tsf.chunk_encoder.cells import Cells
-from tsf.chunk_encoder.chunk import STRETCH_BYTES
+from tsf.chunk_encoder.chunk import STRETCH_BYTES, ChunkIndex
 from tsf.chunk_encoder.extents import Extents
 from tsf.chunk_encoder.links import Links
 from tsf.chunk_encoder.ranges import ReadRange, read_range
@@ -14,6 +17,9 @@ from tsf.storage import Store
 from tsf.storage.store import in_parallel
 
 READ_BYTES = STRETCH_BYTES
+
+_LONG_COPY_BYTES = 64 << 10
+_spares = threading.local()
 
 
 class Fetch:
@@ -58,6 +64,17 @@ class Fetch:
     def __len__(self) -> int:
         return len(self._reads)
 
+    def share_in_memory(self) -> float:
+        """Of the reads, how many would not have to wait for a disk."""
+        starts = [(self._contents[chunk], start) for chunk, start in self._reads[:, :2].tolist()]
+        found = sum(
+            isinstance(chunk, ChunkIndex)
+            and not chunk.codec
+            and chunk.store.has_in_memory(chunk.key, start)
+            for chunk, start in starts
+        )
+        return found / max(1, len(starts))
+
     def cells(self, store: Store) -> Cells:
         """Runs every read."""
         buffer = np.empty(self.nbytes, np.uint8)
@@ -66,19 +83,53 @@ class Fetch:
         (in_parallel if far_links else store.map)(run, range(len(self)))
         return Cells(buffer, self.starts, self.stops, self.shapes)
 
+    def some_cells(self, which: slice, read: ReadRange) -> Cells:
+        """Runs only the reads that these cells need, into a buffer that holds only those."""
+        numbers, places = np.unique(self.needs[which], return_inverse=True)
+        first_pieces, last_pieces = self._reads[numbers, 3:].T
+        starts = self._pieces[first_pieces, 1]
+        offsets = offsets_of(np.where(numbers < 0, 0, self._pieces[last_pieces, 2] - starts))
+        buffer, edges = np.empty(offsets[-1], np.uint8), offsets.tolist()
+        for number, start, stop in zip(numbers.tolist(), edges, edges[1:], strict=False):
+            if number >= 0:
+                self._fill(number, buffer.data[start:stop], read, direct=True)
+        moves = np.where(numbers < 0, 0, offsets[:-1] - starts)[places]
+        return Cells(
+            buffer, self.starts[which] + moves, self.stops[which] + moves, self.shapes[which]
+        )
+
     def run(self, number: int, buffer: memoryview, read: ReadRange, direct: bool = True) -> None:
         """Unless `direct`, only verified bytes reach the buffer, so a read may be repeated."""
+        first_piece, last_piece = self._reads[number, 3:].tolist()
+        target = buffer[self._pieces[first_piece, 1] : self._pieces[last_piece, 2]]
+        self._fill(number, target, read, direct)
+
+    def _fill(self, number: int, target: memoryview, read: ReadRange, direct: bool) -> None:
         chunk, start, stop, first_piece, last_piece = self._reads[number].tolist()
-        pieces = self._pieces[first_piece : last_piece + 1].tolist()
-        target = buffer[pieces[0][1] : pieces[-1][2]]
         if direct and len(target) == stop - start:
             self._contents[chunk].read_into(start, target, read)
             return
-        blocks = np.empty(stop - start, np.uint8).data
-        self._contents[chunk].read_into(start, blocks, read)
-        for source, target_start, target_stop in pieces:
-            at = source - start
-            buffer[target_start:target_stop] = blocks[at : at + target_stop - target_start]
+        pieces = self._pieces[first_piece : last_piece + 1].tolist()
+        with _scratch(stop - start) as blocks:
+            self._contents[chunk].read_into(start, blocks, read)
+            origin = pieces[0][1]
+            for source, first, end in pieces:
+                piece = blocks[source - start : source - start + end - first]
+                if len(piece) < _LONG_COPY_BYTES:
+                    target[first - origin : end - origin] = piece
+                else:  # NumPy lets go of the GIL, which fresh pages would hold up for long.
+                    np.asarray(target)[first - origin : end - origin] = piece
+
+
+@contextmanager
+def _scratch(nbytes: int) -> Iterator[memoryview]:
+    """Each thread uses its own again and again, since fresh pages cost faults."""
+    spare = vars(_spares).pop("memory", None)
+    if spare is None or len(spare) < nbytes:
+        spare = np.empty(nbytes + nbytes // 4, np.uint8).data
+    yield spare[:nbytes]
+    if nbytes <= 2 * READ_BYTES:
+        _spares.memory = spare
 
 
 def _in_stored_order(extents: Extents) -> Ints:

@@ -24,6 +24,7 @@ from tsf.htypes.unregistered import Unregistered
 from tsf.loader.feed import Feed
 from tsf.loader.ops import ImageOp, Op, Pad
 from tsf.loader.padding import pad_arrays, pad_cells
+from tsf.loader.recycler import Recycler
 from tsf.loader.together import Together, moved_dtype
 
 Columns = dict[str, Any]
@@ -155,7 +156,7 @@ def _padded(name: str, htype: Htype, op: Pad, largest: Shape, row_bytes: int) ->
     keys, axes = (name, name + ".shape"), len(largest)
     fill = cast(as_array(op.value), htype.dtype, may_round=True)
     if htype.plain:
-        return WholeBatch(keys, row_bytes, partial(pad_cells, fill, axes))
+        return WholeBatch(keys, row_bytes, partial(pad_cells, fill, axes, Recycler()))
     return EachSample(
         keys, row_bytes, partial(_decode, htype), None, partial(pad_arrays, fill, axes)
     )

@@ -1,12 +1,11 @@
 """The fetch stage: runs reads on threads, in the order in which their rows will be wanted."""
 
-import mmap
 import statistics
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from functools import partial
 from time import perf_counter
 
@@ -23,12 +22,13 @@ from tsf.loader.feed import Reads
 from tsf.loader.host import usable_cores
 from tsf.loader.meter import Meter
 from tsf.loader.pool import Pool
+from tsf.loader.recycler import WindowMemory
 
 _IDLE, _QUEUED, _DONE, _FAILED = range(4)
 
 _STRAGGLER_FACTOR, _LEAST_STRAGGLER_SECONDS = 3, 0.05
 _MOST_LOCAL_READS, _MOST_LOCAL_READS_A_TASK = 16, 64
-_FEWEST_REQUESTS, _USUAL_REQUESTS, _MOST_REQUESTS, _MOST_REPEATS = 4, 32, 256, 8
+_FEWEST_REQUESTS, _USUAL_REQUESTS, _MOST_REQUESTS, _MOST_REPEATS = 4, 64, 256, 8
 _REQUESTS_A_SECOND = 2000  # About what one process can make.
 
 
@@ -39,26 +39,20 @@ class Load:
     reads: Reads
     heats: Ints | None
     """For each cell, how much it is worth to a cache."""
+    buffer: InitVar[NDArray[np.uint8]]
     failures: dict[int, BaseException] = field(default_factory=dict)
     retried: set[int] = field(default_factory=set)
     running_since: dict[int, float] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, buffer: NDArray[np.uint8]) -> None:
         reads = self.reads
-        self.cells = Cells(_buffer(reads.nbytes), reads.starts, reads.stops, reads.shapes)
+        self.cells = Cells(buffer, reads.starts, reads.stops, reads.shapes)
         self.unfinished = len(reads)
         self.states = np.full(len(reads) + 1, _IDLE, np.int8)
         self.states[-1] = _DONE  # For the cells that need no read.
         self.read_heats = np.zeros(len(reads) + 1, np.int64)
         if self.heats is not None:
             self.read_heats[reads.needs] = self.heats
-
-
-def _buffer(nbytes: int) -> NDArray[np.uint8]:
-    """Mapped, since malloc may hold on to a freed block, which would add a window to those held."""
-    if nbytes >= 1 << 20:
-        return np.frombuffer(mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY), np.uint8)
-    return np.empty(nbytes, np.uint8)
 
 
 class Fetcher:
@@ -70,6 +64,10 @@ class Fetcher:
         self._progress = threading.Condition()
         self._recent_seconds: deque[float] = deque(maxlen=32)
         self._stopped = False
+        self._memories: defaultdict[str, WindowMemory] = defaultdict(WindowMemory)
+
+    def load(self, name: str, reads: Reads, heats: Ints | None) -> Load:
+        return Load(reads, heats, self._memories[name].take(reads.nbytes))
 
     def read(self, wanted: Range, heat: Heat = None) -> None:
         if self._cache is None:
@@ -116,6 +114,7 @@ class Fetcher:
     def stop(self) -> None:
         with self._progress:
             self._stopped = True
+            self._memories.clear()
             self._progress.notify_all()
 
     def _widen(self, read_bytes: float) -> None:
@@ -123,8 +122,8 @@ class Fetcher:
         with self._progress:
             latency = min(self._recent_seconds, default=0)
         wanted = min(max(_USUAL_REQUESTS, latency * _REQUESTS_A_SECOND), _MOST_REQUESTS)
-        pool = self.pools[0]
-        pool.most_threads = max(pool.most_threads, int(min(wanted, self._room / (1 + read_bytes))))
+        fitting = self._room / (1 + read_bytes)
+        self.pools[0].most_threads = max(_FEWEST_REQUESTS, int(min(wanted, fitting)))
 
     def _retry_failures(self, load: Load, needs: Ints) -> None:
         """A read may have failed long before it was needed, in an outage that is over by now."""

@@ -11,6 +11,8 @@ from tsf.chunk_encoder.cells import Cells
 from tsf.chunk_encoder.records import Ints, offsets_of
 from tsf.chunk_encoder.shapes import Shape
 from tsf.errors import ShapeError
+from tsf.htypes import compiled
+from tsf.loader.recycler import Recycler
 
 Padded = tuple[NDArray[Any], Ints]
 """The array, and each sample's true shape. A `None` is all padding, with a shape of zeros."""
@@ -26,10 +28,12 @@ def pad_arrays(fill: NDArray[Any], axes: int, samples: Sequence[NDArray[Any] | N
     return padded, shapes
 
 
-def pad_cells(fill: NDArray[Any], axes: int, cells: Cells, parts: list[slice]) -> list[Padded]:
+def pad_cells(
+    fill: NDArray[Any], axes: int, recycler: Recycler, cells: Cells, parts: list[slice]
+) -> list[Padded]:
     """The same for each of consecutive batches, straight from the bytes of plain arrays."""
     if axes == 1:
-        return _pad_rows(fill, cells, parts)
+        return _pad_rows(fill, recycler, cells, parts)
     arrays = [
         None if shape is None else np.frombuffer(data, fill.dtype).reshape(shape)
         for data, shape in cells.samples()
@@ -37,16 +41,20 @@ def pad_cells(fill: NDArray[Any], axes: int, cells: Cells, parts: list[slice]) -
     return [pad_arrays(fill, axes, arrays[part]) for part in parts]
 
 
-def _pad_rows(fill: NDArray[Any], cells: Cells, parts: list[slice]) -> list[Padded]:
+def _pad_rows(
+    fill: NDArray[Any], recycler: Recycler, cells: Cells, parts: list[slice]
+) -> list[Padded]:
     """For samples of one axis, such as tokens, with as little Python for each as can be."""
     sizes, firsts = cells.stops - cells.starts, [part.start for part in parts]
     widths = np.maximum.reduceat(sizes, firsts)
     offsets = offsets_of(widths.repeat(np.diff([*firsts, len(sizes)])))
-    memory = np.full(offsets[-1] // fill.itemsize, fill)
+    memory = recycler.empty((int(offsets[-1]) // fill.itemsize,), fill.dtype)
+    memory[:] = fill
     source, target = cells.buffer.data, memory.view(np.uint8).data
-    places = offsets[:-1], offsets[:-1] + sizes, cells.starts, cells.stops
-    for at, end, start, stop in zip(*(place.tolist() for place in places), strict=True):
-        target[at:end] = source[start:stop]
+    moves = np.stack([offsets[:-1], cells.starts, sizes], axis=1, dtype=np.int64)
+    if not (compiled.kernel and compiled.kernel.copy_rows(target, source, moves)):
+        for at, start, size in zip(*moves.T.tolist(), strict=True):
+            target[at : at + size] = source[start : start + size]
     edges, lengths = offsets // fill.itemsize, (sizes // fill.itemsize)[:, None]
     return [
         (memory[edges[p.start] : edges[p.stop]].reshape(p.stop - p.start, width), lengths[p])

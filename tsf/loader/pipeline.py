@@ -23,9 +23,8 @@ from tsf.loader.order import Order
 from tsf.loader.planner import Planner, Progress, Step
 from tsf.loader.pool import Pool
 from tsf.loader.recipe import Recipe
-from tsf.loader.recycler import Recycler
+from tsf.loader.recycler import WINDOWS_HELD, Recycler
 
-_WINDOWS_HELD = 2
 _BATCHES_AHEAD, _GROUPS_AHEAD = 8, 3
 _WAITING_DECODERS = 32  # Threads beyond the cores, for decoders that wait on their own requests.
 _STOP_SECONDS = 5  # A thread that is stuck in a request ends by itself when that times out.
@@ -72,7 +71,7 @@ class Pipeline:
             self._depth = budget.batches_ahead(recipe.batch_bytes, wanted)
 
         self._closed = self._between_epochs = False
-        self._room = threading.Semaphore(_WINDOWS_HELD)
+        self._room = threading.Semaphore(WINDOWS_HELD)
         self._windows: queue.SimpleQueue[Iterator[Step]] = queue.SimpleQueue()
         self._steps: Iterator[Step] = iter(())
         self._pending: deque[_Started] = deque()

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tsf.chunk_encoder.fetch import Fetch
 from tsf.chunk_encoder.records import Ints
+from tsf.loader.at_hand import are_at_hand, plan_singly
 from tsf.loader.cache import heats_of
 from tsf.loader.feed import Reads
 from tsf.loader.fetcher import Fetcher, Load
@@ -76,11 +78,14 @@ class Planner:
         for name in names:
             if name in self._kept or name in self._too_large:
                 continue
+            everything = np.arange(len(self._recipe.feed))
+            if are_at_hand(self._recipe, name, everything, self._fetcher.read):
+                continue
             room = self._recipe.budget.most_kept_bytes
             room -= sum(load.reads.nbytes for load in self._kept.values())
-            reads = self._plan(name, np.arange(len(self._recipe.feed)), None)
+            reads = self._plan(name, everything, None)
             if reads.nbytes <= room:
-                load = self._kept[name] = Load(reads, None)
+                load = self._kept[name] = self._fetcher.load(name, reads, None)
                 if at_once:
                     self._fetcher.start([(load, np.arange(len(reads)))])
             else:
@@ -89,11 +94,19 @@ class Planner:
     def _plan(self, name: str, positions: Ints, heats: Ints | None) -> Reads:
         return plan_around_damage(self._recipe.feed, name, positions, self._fetcher.read, heats)
 
+    def _at_hand(self, names: list[str], positions: Ints) -> dict[str, Fetch]:
+        recipe, read = self._recipe, self._fetcher.read
+        names = [name for name in names if are_at_hand(recipe, name, positions, read)]
+        plans = {name: plan_singly(recipe, name, positions, read) for name in names}
+        return {name: plan for name, plan in plans.items() if plan}
+
     def _window(self, progress: Progress, count: int) -> tuple[Iterator[Step], Progress]:
         dealt = self._steps.deal(progress.consumed, count)
         positions = self._order.positions(progress.epoch, dealt.tickets)
         heats = heats_of(self._order.draws(positions)) if self._recipe.options.cache else None
         names = [name for name in self._recipe.fetched_ahead if name not in self._kept]
+        at_hand = self._at_hand(names, positions)
+        names = [name for name in names if name not in at_hand]
         planned = {name: self._plan(name, positions, heats) for name in names}
         nbytes = sum(reads.nbytes for reads in planned.values())
         room = self._recipe.budget.most_window_bytes
@@ -105,13 +118,13 @@ class Planner:
         for name, load in self._kept.items():
             tensors[name] = Fetched(load, load.cells.take(positions), load.reads.needs[positions])
         for name, reads in planned.items():
-            load = Load(reads, heats)
+            load = self._fetcher.load(name, reads, heats)
             tensors[name] = Fetched(load, load.cells, reads.needs)
         self._fetcher.start(
             [(load, needs) for load, _, needs in tensors.values() if load.unfinished]
         )
         seeds = hashed(key_of(self._seed, "rows", progress.epoch), dealt.tickets)
-        window = Window(self._recipe.feed, self._fetcher, positions, seeds, tensors)
+        window = Window(self._recipe.feed, self._fetcher, positions, seeds, tensors, at_hand)
         last = Progress(progress.epoch, dealt.consumed[-1])
         if not self._steps.remaining(last.consumed):
             last = Progress(progress.epoch + 1, 0)

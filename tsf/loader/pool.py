@@ -18,6 +18,7 @@ Result = TypeVar("Result")
 class Pool:
     def __init__(self, name: str, most_threads: int) -> None:
         self.most_threads = most_threads
+        """To lower it ends none that have started."""
         self._name = name
         self._tasks: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
         self._tasks = queue.SimpleQueue()
@@ -41,7 +42,7 @@ class Pool:
     def stop(self) -> None:
         """Tasks that have not started are cancelled."""
         self._stopped = True
-        for _ in range(self.most_threads):
+        for _ in range(len(self._threads) + 1):  # Another may be starting just now.
             self._tasks.put(None)
 
     def join(self, deadline: float) -> None:

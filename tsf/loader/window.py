@@ -1,13 +1,15 @@
 """The rows of some consecutive steps, and their bytes as those arrive."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tsf.chunk_encoder.cells import Cells
+from tsf.chunk_encoder.fetch import Fetch
 from tsf.chunk_encoder.records import Ints, offsets_of
 from tsf.chunk_encoder.shapes import Shape, shape_array
 from tsf.errors import CorruptionError, Error, located
@@ -31,7 +33,8 @@ class Window:
     positions: Ints
     seeds: NDArray[np.uint64]
     tensors: Mapping[str, Fetched]
-    """One that is absent is read row by row."""
+    """One that is absent is read when it is wanted: by its plan in `at_hand`, or row by row."""
+    at_hand: Mapping[str, Fetch] = field(default_factory=dict)
 
     def wait(self, rows: slice) -> bool:
         """Returns whether all their reads succeeded."""
@@ -40,6 +43,9 @@ class Window:
 
     def cells(self, name: str, rows: slice, errors: dict[int, Error]) -> Cells:
         """Waits for the rows' cells. A damaged one is `None`, and is entered in `errors`."""
+        if name in self.at_hand:
+            with suppress(Error):  # Reading row by row will say which failed.
+                return self.at_hand[name].some_cells(rows, self.fetcher.read)
         if name not in self.tensors:
             return self._read_singly(name, rows, {}, errors)
         load, cells, needs = self.tensors[name]

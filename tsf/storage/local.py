@@ -54,6 +54,13 @@ class LocalStore(Store):
         if filled < len(out):
             raise too_short(self.url, key, start + len(out))
 
+    def has_in_memory(self, key: str, offset: int) -> bool:
+        if sys.platform != "linux":
+            return False
+        with suppress(OSError), open(self._path(key), "rb", buffering=0) as file:
+            return os.preadv(file.fileno(), [bytearray(1)], offset, os.RWF_NOWAIT) == 1
+        return False
+
     def put(self, key: str, *parts: Bytes) -> None:
         self._write(key, parts, os.replace)
 

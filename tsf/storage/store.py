@@ -49,6 +49,10 @@ class Store(ABC):
     def read_into(self, key: str, start: int, out: memoryview) -> None:
         """Fills `out` from byte `start`. An object that ends too soon is a `CorruptionError`."""
 
+    def has_in_memory(self, key: str, offset: int) -> bool:
+        """Whether this byte is known to be in the system's own cache."""
+        return False
+
     @abstractmethod
     def put(self, key: str, *parts: Bytes) -> None:
         """Stores the parts as one object: whole or not at all, and durably once it returns."""
