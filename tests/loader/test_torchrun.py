@@ -19,6 +19,8 @@ import torch
 import tsf
 from tests.support.s3_server import BUCKET
 
+pytestmark = pytest.mark.xdist_group("torchrun")
+
 ROOT = Path(__file__).parents[2]
 
 # Each is one more than a multiple of the global batch, so all ranks but one end on a filler.

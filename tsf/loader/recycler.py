@@ -1,4 +1,4 @@
-"""Gives batches and windows memory that earlier ones are done with, since fresh pages cost faults."""
+"""Gives batches and windows the memory of earlier ones, since fresh pages cost faults."""
 
 import math
 import mmap

@@ -1,8 +1,8 @@
 """The rows of some consecutive steps, and their bytes as those arrive."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
