@@ -19,6 +19,7 @@ _MOST_WINDOW_ROWS = 1 << 20
 _MOST_KEPT_ROWS = 1 << 21
 _LIGHT_CELL_BYTES = 256
 _READ_AHEAD_BYTES = 128 << 20
+_ENOUGH_REQUEST_BYTES = 64 << 20
 _TOGETHER_BYTES, _MOST_TOGETHER = 4 << 20, 32
 
 _SPANS_IN_A_WINDOW, _ENOUGH_SPANS_IN_A_WINDOW, _FEWEST_SPANS_IN_A_WINDOW = 1024, 384, 64
@@ -95,5 +96,12 @@ class Budget:
 
     @property
     def request_bytes(self) -> float:
-        """For all the requests that are in flight."""
-        return _REQUESTS * self.memory
+        """For all the requests that are in flight.
+
+        A small `memory` makes reads short, and so many must be in flight: they may also have
+        what the light tensors leave of their share.
+        """
+        light = (self.tensors[name].mean_bytes + _CELL_OVERHEAD for name in self.light_tensors())
+        spare = _LIGHT_TENSORS * self.memory - self.rows * sum(light)
+        own = _REQUESTS * self.memory
+        return max(own, min(own + spare, _ENOUGH_REQUEST_BYTES))
