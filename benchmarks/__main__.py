@@ -20,6 +20,14 @@ STUDIES = [
     "shuffle",
     "clips",
     "importing",
+    "querying",
+    "picked",
+    "searching",
+    "viewing",
+    "inspecting",
+    "ingesting",
+    "billion",
+    "terabytes",
 ]  # modules of benchmarks.studies
 NAMES = [*WORKLOADS, *STUDIES]
 CONTENDERS = sorted({c.name for workload in WORKLOADS.values() for c in workload.contenders})

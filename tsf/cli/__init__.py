@@ -16,11 +16,14 @@ from tsf.cli import (
     gc,
     import_,
     info,
+    inspect,
     log,
     merge,
     profile,
+    query,
     tag,
     verify,
+    view,
 )
 from tsf.cli.progress_bar import ProgressBar
 from tsf.dataset.summary import printable
@@ -35,6 +38,9 @@ _COMMANDS = [
     branch,
     tag,
     merge,
+    query,
+    view,
+    inspect,
     profile,
     copy,
     compact,

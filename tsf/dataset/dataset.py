@@ -7,9 +7,11 @@ from typing import Any, Self
 from numpy.typing import DTypeLike
 
 from tsf import htypes
+from tsf.dataset.computing import Computing
+from tsf.dataset.indexing import Indexed
+from tsf.dataset.ingesting import Ingesting
 from tsf.dataset.source import edit
 from tsf.dataset.tensor import Tensor, as_column
-from tsf.dataset.versions import Versioned
 from tsf.dataset.view import Readable, View
 from tsf.errors import located
 from tsf.table import writing
@@ -18,7 +20,7 @@ from tsf.table.snapshot import Snapshot
 from tsf.version_control.workspace import Savepoint, Workspace
 
 
-class Dataset(Versioned):
+class Dataset(Indexed, Ingesting, Computing):
     """Made by `tsf.create` and `tsf.open`. Changes belong to the handle until `commit`."""
 
     def __init__(self, workspace: Workspace) -> None:

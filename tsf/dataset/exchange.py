@@ -4,14 +4,12 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from tsf.dataset.source import Source
+from tsf.dataset.front import Front
 from tsf.formats import catalog
 from tsf.formats.target import staged
 
 
-class Exportable:
-    _source: Source
-
+class Exportable(Front):
     def export(
         self,
         path: str | os.PathLike[str],

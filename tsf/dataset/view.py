@@ -10,9 +10,13 @@ from numpy.typing import NDArray
 
 from tsf.dataset.exchange import Exportable
 from tsf.dataset.info import Info
+from tsf.dataset.inspecting import Inspectable
+from tsf.dataset.querying import Queryable
+from tsf.dataset.searching import Searchable
 from tsf.dataset.source import Pinned, Source, edit
 from tsf.dataset.summary import Summary, summarise
 from tsf.dataset.tensor import Tensor
+from tsf.dataset.viewing import Viewable
 from tsf.loader.feed import Feed, StoredRows
 from tsf.loader.packing import Packed
 from tsf.loader.streamable import Streamable
@@ -22,7 +26,7 @@ if TYPE_CHECKING:
     from tsf.dataset.dataset import Dataset
 
 
-class Readable(Streamable, Exportable):
+class Readable(Streamable, Queryable, Searchable, Inspectable, Viewable, Exportable):
     """A table whose columns are tensors. It is also a map-style torch dataset."""
 
     def __init__(self, source: Source) -> None:

@@ -1,0 +1,1 @@
+"""Fill rows in parallel."""

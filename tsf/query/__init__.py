@@ -1,0 +1,1 @@
+"""Select rows: SQL with tensor expressions, and search."""

@@ -1,0 +1,1 @@
+"""Vector, text and key indexes."""
