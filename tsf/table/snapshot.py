@@ -42,6 +42,8 @@ class Column:
     cells: CellMap
     aliases: tuple[int, ...] = ()
     """The ids of tensors that other branches made under the same name, and a merge united."""
+    lineage: Mapping[str, Any] | None = None
+    """What computed the tensor, as JSON data."""
 
     def has_id(self, tensor_id: int) -> bool:
         return tensor_id == self.id or tensor_id in self.aliases
@@ -129,6 +131,7 @@ class Snapshot:
         pack = Pack(self.reader.store, inline_bytes)
         tensors = [
             {"ids": [c.id, *c.aliases], "name": name, "type": c.htype.to_record(), "info": c.info}
+            | ({} if c.lineage is None else {"lineage": c.lineage})
             for name, c in self.columns.items()
         ]
         schema, stored = json.dumps({"tensors": tensors, "info": self.info}), self.stored_schema
@@ -167,6 +170,7 @@ class Snapshot:
                 name=tensor["name"],
                 htype=htypes.from_record(tensor["type"]),
                 info=tensor["info"],
+                lineage=tensor.get("lineage"),
                 cells=CellMap.from_record(reader, cells),
             )
             for tensor, cells in zip(schema["tensors"], record["cells"], strict=True)
