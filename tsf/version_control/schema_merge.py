@@ -13,6 +13,7 @@ from tsf.htypes.htype import Htype
 from tsf.htypes.undecided import Undecided
 from tsf.table.snapshot import Column
 from tsf.version_control.conflicts import Conflicts, Sides
+from tsf.version_control.lineage_merge import merged_lineage
 
 Settle = Literal["raise", "ours", "theirs", "base"]
 """`"base"` is for merging merge bases: what they disagree on must stay a change on both sides."""
@@ -63,6 +64,7 @@ class SchemaMerge:
             assert only is not None
             return only
         ids = dict.fromkeys([ours.id, *ours.aliases, theirs.id, *theirs.aliases])
+        kept, other = (theirs, ours) if self._settle == "theirs" else (ours, theirs)
         return replace(
             ours,
             name=self._one(
@@ -71,6 +73,7 @@ class SchemaMerge:
             htype=self._htype(base, ours, theirs),
             info=self.info(ours.name, base.info if base else {}, ours.info, theirs.info),
             aliases=tuple(ids)[1:],
+            lineage=merged_lineage(base, kept, other),
         )
 
     def check_names(self, columns: list[Column]) -> None:

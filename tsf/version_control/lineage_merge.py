@@ -1,0 +1,35 @@
+"""The three-way merge of what computed a tensor. It has no conflicts: a row in doubt is stale."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tsf.chunk_encoder.cell_map import CellMap
+from tsf.chunk_encoder.id_set import IdSet
+from tsf.table import lineage
+from tsf.table.snapshot import Column
+
+
+def merged_lineage(base: Column | None, kept: Column, other: Column) -> Mapping[str, Any] | None:
+    """The side that changed the version or the inputs wins, and else one that changed at all."""
+    if _recipe(kept) != _recipe(other):
+        return (other if _recipe(kept) in (_recipe(base), None) else kept).lineage
+    return (other if kept.lineage in (base and base.lineage, None) else kept).lineage
+
+
+def merged_receipts(
+    ours: Column, theirs: Column, taken: IdSet, renumbered: Iterable[Column]
+) -> CellMap | None:
+    """A receipt goes with its cell, so those of the cells that are `taken` are theirs.
+
+    Labels that a merge has `renumbered` keep their stamps, but a function sees other numbers.
+    """
+    empty = CellMap(ours.cells.reader)
+    still_hold = not lineage.is_computed_from(theirs, renumbered)
+    their_receipts = (theirs.receipts if still_hold else None) or empty
+    return (ours.receipts or empty).overlaid(their_receipts, taken) or None
+
+
+def _recipe(column: Column | None) -> tuple[object, ...] | None:
+    if column is None or column.lineage is None or not lineage.is_computed(column):
+        return None
+    return column.lineage["version"], *sorted(lineage.input_ids(column))
