@@ -138,10 +138,11 @@ class Runs:
             "counts": pack_ints(self.counts),
         }
         if self.chunks:
-            stamps, stamp_numbers = np.unique(self.places[:, STAMP], return_inverse=True)
-            record["chunks"] = self.chunks
+            record["chunks"] = list(self.chunks)
             record["chunk_numbers"] = pack_ints(self.places[:, CHUNK])
             record["slots"] = pack_ints(self.first_slots())
+        if self.places.shape[1]:
+            stamps, stamp_numbers = np.unique(self.places[:, STAMP], return_inverse=True)
             record["stamps"] = pack_ints(stamps)
             record["stamp_numbers"] = pack_ints(stamp_numbers)
         return record
@@ -150,13 +151,16 @@ class Runs:
     def from_record(cls, record: dict[str, Any]) -> "Runs":
         counts = unpack_ints(record["counts"])
         ids = np.cumsum(unpack_ints(record["gaps"]) + counts) - counts
-        if "chunks" not in record:
+        if "stamps" not in record:
             return cls.of_rows(ids, counts)
+        stamps = unpack_ints(record["stamps"])[unpack_ints(record["stamp_numbers"])]
+        if "chunks" not in record:  # The receipts of a computed tensor.
+            return cls.of_cells(ids, counts, (), 0, ids, stamps)
         return cls.of_cells(
             ids=ids,
             counts=counts,
             chunks=tuple(Chunk.from_record(chunk) for chunk in record["chunks"]),
             numbers=unpack_ints(record["chunk_numbers"]),
             slots=unpack_ints(record["slots"]),
-            stamps=unpack_ints(record["stamps"])[unpack_ints(record["stamp_numbers"])],
+            stamps=stamps,
         )
