@@ -43,7 +43,9 @@ class Column:
     aliases: tuple[int, ...] = ()
     """The ids of tensors that other branches made under the same name, and a merge united."""
     lineage: Mapping[str, Any] | None = None
-    """What computed the tensor, as JSON data."""
+    """Where its values came from, as JSON data."""
+    receipts: CellMap | None = None
+    """If it is computed: runs with no chunks, whose stamps are digests of each row's inputs."""
 
     def has_id(self, tensor_id: int) -> bool:
         return tensor_id == self.id or tensor_id in self.aliases
@@ -53,6 +55,10 @@ class Column:
         """About how many bytes a cell holds, before any chunk compression."""
         root = self.cells.root
         return root.nbytes / root.count if root else 0
+
+    def saved(self, pack: Pack) -> "Column":
+        receipts = self.receipts and self.receipts.saved(pack)
+        return replace(self, cells=self.cells.saved(pack), receipts=receipts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +143,7 @@ class Snapshot:
         schema, stored = json.dumps({"tensors": tensors, "info": self.info}), self.stored_schema
         if stored is None or stored[0] != schema:
             stored = schema, pack.add(schema, may_inline=True)
-        columns = {name: replace(c, cells=c.cells.saved(pack)) for name, c in self.columns.items()}
+        columns = {name: column.saved(pack) for name, column in self.columns.items()}
         saved = replace(self, rows=self.rows.saved(pack), columns=columns, stored_schema=stored)
         pack.save()
         return saved._known_as(self.id)
@@ -151,18 +157,22 @@ class Snapshot:
 
     def to_record(self) -> dict[str, Any]:
         assert self.stored_schema is not None
+        columns = self.columns.values()
+        optional = {"receipts": [c.receipts.to_record() if c.receipts else None for c in columns]}
         return {
             "id": self.id,
             "schema": self.stored_schema[1],
             "rows": self.rows.to_record(),
-            "cells": [column.cells.to_record() for column in self.columns.values()],
-        }
+            "cells": [column.cells.to_record() for column in columns],
+        } | {name: records for name, records in optional.items() if any(records)}
 
     @classmethod
     def from_record(cls, reader: Reader, record: Mapping[str, Any]) -> "Snapshot":
         address = address_from_record(record["schema"])
         text = reader.page(address, str)
         schema = json.loads(text)
+        absent = [None] * len(record["cells"])
+        trees = record["cells"], record.get("receipts", absent)
         columns = {
             tensor["name"]: Column(
                 id=tensor["ids"][0],
@@ -172,8 +182,9 @@ class Snapshot:
                 info=tensor["info"],
                 lineage=tensor.get("lineage"),
                 cells=CellMap.from_record(reader, cells),
+                receipts=CellMap.from_record(reader, receipts) or None,
             )
-            for tensor, cells in zip(schema["tensors"], record["cells"], strict=True)
+            for tensor, cells, receipts in zip(schema["tensors"], *trees, strict=True)
         }
         rows = RowList.from_record(reader, record["rows"])
         return cls(rows, columns, schema["info"], None, (text, address))._known_as(record["id"])

@@ -13,6 +13,7 @@ from tsf.chunk_encoder.runs import Runs
 from tsf.table.snapshot import Column, Snapshot
 from tsf.table.stored_cells import StoredCells
 from tsf.version_control.conflicts import Conflicts, Sides, conflict_error
+from tsf.version_control.lineage_merge import merged_receipts
 from tsf.version_control.schema_merge import SchemaMerge, Settle, Versions, matched
 
 _FOR_A_MERGE = "Settle them with on_conflict='ours' or 'theirs', or edit one side."
@@ -116,7 +117,14 @@ class _Merge:
         new = theirs.rows.placed((self._they_added - self._we_added) | revived)
         new = new[new.first_slots().argsort()]
         rows = ours.rows.without(ours.rows.find(gone - self._we_deleted))
-        columns = [replace(c.column, cells=self._cells(c, revived, gone)) for c in self._tensors]
+        columns = [
+            replace(
+                c.column,
+                cells=self._cells(c, revived, gone),
+                receipts=self._receipts(c, revived),
+            )
+            for c in self._tensors
+        ]
         return replace(
             ours,
             rows=rows.extended(Runs.of_rows(new.ids, new.counts)),
@@ -167,3 +175,11 @@ class _Merge:
         won = cells.clashing if self._settle == "theirs" else IdSet()
         result = theirs.laid_over(ours.map, cells.taken | revived | won)
         return result.without(gone - self._we_deleted)
+
+    def _receipts(self, cells: _Cells, revived: IdSet) -> CellMap | None:
+        if not (cells.ours.column.receipts or cells.theirs.column.receipts):
+            return None
+        won = cells.clashing if self._settle == "theirs" else IdSet()
+        renumbered = [c.column for c in self._tensors if c.theirs.numbers is not None]
+        taken = cells.taken | revived | won
+        return merged_receipts(cells.ours.column, cells.theirs.column, taken, renumbered)

@@ -47,7 +47,7 @@ class Inventory:
         level: list[Node] = []
         for record in (commit.snapshot for commit in commits):
             self._note_pack(address_from_record(record["schema"]))
-            roots = filter(None, [record["rows"], *record["cells"]])
+            roots = filter(None, [record["rows"], *record["cells"], *record.get("receipts", ())])
             level += filter(self._is_new, map(Node.from_record, roots))
         while level:
             below: list[Node] = []

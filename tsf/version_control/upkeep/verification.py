@@ -173,6 +173,8 @@ class _Check:
                 if (key, name) not in self._problems:
                     hit = every_row if row_hits else np.sort(snapshot.rows.find(ids)).tolist()
                     self._note(Problem(key, cause, commit.id, name, hit))
+            for key, cause in self._hits_below(column.receipts.root if column.receipts else None):
+                self._note(Problem(key, cause, commit.id, name))
 
     def _hits_below(self, node: Node | None) -> dict[tuple[str, str], IdSet]:
         """For each damaged object and its cause, the ids that cannot be read."""
