@@ -17,6 +17,7 @@ from tsf.loader.decoders import Columns
 from tsf.loader.feed import Origin
 from tsf.loader.randomness import key_of
 from tsf.loader.seeding import seed_all
+from tsf.processes.failures import name_place
 
 
 class Job(NamedTuple):
@@ -51,7 +52,8 @@ class UserCode:
                 try:
                     rows.append(self.transform(dict(row)))
                 except Exception as error:
-                    _name_row(error, job.origins[number])
+                    origin = job.origins[number]
+                    name_place(error, f"in the transform of row {origin.row} of {origin.dataset!r}")
                     raise
         starting_row(-1)
         if self.collate_fn is None:
@@ -70,19 +72,6 @@ def with_index(batch: Any, index: Any) -> Any:
     if not isinstance(batch, Mapping) or "index" in batch:
         raise SchemaError("With return_index, a transform must return a dict with no key 'index'.")
     return {**batch, "index": index}
-
-
-def _name_row(error: Exception, origin: Origin) -> None:
-    """The error keeps its type, so that the caller can catch what the transform raised."""
-    place = f"in the transform of row {origin.row} of {origin.dataset!r}"
-    if (
-        isinstance(error, Error | KeyError)
-        or len(error.args) != 1
-        or not isinstance(error.args[0], str)
-    ):
-        error.add_note(f"Raised {place}.")
-    else:
-        error.args = (f"{error.args[0]} ({place})",)
 
 
 def _collate(rows: list[Any], given: list[dict[str, Any]], columns: Columns) -> Columns:

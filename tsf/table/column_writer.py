@@ -41,8 +41,13 @@ class ColumnWriter:
         self._buffer, self._open = self._new_chunk(ChunkBuffer())
 
     @property
+    def sample_bytes(self) -> int:
+        """In the open chunk."""
+        return self._buffer.nbytes
+
+    @property
     def open_bytes(self) -> int:
-        return self._buffer.nbytes + 16 * len(self._buffer.shape_numbers)
+        return self.sample_bytes + 16 * len(self._buffer.shape_numbers)
 
     @property
     def has_writes(self) -> bool:

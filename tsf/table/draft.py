@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from tsf.chunk_encoder.records import Ints
+from tsf.chunk_encoder.runs import STAMP, Runs
 from tsf.errors import Error
 from tsf.htypes.htype import Htype, Sample, Samples
 from tsf.table.bypass import Placed
@@ -147,6 +148,13 @@ class Draft:
         self._writer(self._folded.columns[name]).write_many(row_ids, samples)
         self._unchecked_bytes += len(samples.data) + _SLOT_BYTES * len(row_ids)
 
+    def write_runs(self, name: str, runs: Runs) -> None:
+        """Points cells to chunks that are stored already. Only in a transaction."""
+        column, stamped = self._fold().column(name), runs.places.copy()
+        stamped[:, STAMP] = self._stamp
+        cells = column.cells.assigned(replace(runs, places=stamped))
+        self._folded = self._folded.with_column(replace(column, cells=cells))
+
     def add_rows(self, count: int) -> None:
         """Adds the rows from `next_id` on, whose cells were written in this transaction."""
         self._appended += count
@@ -161,6 +169,13 @@ class Draft:
         self._writers = {}
         self._uploads.finish()
         return snapshot
+
+    def store_chunks(self, least_bytes: int) -> None:
+        """Stores all but the open chunks that hold less than this."""
+        for writer in self._writers.values():
+            if writer.sample_bytes >= least_bytes:
+                writer.close_chunk()
+        self._uploads.finish()
 
     def rewind(self, snapshot: Snapshot) -> None:
         """Goes back to an earlier state. Row ids that it gives up are never used again."""

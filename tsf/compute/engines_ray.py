@@ -1,0 +1,79 @@
+"""Tasks on Ray, which places them, and runs again those whose worker or node is lost."""
+
+import os
+import pickle
+import secrets
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import cloudpickle
+
+from tsf.errors import UnsupportedError
+from tsf.extras import require
+from tsf.processes.failures import WorkerLost, portable
+
+# A worker is kept between tasks even if it has a GPU, so that a model loads once.
+_DEFAULTS = {"num_cpus": 1, "max_retries": 3, "max_calls": 0}
+
+_tasks: dict[str, Callable[[Any], Any]] = {}
+"""In a worker, the task of the latest run that it has served."""
+
+
+class RayWorkers:
+    def __init__(self, task: Callable[[Any], Any], count: int, options: Mapping[str, Any]) -> None:
+        self._ray = ray = require("ray", "ray")
+        if not ray.is_initialized():
+            if not os.environ.get("RAY_ADDRESS"):
+                raise UnsupportedError("engine='ray' needs a cluster. Call ray.init() first.")
+            ray.init()
+        options = {**_DEFAULTS, **options}
+        self._remote = ray.remote(**options)(_run)
+        self._run_id = secrets.token_hex(8)
+        self._task = ray.put(cloudpickle.dumps(task))
+        self._running: set[Any] = set()
+        self.count = count or _room_for(options, ray.cluster_resources())
+        self._is_capped = bool(count)
+
+    def submit(self, given: Any) -> Callable[[], Any]:
+        if self._is_capped and len(self._running) >= self.count:
+            excess = len(self._running) - self.count + 1
+            _, unfinished = self._ray.wait(list(self._running), num_returns=excess)
+            self._running = set(unfinished)
+        # In a list, the task is fetched only by a worker that does not have it yet.
+        self._running.add(result := self._remote.remote(self._run_id, [self._task], given))
+        return partial(self._wait, result)
+
+    def close(self) -> None:
+        for result in self._running:
+            self._ray.cancel(result)
+
+    def _wait(self, result: Any) -> Any:
+        kinds = self._ray.exceptions
+        try:
+            failed, value = self._ray.get(result)
+        except (kinds.WorkerCrashedError, kinds.NodeDiedError, kinds.OutOfMemoryError) as error:
+            self._running.discard(result)
+            raise WorkerLost(f"was lost ({type(error).__name__})") from error
+        self._running.discard(result)
+        if failed:
+            raise value
+        return value
+
+
+def _room_for(options: Mapping[str, Any], cluster: Mapping[str, float]) -> int:
+    """How many such tasks the cluster can run at once."""
+    needs = {"CPU": options["num_cpus"], "GPU": options.get("num_gpus")}
+    needs |= options.get("resources") or {}
+    fitting = [cluster.get(name, 0) / need for name, need in needs.items() if need]
+    return max(1, int(min(fitting, default=1)))
+
+
+def _run(run_id: str, stored_task: list[Any], given: Any) -> tuple[bool, Any]:
+    try:
+        if run_id not in _tasks:
+            _tasks.clear()
+            _tasks[run_id] = pickle.loads(require("ray", "ray").get(stored_task[0]))
+        return False, _tasks[run_id](given)
+    except Exception as error:  # noqa: BLE001 - the driver raises it, with its own type
+        return True, portable(error)

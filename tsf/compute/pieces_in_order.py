@@ -1,0 +1,138 @@
+"""Has workers make pieces, and hands them over in order, each as a serial run would have made it.
+
+A worker is told the tensors' types as they are when its task starts. An earlier piece may settle
+them further while it runs, and if that makes a difference to it, it is run again.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from tsf.chunk_encoder.reader import Reader
+from tsf.compute import pieces
+from tsf.compute.engines import Engine, Task, Workers
+from tsf.compute.pieces import Piece, Types
+from tsf.errors import Error, NotFoundError, StorageError
+from tsf.processes.failures import WorkerLost
+from tsf.storage import keys
+from tsf.table.draft import Draft
+
+Fill = Callable[[Draft, Any], Any]
+"""Adds the rows for one input to a blank draft. What it returns reaches the driver as a note."""
+
+_AHEAD = 2  # Tasks for each worker.
+_NO_MORE = object()
+
+
+class Made(NamedTuple):
+    given: Any
+    piece: Piece
+    note: Any
+
+
+class _Started(NamedTuple):
+    given: Any
+    types: Types
+    wait: Callable[[], tuple[Piece, Any]]
+
+
+@contextmanager
+def makers(
+    engine: Engine, draft: Draft, set_up: Callable[[], Fill], names: Iterable[str] | None = None
+) -> Iterator["Makers"]:
+    """Workers that fill the named tensors of the draft, or all. Each calls `set_up` once."""
+    reader = draft.schema.reader
+    marker = None if engine.name == "local" else reader.store.get(keys.MARKER)
+    with engine.started(partial(_maker, reader, marker, set_up)) as workers:
+        yield Makers(workers, draft, None if names is None else tuple(names))
+
+
+@dataclass(frozen=True)
+class Makers:
+    workers: Workers
+    draft: Draft
+    names: tuple[str, ...] | None
+
+    def made(
+        self,
+        inputs: Iterable[Any],
+        *,
+        refused: Callable[[Any], bool] = lambda note: False,
+        instead: Callable[[Any, WorkerLost], Iterable[Any]] | None = None,
+    ) -> Iterator[Made]:
+        """Add each piece to the draft before asking for the next.
+
+        `refused` tells from a note whether a value was left out, which other types might take.
+        `instead` gives the inputs to try in place of one on which workers keep dying.
+        """
+        waiting, running = iter(inputs), deque[_Started]()
+        while True:
+            types = self._types()
+            ahead = max(1, _AHEAD * self.workers.count) if types else 1
+            while len(running) < ahead and (given := next(waiting, _NO_MORE)) is not _NO_MORE:
+                running.append(self._start(given, types))
+            if not running:
+                return
+            first = running.popleft()
+            try:
+                made = self._finish(first, types, refused)
+            except WorkerLost as how:
+                if instead is None:
+                    raise RuntimeError(f"A worker {how}, each time that it was tried.") from how
+                running.extendleft(
+                    self._start(g, types) for g in [*instead(first.given, how)][::-1]
+                )
+            else:
+                yield made
+
+    def _types(self) -> Types:
+        columns = self.draft.schema.columns
+        return {name: columns[name].htype for name in self.names or columns}
+
+    def _start(self, given: Any, types: Types) -> _Started:
+        return _Started(given, types, self.workers.submit((types, given)))
+
+    def _finish(self, task: _Started, types: Types, refused: Callable[[Any], bool]) -> Made:
+        is_stale = task.types != types
+        try:
+            piece, note = task.wait()
+        except Error:
+            if not is_stale:
+                raise
+        else:
+            if not is_stale or (piece.fits(types) and not refused(note)):
+                return Made(task.given, piece, note)
+        return Made(task.given, *self._start(task.given, types).wait())
+
+
+def _maker(reader: Reader, marker: bytes | None, set_up: Callable[[], Fill]) -> Task:
+    if marker is not None:
+        _check_reachable(reader, marker)
+    return partial(_make, reader, set_up())
+
+
+def _check_reachable(reader: Reader, marker: bytes) -> None:
+    """Or a worker on another machine would store its chunks on a disk of its own."""
+    try:
+        found = reader.store.get(keys.MARKER)
+    except NotFoundError:
+        found = None
+    if found != marker:
+        raise StorageError(
+            "A worker does not find the dataset at that place. It must lie where every node of "
+            "the cluster reaches it, such as on S3 or a shared disk."
+        ).at(dataset=reader.store.url)
+
+
+def _make(reader: Reader, fill: Fill, task: tuple[Types, Any]) -> tuple[Piece, Any]:
+    types, given = task
+    draft = pieces.blank(reader, types)
+    try:
+        with draft:
+            note = fill(draft, given)
+        return Piece.of(draft), note
+    finally:
+        draft.start_from(draft.base)
