@@ -46,6 +46,8 @@ def test_a_view_becomes_a_dataset_of_its_own(tmp_path, url):
         "dataset": ds.url,
         "commit": ds.commit_id,
         "uncommitted_changes": False,
+        "query": None,
+        "queries": [],
         "rows": 5,
         "ranges": [[3, 4], [0, 4]],
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from tsf.dataset import Url, create, delete
 from tsf.dataset.dataset import Dataset
 from tsf.errors import Error
 from tsf.table.cell_copy import copy_table
+from tsf.table.lineage import with_source
 from tsf.table.positions import Positions
 from tsf.table.selection import Selection
 from tsf.version_control import commit as commits
@@ -26,6 +28,9 @@ def materialize(
     try:
         with made._workspace.editing() as draft:
             copy_table(draft, rows)
+            source = {"kind": "materialize", "source": origin["dataset"]}
+            source |= {key: origin[key] for key in ("commit", "query")}
+            draft.edit(partial(with_source, source=source))
         made.commit(f"Materialize rows of {rows.snapshot.url}", metadata={"materialized": origin})
     except BaseException:
         made.reset()
@@ -36,12 +41,14 @@ def materialize(
 
 
 def _origin(rows: Selection) -> dict[str, Any]:
-    snapshot = rows.snapshot
+    snapshot = rows.base
     commit = commits.read(snapshot.reader.store, snapshot.commit_id) if snapshot.commit_id else None
     return {
         "dataset": snapshot.url,
         "commit": snapshot.commit_id,
         "uncommitted_changes": commit is None or commit.snapshot["id"] != snapshot.id,
+        "query": rows.queries[-1]["text"] if rows.queries else None,
+        "queries": list(rows.queries),
         "rows": len(rows),
         "ranges": _ranges(rows.positions),
     }

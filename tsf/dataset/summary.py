@@ -5,6 +5,7 @@ from typing import Any
 
 from tsf.dataset.source import Pinned
 from tsf.dataset.tensor import Tensor
+from tsf.table.derived import Derived
 from tsf.table.selection import Selection
 
 
@@ -19,7 +20,8 @@ def describe_tensors(selection: Selection) -> list[dict[str, Any]]:
     described = []
     for name, column in selection.snapshot.columns.items():
         tensor = Tensor(Pinned(selection), column)
-        written = len(column.cells) / max(1, len(selection.snapshot))
+        is_own = isinstance(column, Derived)
+        written = 1 if is_own else len(column.cells) / max(1, len(selection.snapshot))
         described.append(
             {
                 "name": name,

@@ -21,6 +21,7 @@ from tsf.htypes.htype import Htype
 from tsf.htypes.image import Image
 from tsf.htypes.segment_mask import SegmentMask
 from tsf.htypes.unregistered import Unregistered
+from tsf.loader.calculating import is_costly
 from tsf.loader.feed import Feed
 from tsf.loader.ops import ImageOp, Op, Pad
 from tsf.loader.padding import pad_arrays, pad_cells
@@ -98,8 +99,9 @@ def decoder_for(feed: Feed, name: str, op: Op | OwnDecoder | None) -> Decoder:
             raise SchemaError(f"{op!r} needs arrays or images, not {htype.name}.")
         if isinstance(op, ImageOp):
             return _framed(feed, name, op)
+        in_threads = not htype.plain or is_costly(feed, name)
         if isinstance(op, Pad):
-            return _padded(name, htype, op, largest, largest_bytes)
+            return _padded(name, htype, op, largest, largest_bytes, in_threads)
         decode = partial(_decode, htype)
         if op == "pil":
             from tsf.loader.pixels import as_pil
@@ -107,7 +109,7 @@ def decoder_for(feed: Feed, name: str, op: Op | OwnDecoder | None) -> Decoder:
             return EachSample((name,), largest_bytes, lambda *sample: as_pil(decode(*sample)))
         variety = feed.variety(name)
         shape = None if variety.varied else variety.least
-        if not htype.plain:
+        if in_threads:
             slot = None if shape is None else (shape, htype.dtype)
             return EachSample((name,), largest_bytes, decode, slot)
         if shape is None:
@@ -151,10 +153,12 @@ def _decode(htype: Htype, data: memoryview, shape: Shape, seed: int, out: Any) -
     return value
 
 
-def _padded(name: str, htype: Htype, op: Pad, largest: Shape, row_bytes: int) -> Decoder:
+def _padded(
+    name: str, htype: Htype, op: Pad, largest: Shape, row_bytes: int, in_threads: bool
+) -> Decoder:
     keys, axes = (name, name + ".shape"), len(largest)
     fill = cast(as_array(op.value), htype.dtype, may_round=True)
-    if htype.plain:
+    if not in_threads:
         return WholeBatch(keys, row_bytes, partial(pad_cells, fill, axes))
     return EachSample(
         keys, row_bytes, partial(_decode, htype), None, partial(pad_arrays, fill, axes)

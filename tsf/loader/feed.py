@@ -1,22 +1,27 @@
 """What a loader streams: rows by position, whether stored, packed or mixed."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from tsf.chunk_encoder.cells import Cells
 from tsf.chunk_encoder.chunk import overhang_bytes
 from tsf.chunk_encoder.fetch import Fetch
+from tsf.chunk_encoder.open_chunk import CHUNK_BYTES
 from tsf.chunk_encoder.ranges import ReadRange
 from tsf.chunk_encoder.reader import Reader
-from tsf.chunk_encoder.records import Ints, checksum
-from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes
-from tsf.errors import CorruptionError, UnsupportedError
+from tsf.chunk_encoder.records import Ints, offsets_of
+from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes, shape_array
+from tsf.errors import CorruptionError, DecodeError, UnsupportedError
 from tsf.htypes.htype import Htype
 from tsf.table.cell import Cell
+from tsf.table.derived import Calculated, Derived, Listed, held, renumbered, samples_of
+from tsf.table.positions import identity_of
 from tsf.table.selection import Selection
+from tsf.table.snapshot import Column
 
 
 class Reads(Protocol):
@@ -98,6 +103,13 @@ class Feed(ABC):
     def readers(self) -> Sequence[Reader]:
         """Of the datasets that the rows come from."""
 
+    def inputs(self, name: str) -> Sequence[str] | None:
+        """What to fetch in place of a tensor that is calculated. None for any other."""
+        return None
+
+    def calculate(self, name: str, positions: Ints, inputs: Mapping[str, Cells]) -> Cells:
+        return cells_of([self.sample(name, position) for position in positions.tolist()])
+
     def cell(self, name: str, position: int) -> Cell:
         raise UnsupportedError("This decode op needs a dataset, a view or a mix of them.")
 
@@ -105,10 +117,22 @@ class Feed(ABC):
         raise UnsupportedError("This sampler needs a dataset or a view.")
 
 
+def cells_of(samples: Sequence[tuple[bytes | memoryview, Shape | None]]) -> Cells:
+    buffer = np.frombuffer(b"".join(data for data, _ in samples), np.uint8)
+    offsets = offsets_of(np.array([len(data) for data, _ in samples]))
+    return Cells(buffer, offsets[:-1], offsets[1:], shape_array([shape for _, shape in samples]))
+
+
 class StoredRows(Feed):
     def __init__(self, selection: Selection) -> None:
         self._selection, self._snapshot = selection, selection.snapshot
         self.names = list(self._snapshot.columns)
+        columns = self._snapshot.columns.values()
+        sources = {s.id: s for c in columns if isinstance(c, Calculated) for s in c.sources}
+        # An input that is also one of the view's tensors is fetched once, under that name.
+        self._keys = {s.id: f"{s.name} (input {s.id:x})" for s in sources.values()}
+        self._keys |= {column.id: column.name for column in columns}
+        self._sources = {self._keys[source.id]: source for source in sources.values()}
         reader = self._snapshot.reader
         self.remote = reader.store.remote or reader.link_places.remote
 
@@ -116,50 +140,72 @@ class StoredRows(Feed):
         return len(self._selection)
 
     def identity(self) -> str:
-        positions = self._selection.positions
-        steps = np.diff(positions[:3] if isinstance(positions, range) else positions)
-        if (steps == steps[:1]).all():  # A range, however it was given.
-            which = ":".join(str(int(number)) for number in (*positions[:1], *steps[:1]))
-        else:
-            which = f"{checksum(np.ascontiguousarray(positions).data):016x}"
-        return f"{len(self)} rows ({which}) of snapshot {self._snapshot.id}"
+        rows = self._selection
+        tensors = f" with the tensors {rows.tensors_id}" if rows.projection else ""
+        which = identity_of(rows.positions)
+        return f"{len(self)} rows ({which}) of snapshot {rows.base.id}{tensors}"
 
     def commit(self) -> str | None:
         return self._snapshot.commit_id
 
     def facts(self, name: str) -> TensorFacts:
-        column = self._snapshot.column(name)
-        root = column.cells.root
-        largest = root.bounds.greatest if root else None
+        column = self._column(name)
+        summary = column if isinstance(column, Derived) else column.cells.root
+        largest = summary.bounds.greatest if summary else None
         overhang = overhang_bytes(column.mean_bytes, column.htype.chunk_compression)
         return TensorFacts(column.htype, column.mean_bytes, largest or (), overhang)
 
     def variety(self, name: str) -> Bounds:
         column = self._snapshot.column(name)
-        with suppress(CorruptionError):  # It is for the batches that hold those rows to fail.
+        # It is for the batches that hold damaged rows to fail.
+        with suppress(CorruptionError, DecodeError):
             return self._selection.bounds(column, enough=lambda seen: seen.varied)
         return Bounds(has_none=True)
 
     def has_none(self, name: str) -> bool:
-        with suppress(CorruptionError):
+        with suppress(CorruptionError, DecodeError):
             return self._selection.has_none(self._snapshot.column(name))
         return True
 
     def plan(self, name: str, positions: Ints, read: ReadRange, kinds: Ints | None) -> Reads:
-        return Fetch(self._selection[positions].extents(self._snapshot.column(name), read), kinds)
+        return Fetch(self._selection[positions].extents(self._column(name), read), kinds)
 
     def sample(self, name: str, position: int) -> tuple[bytes, Shape | None]:
         cell = self.cell(name, position)
         return cell.stored_bytes() or b"", cell.shape()
 
+    def inputs(self, name: str) -> Sequence[str] | None:
+        if not isinstance(column := self._column(name), Calculated):
+            return None
+        # Of a sample that is larger than a chunk, a crop reads only its own part, on demand.
+        small = (source for source in column.sources if source.mean_bytes <= CHUNK_BYTES)
+        return list(dict.fromkeys(self._keys[source.id] for source in small))
+
+    def calculate(self, name: str, positions: Ints, inputs: Mapping[str, Cells]) -> Cells:
+        rows = self._selection[positions]
+        places = {key: held([samples_of(cells)]) for key, cells in inputs.items()}
+
+        def in_memory(column: Column) -> Column:
+            if isinstance(column, Calculated):
+                return column.with_inputs(in_memory)
+            fetched = places.get(self._keys[column.id])
+            return Listed.like(column, fetched) if fetched else renumbered(column, rows.numbers)
+
+        column = in_memory(self._column(name))
+        rows = rows.with_tensors({name: column}, "")
+        return Fetch(rows.extents(column)).cells(rows.snapshot.reader.store)
+
     def readers(self) -> Sequence[Reader]:
         return [self._snapshot.reader]
 
     def cell(self, name: str, position: int) -> Cell:
-        return self._selection.cell(self._snapshot.column(name), position)
+        return self._selection.cell(self._column(name), position)
 
     def origin(self, position: int) -> Origin:
         return Origin(self._snapshot.url, int(self._selection.positions[position]))
 
     def selection(self) -> Selection:
         return self._selection
+
+    def _column(self, name: str) -> Column:
+        return self._sources.get(name) or self._snapshot.column(name)

@@ -117,6 +117,10 @@ class _MixedRows(Feed):
         feed, own = self._source_of(position)
         return feed.sample(name, own)
 
+    def inputs(self, name: str) -> Sequence[str] | None:
+        """The sources may need different inputs, so each reads its own as rows are decoded."""
+        return None if all(feed.inputs(name) is None for feed in self._feeds) else []
+
     def readers(self) -> Sequence[Reader]:
         return [reader for feed in self._feeds for reader in feed.readers()]
 

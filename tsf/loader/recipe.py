@@ -40,6 +40,7 @@ class Recipe:
         self.decoders = _decoders(feed, facts, ops)
         for name in facts.keys() - self.fetched_ahead:  # No window holds what is read on demand.
             facts[name] = facts[name]._replace(mean_bytes=0, overhang_bytes=0)
+        facts |= {name: feed.facts(name) for name in self.fetched_ahead}
         self.budget = Budget(parse_size(options.memory, "memory"), len(feed), facts)
         added = [key for decoder in self.decoders.values() for key in decoder.keys[1:]]
         if taken := {*added, *["index"] * options.return_index} & set(names):
@@ -48,7 +49,10 @@ class Recipe:
     @property
     def fetched_ahead(self) -> list[str]:
         decoders = self.decoders.items()
-        return [name for name, d in decoders if not (isinstance(d, EachSample) and d.on_demand)]
+        names = [name for name, d in decoders if not (isinstance(d, EachSample) and d.on_demand)]
+        inputs = {name: self.feed.inputs(name) for name in names}
+        keys = (key for name, own in inputs.items() for key in ([name] if own is None else own))
+        return list(dict.fromkeys(keys))
 
     @property
     def decodes_in_threads(self) -> bool:
@@ -61,7 +65,8 @@ class Recipe:
     @property
     def steps_at_a_time(self) -> int:
         """Light batches are built several at a time, or fixed costs would be most of the work."""
-        if self.decodes_in_threads or self.options.runs_user_code:
+        calculates = any(self.feed.inputs(name) is not None for name in self.decoders)
+        if self.decodes_in_threads or self.options.runs_user_code or calculates:
             return 1
         return self.budget.batches_together(self.batch_bytes)
 

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsf.chunk_encoder.cells import Cells
-from tsf.chunk_encoder.records import Ints, offsets_of
-from tsf.chunk_encoder.shapes import Shape, shape_array
+from tsf.chunk_encoder.records import Ints
+from tsf.chunk_encoder.shapes import Shape
 from tsf.errors import CorruptionError, Error, located
-from tsf.loader.feed import Feed
+from tsf.loader.calculating import calculated_cells
+from tsf.loader.feed import Feed, cells_of
 from tsf.loader.fetcher import Fetcher, Load
 from tsf.table.cell import Cell
 
@@ -40,6 +41,8 @@ class Window:
 
     def cells(self, name: str, rows: slice, errors: dict[int, Error]) -> Cells:
         """Waits for the rows' cells. A damaged one is `None`, and is entered in `errors`."""
+        if self.feed.inputs(name) is not None:
+            return calculated_cells(self, name, rows, errors)
         if name not in self.tensors:
             return self._read_singly(name, rows, {}, errors)
         load, cells, needs = self.tensors[name]
@@ -81,9 +84,4 @@ class Window:
                 errors.setdefault(row, error)
                 return b"", None
 
-        samples = [sample(row) for row in range(rows.start, rows.stop)]
-        buffer = np.frombuffer(b"".join(data for data, _ in samples), np.uint8)
-        offsets = offsets_of(np.array([len(data) for data, _ in samples]))
-        return Cells(
-            buffer, offsets[:-1], offsets[1:], shape_array([shape for _, shape in samples])
-        )
+        return cells_of([sample(row) for row in range(rows.start, rows.stop)])

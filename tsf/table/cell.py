@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from tsf.chunk_encoder.cell_map import Places
+from tsf.chunk_encoder.open_chunk import AnyChunk
 from tsf.chunk_encoder.reader import Contents
 from tsf.chunk_encoder.shapes import Shape
 from tsf.chunk_encoder.tiled import TiledIndex
@@ -29,6 +31,8 @@ class Cell(NamedTuple):
     snapshot: Snapshot
     column: Column
     position: int
+    locate: Callable[[], Places] | None = None
+    """For a view's own tensor, which has no cell map."""
 
     def __enter__(self) -> None:
         pass
@@ -81,8 +85,15 @@ class Cell(NamedTuple):
         with self:
             return self.snapshot.reader.following_erasures(attempt)
 
+    def _place(self) -> tuple[AnyChunk, int] | None:
+        if self.locate is None:
+            return self.column.cells.place_of(self.snapshot.rows.id_at(self.position))
+        places = self.locate()
+        number = int(places.numbers[0])
+        return None if number < 0 else (places.chunks[number], int(places.slots[0]))
+
     def _extent(self) -> _Extent | None:
-        place = self.column.cells.place_of(self.snapshot.rows.id_at(self.position))
+        place = self._place()
         if place is None:
             return None
         contents = self.snapshot.reader.contents(place[0])

@@ -1,5 +1,6 @@
 """Copies cells as they are stored, between tensors of one type. Linked files are pulled in."""
 
+import secrets
 from dataclasses import replace
 
 import numpy as np
@@ -12,10 +13,9 @@ from tsf.chunk_encoder.open_chunk import AnyChunk, is_huge
 from tsf.chunk_encoder.ranges import MissingError
 from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.records import Ints
-from tsf.chunk_encoder.shapes import distinct_shapes
 from tsf.errors import NotFoundError, located
-from tsf.htypes.htype import Samples
 from tsf.table.bypass import Placed
+from tsf.table.derived import Derived, samples_of
 from tsf.table.draft import Draft
 from tsf.table.positions import expanded
 from tsf.table.selection import Selection
@@ -27,8 +27,8 @@ def copy_table(draft: Draft, rows: Selection) -> None:
 
     def with_schema(empty: Snapshot) -> Snapshot:
         columns = {
-            name: replace(column, cells=CellMap(empty.reader), aliases=())
-            for name, column in rows.snapshot.columns.items()
+            name: Column(secrets.randbits(63), name, old.htype, old.info, CellMap(empty.reader))
+            for name, old in rows.snapshot.columns.items()
         }
         return replace(empty, columns=columns, info=rows.snapshot.info)
 
@@ -48,12 +48,9 @@ def copy_cells(
     for part in rows.parts(column):
         progress.report(f"Copying {name}", done, len(rows))
         ids, start = expanded(row_ids[done : done + len(part)]), 0
-        with located(dataset=rows.snapshot.url, tensor=column.name):
-            places = column.cells.places_of(part.row_ids())
-        for row in np.flatnonzero(places.in_chunks(is_huge)).tolist():
+        for row, chunk in _huge_cells(part, column):
             _copy_together(draft, name, ids[start:row], part[start:row], column)
             with part.cell(column, row):
-                chunk = places.chunks[places.numbers[row]]
                 if copied := _copy_alone(draft, rows.snapshot.reader, chunk):
                     draft.write(name, int(ids[row]), copied)
             start = row + 1 if copied else row
@@ -62,11 +59,18 @@ def copy_cells(
     progress.report(f"Copying {name}", done, len(rows))
 
 
+def _huge_cells(rows: Selection, column: Column) -> list[tuple[int, AnyChunk]]:
+    if isinstance(column, Derived):
+        return []
+    with located(dataset=rows.snapshot.url, tensor=column.name):
+        places = rows.places(column)
+    huge = np.flatnonzero(places.in_chunks(is_huge)).tolist()
+    return [(row, places.chunks[places.numbers[row]]) for row in huge]
+
+
 def _copy_together(draft: Draft, name: str, ids: Ints, rows: Selection, column: Column) -> None:
     for part, cells in rows.batches(column):
-        data, sizes = cells.end_to_end().data, cells.stops - cells.starts
-        samples = Samples(data, sizes, *distinct_shapes(cells.shapes), None)
-        draft.write_many(name, ids[: len(part)], samples)
+        draft.write_many(name, ids[: len(part)], samples_of(cells))
         ids = ids[len(part) :]
 
 

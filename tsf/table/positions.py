@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import NDArray
 
-from tsf.chunk_encoder.records import Ints
+from tsf.chunk_encoder.records import Ints, checksum
 
 Positions = range | Ints
 """A range stays lazy, so that a slice of a billion rows costs nothing."""
@@ -66,3 +66,11 @@ def pick(positions: Positions, which: Positions) -> Positions:
     if isinstance(which, range):
         return range(start + step * which.start, start + step * which.stop, step * which.step)
     return start + step * which
+
+
+def identity_of(positions: Positions) -> str:
+    """With their count, it tells positions apart, whether they are listed or a range."""
+    steps = np.diff(positions[:3] if isinstance(positions, range) else positions)
+    if (steps == steps[:1]).all():
+        return ":".join(str(int(number)) for number in (*positions[:1], *steps[:1]))
+    return f"{checksum(np.ascontiguousarray(positions).data):016x}"

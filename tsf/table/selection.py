@@ -1,15 +1,16 @@
 """Some rows of a snapshot, in some order. All reading goes through here."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tsf.chunk_encoder import damage
+from tsf.chunk_encoder.cell_map import Places
 from tsf.chunk_encoder.cells import Cells
 from tsf.chunk_encoder.chunk import LARGE_SAMPLE_BLOCK
 from tsf.chunk_encoder.extents import Extents, linked_files, read_shapes
@@ -17,11 +18,14 @@ from tsf.chunk_encoder.fetch import Fetch
 from tsf.chunk_encoder.linked_file import LinkedFile
 from tsf.chunk_encoder.ranges import ReadRange, read_range
 from tsf.chunk_encoder.records import Ints
-from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes
+from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes, shape_array
 from tsf.errors import CorruptionError, Error, ShapeError, located
+from tsf.htypes.htype import Samples
+from tsf.table import origin
 from tsf.table.cell import Cell
 from tsf.table.crop import Crop
-from tsf.table.positions import Positions, expanded, pick, positions_of
+from tsf.table.derived import Calculated, Derived, Listed, encoded, held
+from tsf.table.positions import Positions, expanded, identity_of, pick, positions_of
 from tsf.table.snapshot import Column, Snapshot
 
 Decode = Callable[[memoryview, Shape], Any]
@@ -30,10 +34,25 @@ _PART_BYTES = 64 << 20
 _MOST_PART_ROWS = 1 << 18
 
 
+class Projection(NamedTuple):
+    """What a selection must know once its tensors are no longer just those of its dataset."""
+
+    base: Snapshot
+    """With the dataset's own tensors."""
+    id: str
+    """Equal wherever the same query has made the same tensors."""
+    numbers: Positions
+    """Each row's place among those that the tensors were made for."""
+
+
 @dataclass(frozen=True, eq=False)
 class Selection:
     snapshot: Snapshot
     positions: Positions
+    """In the dataset. They may repeat."""
+    projection: Projection | None = None
+    queries: tuple[origin.Query, ...] = ()
+    """Those that the rows came through, the earliest first."""
 
     @classmethod
     def of_all(cls, snapshot: Snapshot) -> "Selection":
@@ -43,19 +62,85 @@ class Selection:
         return len(self.positions)
 
     def __getitem__(self, rows: Any) -> "Selection":
-        return Selection(self.snapshot, pick(self.positions, positions_of(rows, len(self))))
+        which, projection = positions_of(rows, len(self)), self.projection
+        if projection:
+            projection = projection._replace(numbers=pick(projection.numbers, which))
+        return Selection(self.snapshot, pick(self.positions, which), projection, self.queries)
+
+    @property
+    def base(self) -> Snapshot:
+        """The dataset's state that the rows were taken from."""
+        return self.projection.base if self.projection else self.snapshot
+
+    @property
+    def numbers(self) -> Positions:
+        return self.projection.numbers if self.projection else range(len(self))
+
+    @property
+    def tensors_id(self) -> str:
+        """Tells apart the selections that have the same rows of one snapshot."""
+        if self.projection is None:
+            return ""
+        if (which := identity_of(self.numbers)) == identity_of(range(len(self))):
+            return self.projection.id
+        return origin.digest(self.projection.id, which)
+
+    def with_tensors(self, columns: Mapping[str, Column], tensors_id: str) -> "Selection":
+        """The derived ones among `columns` must number these rows from 0."""
+        projection = Projection(self.base, tensors_id, range(len(self)))
+        return replace(self, snapshot=replace(self.base, columns=columns), projection=projection)
+
+    def reading(self, columns: Iterable[Column]) -> "Selection":
+        """For the function of a calculated tensor, which knows its inputs by name."""
+        return replace(self, snapshot=replace(self.base, columns={c.name: c for c in columns}))
+
+    def asked(self, text: str, parameters: Mapping[str, Any]) -> "Selection":
+        """Notes the query that gave these rows. Of a table that it joined, only what it was."""
+        values, tables = {}, {}
+        for name, value in parameters.items():
+            if isinstance(value, Selection):
+                base = value.base
+                tables[name] = {"dataset": base.url, "commit": base.commit_id, "rows": len(value)}
+            elif origin.is_table(value):
+                tables[name] = origin.described(value)
+            else:
+                values[name] = origin.noted(value)
+        projection = self.projection
+        if projection:  # Nothing else says what a calculated tensor's function does.
+            projection = projection._replace(id=origin.digest(projection.id, text, values))
+        query = {"text": text, "parameters": values, "tables": tables}
+        return replace(self, projection=projection, queries=(*self.queries, query))
 
     def row_ids(self) -> Ints:
         with located(dataset=self.snapshot.url):
             return self.snapshot.rows.ids_at(expanded(self.positions))
 
     def cell(self, column: Column, row: int) -> Cell:
-        return Cell(self.snapshot, column, int(self.positions[row]))
+        locate = partial(self[row].places, column) if isinstance(column, Derived) else None
+        return Cell(self.snapshot, column, int(self.positions[row]), locate)
+
+    def places(self, column: Column) -> Places:
+        """A calculated tensor's cells are worked out now, and held in memory: ask for a part."""
+        if isinstance(column, Calculated):
+            places = held(part._calculate(column) for part in self.parts(column))
+        elif isinstance(column, Listed):
+            assert self.projection, "Pick a projection's rows by indexing it."
+            places = column.places_of(self.projection.numbers)
+        else:
+            return column.cells.places_of(self.row_ids())
+        if erased := self.snapshot.reader.erasures.rows:
+            places.numbers[erased.holds(self.row_ids())] = -1
+        return places
+
+    def _calculate(self, column: Calculated) -> Samples:
+        row = int(self.positions[0]) if len(self) == 1 else None
+        with located(dataset=self.snapshot.url, tensor=column.name, row=row):
+            return encoded(column.htype, column.evaluate(self.reading(column.inputs)), len(self))
 
     def extents(self, column: Column, read: ReadRange = read_range) -> Extents:
         """Where these rows' cells lie. Reads pages and chunks' indexes, but no sample."""
         with located(dataset=self.snapshot.url, tensor=column.name):
-            return Extents.of(self.snapshot.reader, column.cells.places_of(self.row_ids()), read)
+            return Extents.of(self.snapshot.reader, self.places(column), read)
 
     def values(self, column: Column, decode: Decode | None = None) -> Iterator[Any]:
         decode = decode or column.htype.decode
@@ -104,11 +189,22 @@ class Selection:
 
     def shapes(self, column: Column) -> Shapes:
         with located(dataset=self.snapshot.url, tensor=column.name):
-            return read_shapes(self.snapshot.reader, column.cells.places_of(self.row_ids()))
+            reader = self.snapshot.reader
+            if not isinstance(column, Calculated):
+                return read_shapes(reader, self.places(column))
+            if column.tell_shapes is None:
+                parts = (read_shapes(reader, part.places(column)) for part in self.parts(column))
+                return np.concatenate([shape_array([]), *parts])
+            shapes = shape_array(column.tell_shapes(self.reading(column.inputs)))
+            if erased := reader.erasures.rows:
+                shapes[erased.holds(self.row_ids())] = None
+            return shapes
 
     def linked_files(self, column: Column) -> list[LinkedFile | None]:
+        if isinstance(column, Derived):
+            return [None] * len(self)
         with located(dataset=self.snapshot.url, tensor=column.name):
-            return linked_files(self.snapshot.reader, column.cells.places_of(self.row_ids()))
+            return linked_files(self.snapshot.reader, self.places(column))
 
     def bounds(self, column: Column, enough: Callable[[Bounds], bool] | None = None) -> Bounds:
         """Tells exactly which axes are ragged and whether a row is `None`, reading no sample.
@@ -117,14 +213,16 @@ class Selection:
         the variety that it allows, or until what they have shown is `enough`.
         """
         widest = self._widest(column) if len(self) else Bounds()
-        if widest.least is None or not widest.varied:
+        known = not isinstance(column, Calculated)
+        if known and (widest.least is None or not widest.varied):
             return widest
         whole = isinstance(self.positions, range) and len(self) == len(self.snapshot)
-        seen, start, step = Bounds(has_none=whole and len(column.cells) < len(self)), 0, 256
+        has_gaps = whole and not isinstance(column, Derived) and len(column.cells) < len(self)
+        seen, start, step = Bounds(has_none=has_gaps), 0, 256 if known else 16
         while start < len(self):
             found = Bounds.of(self[start : start + step].shapes(column).tolist())
             seen = Bounds.union([seen, found])
-            if _variety(seen) == _variety(widest) or (enough and enough(seen)):
+            if (known and _variety(seen) == _variety(widest)) or (enough and enough(seen)):
                 break
             start, step = start + step, min(4 * step, _MOST_PART_ROWS)
         return seen
@@ -137,17 +235,20 @@ class Selection:
         return bounds.axes
 
     def has_none(self, column: Column) -> bool:
-        possible = self._widest(column).has_none
+        possible = isinstance(column, Calculated) or self._widest(column).has_none
         return possible and self.bounds(column, enough=lambda seen: seen.has_none).has_none
 
     def _widest(self, column: Column) -> Bounds:
         root = column.cells.root
         erased = self.snapshot.reader.erasures.rows and len(self.snapshot.erased_positions())
+        if isinstance(column, Derived):
+            return Bounds.union([column.bounds, Bounds(has_none=bool(erased))])
         unwritten = Bounds(has_none=bool(erased) or len(column.cells) < len(self.snapshot))
         return Bounds.union([root.bounds, unwritten]) if root else unwritten
 
     def parts(self, column: Column) -> Iterator["Selection"]:
-        step = max(1, min(_MOST_PART_ROWS, int(self._part_bytes / (column.mean_bytes + 100))))
+        row_bytes = column.working_bytes if isinstance(column, Calculated) else column.mean_bytes
+        step = max(1, min(_MOST_PART_ROWS, int(self._part_bytes / (row_bytes + 100))))
         return (self[start : start + step] for start in range(0, len(self), step))
 
     @property

@@ -1,0 +1,141 @@
+"""A view's own tensors, which no cell map holds: values that were given, or are calculated.
+
+A row of the dataset may stand in a view twice, with different values. So these go by a row's
+**number**, which is its place in the selection that the tensor was made for.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from tsf.chunk_encoder.cell_map import CellMap, Places
+from tsf.chunk_encoder.cells import Cells
+from tsf.chunk_encoder.open_chunk import AnyChunk, ChunkBuffer, OpenChunk
+from tsf.chunk_encoder.records import Ints
+from tsf.chunk_encoder.shapes import Bounds, Shape, distinct_shapes, shape_array
+from tsf.errors import SchemaError
+from tsf.htypes.htype import Htype, Samples
+from tsf.table.positions import Positions, expanded
+from tsf.table.snapshot import Column
+
+if TYPE_CHECKING:
+    from tsf.table.selection import Selection
+
+Evaluate = Callable[["Selection"], Sequence[Any]]
+TellShapes = Callable[["Selection"], Sequence[Shape | None]]
+
+
+class NoMap(CellMap):
+    """Fails, where an empty map would say that every cell is `None`."""
+
+    def _refuse(self, *_: Any) -> Any:
+        raise TypeError("A view's own tensor has no cell map. Read it through its selection.")
+
+    place_of = places_of = stamps_of = runs_of = _refuse
+
+
+@dataclass(frozen=True, kw_only=True)
+class Derived(Column):
+    cell_bytes: float
+    bounds: Bounds
+    """Of all the cells if they are listed; of only the first few if they are calculated."""
+
+    @property
+    def mean_bytes(self) -> float:
+        return self.cell_bytes
+
+    def renumbered(self, numbers: Positions) -> Self:
+        """For a selection whose rows, from 0 on, are those of these numbers."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listed(Derived):
+    """The place of every cell is in memory. The chunks may be there too, or be stored."""
+
+    places: Places
+
+    @classmethod
+    def like(cls, column: Column, places: Places) -> "Listed":
+        chunks, gaps = places.chunks, Bounds(has_none=bool((places.numbers < 0).any()))
+        return cls(
+            column.id,
+            column.name,
+            column.htype,
+            column.info,
+            NoMap(column.cells.reader),
+            cell_bytes=sum(c.nbytes for c in chunks) / max(1, sum(c.slots for c in chunks)),
+            bounds=Bounds.union([gaps, *(chunk.bounds for chunk in chunks)]),
+            places=places,
+        )
+
+    def places_of(self, numbers: Positions) -> Places:
+        places, which = self.places, expanded(numbers)
+        return Places(places.chunks, places.numbers[which], places.slots[which])
+
+    def renumbered(self, numbers: Positions) -> Self:
+        return replace(self, places=self.places_of(numbers))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calculated(Derived):
+    """Worked out from its inputs whenever it is read."""
+
+    inputs: tuple[Column, ...]
+    evaluate: Evaluate
+    tell_shapes: TellShapes | None
+    working_bytes: float
+    """About what a row takes while it is worked out."""
+
+    @property
+    def sources(self) -> list[Column]:
+        """The tensors whose bytes it needs in the end."""
+        below = (c.sources if isinstance(c, Calculated) else [c] for c in self.inputs)
+        return [source for sources in below for source in sources]
+
+    def with_inputs(self, change: Callable[[Column], Column]) -> Self:
+        return replace(self, inputs=tuple(map(change, self.inputs)))
+
+    def renumbered(self, numbers: Positions) -> Self:
+        return self.with_inputs(lambda column: renumbered(column, numbers))
+
+
+def renumbered(column: Column, numbers: Positions) -> Column:
+    return column.renumbered(numbers) if isinstance(column, Derived) else column
+
+
+def encoded(htype: Htype, values: Sequence[Any], count: int) -> Samples:
+    if len(values) != count:
+        raise SchemaError(f"An expression gave {len(values)} values for {count} rows.")
+    if (samples := htype.encode_many(values)) is not None:
+        return samples
+    each = [None if value is None else htype.encode(value) for value in values]
+    return Samples(
+        b"".join([sample.data for sample in each if sample]),
+        np.array([len(sample.data) if sample else 0 for sample in each], np.int64),
+        *distinct_shapes(shape_array([sample.shape if sample else None for sample in each])),
+        None,
+    )
+
+
+def samples_of(cells: Cells) -> Samples:
+    sizes = cells.stops - cells.starts
+    return Samples(cells.end_to_end().data, sizes, *distinct_shapes(cells.shapes), None)
+
+
+def held(parts: Iterable[Samples]) -> Places:
+    """Puts the samples in chunks that stay in memory, so that they read as stored ones do."""
+    buffers = [ChunkBuffer()]
+    for part in parts:
+        data, sizes, numbers = memoryview(part.data), part.sizes, part.shape_numbers
+        while len(sizes):
+            count = buffers[-1].add_many(data, sizes, part.shapes, numbers)
+            data, sizes, numbers = data[sizes[:count].sum() :], sizes[count:], numbers[count:]
+            if len(sizes):
+                buffers.append(ChunkBuffer())
+    chunks: list[AnyChunk] = [OpenChunk(buffer) for buffer in buffers]
+    counts = [chunk.slots for chunk in chunks]
+    slots: Ints = np.concatenate([np.arange(count) for count in counts])
+    return Places(chunks, np.repeat(np.arange(len(chunks)), counts), slots)
