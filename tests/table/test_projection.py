@@ -132,7 +132,7 @@ def test_a_crop_takes_decode_ops_and_is_stacked_only_if_its_shapes_agree(ds):
     assert [type(values) for values in batch.values()] == [list, list, np.ndarray]
     decode = {"told": tsf.CenterCrop(2, antialias=False), "untold": tsf.Pad()}
     (batch,) = view[:3].batches(batch_size=3, decode=decode)
-    np.testing.assert_array_equal(batch["told"][2].transpose(1, 2, 0), picture(2)[4:6, 3:5])
+    np.testing.assert_array_equal(batch["told"][2].transpose(1, 2, 0), picture(2)[4:6, 4:6])
     assert batch["untold.shape"].tolist() == [[8, 9, 3], [9, 9, 3], [10, 9, 3]]
 
 

@@ -6,15 +6,17 @@ from typing import Any, Literal
 
 from tsf.chunk_encoder.id_set import IdSet
 from tsf.dataset.diff import Diff
+from tsf.dataset.saving import allow_saving
 from tsf.dataset.source import Live, Pinned
 from tsf.dataset.view import Readable, View
 from tsf.errors import ConflictError, NotFoundError, SchemaError, located
 from tsf.table.positions import Rows
 from tsf.table.snapshot import Snapshot
-from tsf.version_control import branch_work, names
+from tsf.version_control import branch_work, names, saved_views
 from tsf.version_control.changes import Changes
 from tsf.version_control.commit import Commit
 from tsf.version_control.repository import MAIN
+from tsf.version_control.saved_views import SavedView
 from tsf.version_control.upkeep import compaction, erasure, expiry, gc, verification
 from tsf.version_control.upkeep.compaction import CompactReport
 from tsf.version_control.upkeep.erasure import EraseReport
@@ -27,6 +29,7 @@ class Versioned(Readable):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(Live(workspace))
         self._workspace = workspace
+        allow_saving(workspace)
 
     @property
     def branch(self) -> str | None:
@@ -52,6 +55,12 @@ class Versioned(Readable):
     def tags(self) -> dict[str, str]:
         """Each tag's commit id, as stored now."""
         return dict(self._workspace.repository.refs().tags)
+
+    @property
+    def views(self) -> dict[str, SavedView]:
+        """What is known of each saved view, as stored now."""
+        with located(dataset=self._workspace.url):
+            return saved_views.listed(self._workspace.repository)
 
     def commit(self, message: str, metadata: Mapping[str, Any] | None = None) -> str:
         """Makes the changes durable and visible, all at once, and returns the commit's id.
@@ -100,6 +109,15 @@ class Versioned(Readable):
         with self._workspace.writing() as repository:
             names.delete_tag(repository, name)
 
+    def load_view(self, name: str) -> View:
+        """The rows that `save_view` was given, as they were then, whatever is checked out."""
+        with located(dataset=self._workspace.url):
+            return View(Pinned(saved_views.load(self._workspace.repository, name)))
+
+    def delete_view(self, name: str) -> None:
+        with self._workspace.writing() as repository:
+            names.delete_view(repository, name)
+
     def log(self) -> Iterator[Commit]:
         """This commit and those before it, newest first, read as they are asked for."""
         heads = [self.commit_id] if self.commit_id else []
@@ -131,7 +149,8 @@ class Versioned(Readable):
     def expire(self, before: datetime | timedelta) -> list[str]:
         """Lets go of the snapshots from before a time, or of an age. Returns their commits' ids.
 
-        Branches' newest commits, tags and merge bases are spared. `gc` then frees the space.
+        Branches' newest commits, tags, saved views and merge bases are spared. `gc` then frees
+        the space.
         """
         with self._workspace.writing() as repository:
             return expiry.expire(repository, before)
@@ -158,7 +177,7 @@ class Versioned(Readable):
             return report
 
     def verify(self) -> VerifyReport:
-        """Reads and checks all that any branch or tag needs, in any of its versions."""
+        """Reads and checks all that any branch, tag or saved view needs, in any of its versions."""
         with located(dataset=self._workspace.url):
             return verification.verify(self._workspace.repository, self.commit_id)
 

@@ -1,7 +1,7 @@
 """The reading methods that datasets and views share, and views themselves."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, overload
 
@@ -12,6 +12,7 @@ from tsf.dataset.exchange import Exportable
 from tsf.dataset.info import Info
 from tsf.dataset.inspecting import Inspectable
 from tsf.dataset.querying import Queryable
+from tsf.dataset.saving import save_view
 from tsf.dataset.searching import Searchable
 from tsf.dataset.source import Pinned, Source, edit
 from tsf.dataset.summary import Summary, summarise
@@ -19,7 +20,9 @@ from tsf.dataset.tensor import Tensor
 from tsf.dataset.viewing import Viewable
 from tsf.loader.feed import Feed, StoredRows
 from tsf.loader.packing import Packed
+from tsf.loader.splitting import split
 from tsf.loader.streamable import Streamable
+from tsf.query.filtering import filtered
 from tsf.table.positions import Rows, expanded, is_one_row, position_of
 
 if TYPE_CHECKING:
@@ -88,6 +91,28 @@ class Readable(Streamable, Queryable, Searchable, Inspectable, Viewable, Exporta
         """A table of the tensors, as text. Sizes are before chunk compression, and estimates."""
         return summarise(repr(self), self._source.selection())
 
+    def filter(
+        self, fn: Callable[[dict[str, Any]], object], *, tensors: Iterable[str] | None = None
+    ) -> "View":
+        """The rows of which `fn(row)` is true, in order. Only `tensors` are read, if given."""
+        return View(Pinned(filtered(self._source.selection(), fn, tensors)))
+
+    def random_split(
+        self,
+        fractions: Sequence[float],
+        *,
+        seed: int = 0,
+        by: str | None = None,
+        stratify: str | None = None,
+    ) -> list["View"]:
+        """A view for each fraction, with its rows in order. Each row is in just one.
+
+        Rows with one value of the tensor `by` stay together, and then appends move no row.
+        Each value of `stratify` is shared out in proportion, so appends may move rows.
+        """
+        parts = split(self._source.selection(), fractions, seed, by, stratify)
+        return [View(Pinned(part)) for part in parts]
+
     def pack(self, name: str, length: int, *, pad: float = 0) -> Packed:
         """The token rows of `name`, joined in order and cut into sequences of `length`, to stream.
 
@@ -122,3 +147,10 @@ class View(Readable):
     def indices(self) -> NDArray[np.int64]:
         """The rows' positions in the dataset."""
         return expanded(self._source.selection().positions).copy()
+
+    def save_view(self, name: str) -> None:
+        """Stores which rows these are, with their commit and query, for `load_view`.
+
+        Selected expressions are worked out and stored too. Refuses with uncommitted changes.
+        """
+        save_view(self._source.selection(), name)

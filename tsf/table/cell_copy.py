@@ -13,6 +13,7 @@ from tsf.chunk_encoder.open_chunk import AnyChunk, is_huge
 from tsf.chunk_encoder.ranges import MissingError
 from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.records import Ints
+from tsf.chunk_encoder.runs import Runs
 from tsf.errors import NotFoundError, located
 from tsf.table.bypass import Placed
 from tsf.table.derived import Derived, samples_of
@@ -57,6 +58,16 @@ def copy_cells(
         _copy_together(draft, name, ids[start:], part[start:], column)
         done += len(part)
     progress.report(f"Copying {name}", done, len(rows))
+
+
+def shared_cells(cells: CellMap, ids: Ints, new_ids: Ints) -> Runs:
+    """Runs that give `new_ids`, which are distinct, the very cells that `ids` have."""
+    places = cells.places_of(ids)
+    which = np.flatnonzero(places.numbers >= 0)
+    which = which[new_ids[which].argsort()]
+    where = tuple(places.chunks), places.numbers[which], places.slots[which]
+    stamps = cells.stamps_of(ids[which])
+    return Runs.of_cells(new_ids[which], np.ones_like(which), *where, stamps).tidied()
 
 
 def _huge_cells(rows: Selection, column: Column) -> list[tuple[int, AnyChunk]]:

@@ -3,7 +3,6 @@
 import math
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -142,14 +141,18 @@ def _first_values(rows: Selection, computed: Computed, row_bytes: float) -> list
     """A few that are not None, if there are any. A damaged row fails only when it is read."""
     start, step = 0, max(1, min(_FIRST_ROWS, int(_FIRST_BYTES / (row_bytes + 1))))
     most = max(1, int(8 * _FIRST_BYTES / (row_bytes + 500)))
+    failures = 0
     while start < len(rows):
-        with suppress(CorruptionError, DecodeError):
+        try:
             values = computed.evaluate(rows[start : start + step])
-            if present := [value for value in values if value is not None]:
-                return present
+        except (CorruptionError, DecodeError):
+            if (failures := failures + 1) > min(_FIRST_ROWS, len(rows)):
+                raise
+            start, step = start + (step == 1), 1
+            continue
+        if present := [value for value in values if value is not None]:
+            return present
         start, step = start + step, min(2 * step, most)
-    if len(rows):  # If no part could be read, this says why.
-        computed.evaluate(rows[:1])
     return []
 
 

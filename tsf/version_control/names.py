@@ -1,4 +1,4 @@
-"""Making and deleting branches and tags, as changes to the refs."""
+"""Making and deleting branches, tags and saved views, as changes to the refs."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -41,6 +41,12 @@ def delete_branch(repository: Repository, name: str) -> None:
 
 def delete_tag(repository: Repository, name: str) -> None:
     repository.update_refs(lambda refs: replace(refs, tags=_without(refs.tags, name, "tag")))
+
+
+def delete_view(repository: Repository, name: str) -> None:
+    repository.update_refs(
+        lambda refs: replace(refs, views=_without(refs.views, name, "saved view"))
+    )
 
 
 def check_free(name: str, refs: Refs) -> None:

@@ -1,6 +1,6 @@
 """One entry of the ref log: all that can change in a dataset."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,7 @@ from tsf.errors import NotFoundError
 from tsf.storage import Store, keys
 
 _INLINE_TABLE_BYTES = 4 << 10
-_TABLES = ("branches", "tags", "expired", "erased", "incoming", "deleting")
+_TABLES = ("branches", "tags", "views", "expired", "erased", "incoming", "deleting")
 
 
 class StoredTable(Mapping[str, Any]):
@@ -47,6 +47,8 @@ class Refs:
     branches: Mapping[str, str | None]
     """Each one's newest commit, or None if it has none yet."""
     tags: Mapping[str, str] = field(default_factory=dict)
+    views: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For each saved view, the commit that it pins, and the commit that holds its record."""
     expired: Mapping[str, int] = field(default_factory=dict)
     """The commits whose snapshots were let go, and when."""
     erased: Mapping[str, Any] = field(default_factory=dict)
@@ -65,9 +67,15 @@ class Refs:
     writer_features: list[str] = field(default_factory=list)
 
     @property
+    def versions(self) -> set[str]:
+        """The commits that branches, tags and saved views stand at."""
+        pinned = (commit_id for commit_id, _ in self.views.values())
+        return {*filter(None, self.branches.values()), *self.tags.values(), *pinned}
+
+    @property
     def heads(self) -> set[str]:
-        """The commits that have a name."""
-        return {*filter(None, self.branches.values()), *self.tags.values()}
+        """The commits that have a name, and so are kept."""
+        return self.versions | {own for _, own in self.views.values()}
 
     @property
     def stored_tables(self) -> dict[str, StoredTable]:
@@ -105,6 +113,7 @@ class Refs:
         cls, store: Store, sequence: int, record: Mapping[str, Any], known: "Refs | None"
     ) -> "Refs":
         """Tables that `known` has too are shared with it, and so not read again."""
+        record = {"views": {}, **record}
         values = {f.name: record[f.name] for f in fields(cls) if f.name != "sequence"}
         for name in _TABLES:
             old, new = getattr(known, name, None), values[name]

@@ -1,7 +1,7 @@
 """Which names a copy moves at its destination, and when it must refuse."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tsf.errors import ConflictError, NotFoundError
 from tsf.version_control import names
@@ -18,17 +18,18 @@ ORIGIN = "copied_from"
 
 @dataclass(frozen=True)
 class Names:
-    """Some branches and tags, and their commits."""
+    """Some branches, tags and saved views, and their commits."""
 
     branches: Mapping[str, str | None]
     tags: Mapping[str, str]
+    views: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @classmethod
     def chosen(
         cls, source: Repository, refs: Refs, branches: Branches | None, *, history: bool
     ) -> "Names":
         if branches is None and history:
-            return cls(dict(refs.branches), dict(refs.tags))
+            return cls(dict(refs.branches), dict(refs.tags), dict(refs.views))
         listed = [branches] if isinstance(branches, str) else branches or [MAIN]
         renames = listed if isinstance(listed, Mapping) else {name: name for name in listed}
         for name in () if isinstance(listed, Mapping) else listed:
@@ -41,16 +42,15 @@ class Names:
             raise ValueError("Two versions cannot be copied to the same branch.")
         return cls({new: source.resolve(old, refs).commit_id for old, new in renames.items()}, {})
 
-    @property
-    def heads(self) -> set[str]:
-        return {*filter(None, self.branches.values()), *self.tags.values()}
+    def as_refs(self) -> Refs:
+        return self.set_in(Refs(0, {}))
 
     def __iter__(self) -> Iterator[str]:
-        return iter([*self.branches, *self.tags])
+        return iter([*self.branches, *self.tags, *self.views])
 
     def set_in(self, refs: Refs) -> Refs:
         branches, tags = {**refs.branches, **self.branches}, {**refs.tags, **self.tags}
-        return replace(refs, branches=branches, tags=tags)
+        return replace(refs, branches=branches, tags=tags, views={**refs.views, **self.views})
 
     def fast_forwards(self, refs: Refs, history: History) -> tuple["Names", list[str]]:
         """Those that are new to `refs` or further on, and the branches where it has more."""
@@ -75,7 +75,13 @@ class Names:
         for name in tags:
             if name in refs.tags or name in refs.branches:
                 raise ConflictError(f"The name {name!r} is of another version at the destination.")
-        return Names(moves, tags), ahead
+        views = {name: saved for name, saved in self.views.items() if refs.views.get(name) != saved}
+        if taken := views.keys() & refs.views.keys():
+            raise ConflictError(
+                f"The destination has another saved view called {min(taken)!r}, so nothing was "
+                "changed. Delete one of the two."
+            )
+        return Names(moves, tags, views), ahead
 
     def not_yet_copied(self, refs: Refs, history: History) -> "Names":
         """For a copy without history, which builds only on commits that such a copy made."""

@@ -35,7 +35,7 @@ class CopyReport:
     objects: int
     bytes: int
     moved: list[str]
-    """The branches and tags that were made or moved on."""
+    """The branches, tags and saved views that were made or moved on."""
     ahead: list[str]
     """The branches that were left as they are, because the destination has more."""
 
@@ -86,19 +86,20 @@ class Copy:
     def _send_history(self, moves: Names) -> Names:
         if not self._refs.heads:
             self._history.read_all()
-        new = self._history.only_before(moves.heads, self._refs.heads)
+        heads = moves.as_refs().heads
+        new = self._history.only_before(heads, self._refs.heads)
         # The destination may have let go of a commit that is to be a head or a merge base again.
         parents = {parent for commit in new for parent in commit.commit.parents}
         ids = {commit.id for commit in new}
         self._expired = {commit_id for commit_id in ids if commit_id in self._source_refs.expired}
-        ids |= moves.heads | {commit_id for commit_id in parents if commit_id in self._refs.expired}
+        ids |= heads | {commit_id for commit_id in parents if commit_id in self._refs.expired}
         self._whole = {commit_id for commit_id in ids if commit_id not in self._source_refs.expired}
         self._send(list(map(self._history.read, self._whole)), [keys.commit(c.id) for c in new])
         return moves
 
     def _send_states(self, moves: Names) -> Names:
         """Each becomes a commit on top of what the last such copy made."""
-        self._send(list(map(self._history.read, moves.heads)), [])
+        self._send(list(map(self._history.read, moves.as_refs().heads)), [])
         branches = dict(moves.branches)
         for name, commit_id in moves.branches.items():
             if commit_id is not None:

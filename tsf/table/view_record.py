@@ -1,0 +1,108 @@
+"""A view as a small snapshot, which is stored, checked, copied and erased from like any other.
+
+Its rows are the view's row ids, in order. Its tensors are the view's own, under those same ids,
+so that erasing a row reaches them. A row may stand in a view twice with different values, so each
+is stored in **layers**: layer `k` has the value of a row that has come `k` times before.
+"""
+
+import secrets
+from dataclasses import replace
+
+import numpy as np
+
+from tsf.chunk_encoder.cell_map import CellMap, Places
+from tsf.chunk_encoder.id_set import IdSet
+from tsf.chunk_encoder.open_chunk import AnyChunk
+from tsf.chunk_encoder.reader import Reader
+from tsf.chunk_encoder.records import Ints
+from tsf.chunk_encoder.row_list import RowList
+from tsf.chunk_encoder.runs import SHIFT, Runs
+from tsf.errors import UnsupportedError
+from tsf.table.cell_copy import copy_cells, shared_cells
+from tsf.table.derived import Derived, Listed
+from tsf.table.draft import Draft
+from tsf.table.selection import Selection
+from tsf.table.snapshot import Column, Snapshot
+
+MOST_REPEATS = 1000
+
+
+def record_of(rows: Selection, reader: Reader, erased: IdSet) -> Snapshot:
+    """Works out and stores the view's own tensors, but for the `erased` rows."""
+    ids, base = rows.row_ids(), rows.base
+    columns = rows.snapshot.columns
+    own = [column for column in columns.values() if isinstance(column, Derived)]
+    layers = _layers(ids) if own else []
+    if len(layers) > MOST_REPEATS:
+        raise UnsupportedError(
+            f"A row stands {len(layers):,} times in the view. With tensors of its own, a saved "
+            f"view can hold a row {MOST_REPEATS:,} times. Use materialize()."
+        )
+    present = ~erased.holds(ids)
+    stored = _stored(rows[present], np.flatnonzero(present), own, reader)
+    layered = {}
+    for column in stored.columns.values():
+        for number, layer in enumerate(layers):
+            name = _layer_name(column.name, number)
+            cells = CellMap(reader).assigned(shared_cells(column.cells, layer, ids[layer]))
+            layered[name] = Column(secrets.randbits(63), name, column.htype, {}, cells)
+    tensors = [[name, _name_in(base, column)] for name, column in columns.items()]
+    info = {
+        "queries": list(rows.queries),
+        "tensors": tensors if rows.projection else None,
+        "tensors_id": rows.tensors_id,
+    }
+    listed = RowList(reader).extended(Runs.of_rows(ids, np.ones_like(ids)).tidied())
+    return Snapshot(listed, layered, info)
+
+
+def rows_of(record: Snapshot, base: Snapshot) -> Selection:
+    ids = record.rows.ids_at(np.arange(len(record)))
+    placed = base.rows.placed(IdSet.of(ids))
+    positions = ids + placed.places[placed.holding(ids)[0], SHIFT] if len(ids) else ids
+    rows = Selection(base, positions, queries=tuple(record.info["queries"]))
+    if record.info["tensors"] is None:
+        return rows
+    layers = _layers(ids) if record.columns else []
+    columns = {
+        name: replace(base.column(kept), name=name) if kept else _joined(record, name, ids, layers)
+        for name, kept in record.info["tensors"]
+    }
+    return rows.with_tensors(columns, record.info["tensors_id"])
+
+
+def _name_in(base: Snapshot, column: Column) -> str | None:
+    kept = None if isinstance(column, Derived) else base.counterpart(column)
+    return kept.name if kept else None
+
+
+def _layer_name(name: str, number: int) -> str:
+    return f"{number}:{name}"
+
+
+def _layers(ids: Ints) -> list[Ints]:
+    """The places of the rows that come for the first time, for the second, and so on."""
+    order = ids.argsort(kind="stable")
+    times_before = np.arange(len(ids)) - ids[order].searchsorted(ids[order])
+    by_layer = order[times_before.argsort(kind="stable")]
+    return np.split(by_layer, np.cumsum(np.bincount(times_before))[:-1])
+
+
+def _stored(rows: Selection, keys: Ints, columns: list[Derived], reader: Reader) -> Snapshot:
+    """Has these tensors' cells, in the rows' order, under `keys`."""
+    blank = {c.name: Column(c.id, c.name, c.htype, {}, CellMap(reader)) for c in columns}
+    with Draft(Snapshot(RowList(reader), blank)) as draft, draft.transaction():
+        for column in columns:
+            copy_cells(draft, column.name, keys, rows, column)
+        return draft.flush()
+
+
+def _joined(record: Snapshot, name: str, ids: Ints, layers: list[Ints]) -> Listed:
+    numbers, slots = np.empty((2, len(ids)), np.int64)
+    chunks: dict[bytes, tuple[int, AnyChunk]] = {}
+    for number, layer in enumerate(layers):
+        places = record.column(_layer_name(name, number)).cells.places_of(ids[layer])
+        renumbered = [chunks.setdefault(c.name, (len(chunks), c))[0] for c in places.chunks]
+        numbers[layer], slots[layer] = np.array([*renumbered, -1])[places.numbers], places.slots
+    column = replace(record.column(_layer_name(name, 0)), name=name)
+    return Listed.like(column, Places([chunk for _, chunk in chunks.values()], numbers, slots))

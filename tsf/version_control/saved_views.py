@@ -1,0 +1,81 @@
+"""Views that outlive their process. Each names two commits: its data's, and its own record's."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from tsf.chunk_encoder.chunk import Chunk
+from tsf.chunk_encoder.id_set import IdSet
+from tsf.errors import AlreadyExistsError, ConflictError, NotFoundError
+from tsf.storage import keys
+from tsf.table.selection import Selection
+from tsf.table.snapshot import check_name
+from tsf.table.view_record import record_of, rows_of
+from tsf.version_control import commit as commits
+from tsf.version_control.commit import StoredCommit
+from tsf.version_control.refs import Refs
+from tsf.version_control.repository import Repository
+
+
+@dataclass(frozen=True)
+class SavedView:
+    """One entry of `Dataset.views`."""
+
+    commit: str
+    """The version that its rows are of."""
+    rows: int
+    queries: list[dict[str, Any]]
+    """Those that the rows came through, the earliest first: `text`, `parameters` and `tables`."""
+    author: str
+    time: datetime
+
+
+def save(repository: Repository, name: str, rows: Selection, commit: StoredCommit) -> None:
+    """`commit` is the one whose state the rows are of."""
+
+    def check(refs: Refs) -> None:
+        if name in refs.views:
+            raise AlreadyExistsError(f"There is a saved view {name!r} already.")
+        repository.check_kept(commit, refs)
+
+    def change(refs: Refs) -> Refs:
+        check(refs)
+        if record.columns and (refs.erasures.rows - erased) & IdSet.of(rows.row_ids()):
+            _discard(record)
+            raise ConflictError("Some of the rows were erased meanwhile. Save the view again.")
+        description = commits.describe(f"Save the view {name}", None)
+        own, _ = repository.write_commit(description, [], record)
+        return replace(refs, views={**refs.views, name: [commit.id, own.id]})
+
+    check_name(name, "view")
+    check(before := repository.refs())
+    erased = before.erasures.rows
+    record = record_of(rows, repository.reader, erased)
+    repository.update_refs(change)
+
+
+def _discard(record: Snapshot) -> None:
+    """Its chunks may have been stored after the erasure's clean-up had looked for such."""
+    leaves = (runs for column in record.columns.values() for runs, _ in column.cells.leaves())
+    stored = (record.reader.current(chunk) for runs in leaves for chunk in runs.chunks)
+    record.reader.store.delete({keys.chunk(c.name) for c in stored if isinstance(c, Chunk)})
+
+
+def load(repository: Repository, name: str) -> Selection:
+    views = repository.refs().views
+    if name not in views:
+        raise NotFoundError(f"There is no saved view {name!r}. There are {list(views)[:20]}.")
+    both = repository.store.map(repository.history.read, views[name])
+    base, record = map(repository.snapshot_of, both)
+    return rows_of(record, base)
+
+
+def listed(repository: Repository) -> dict[str, SavedView]:
+    def described(name: str) -> SavedView:
+        commit_id, own_id = views[name]
+        own = repository.history.read(own_id)
+        record, made = repository.snapshot_of(own), own.commit
+        return SavedView(commit_id, len(record), record.info["queries"], made.author, made.time)
+
+    views = repository.refs().views
+    return dict(zip(views, repository.store.map(described, list(views)), strict=True))
