@@ -9,7 +9,7 @@ from tsf.chunk_encoder.id_set import IdSet
 from tsf.errors import AlreadyExistsError, ConflictError, NotFoundError
 from tsf.storage import keys
 from tsf.table.selection import Selection
-from tsf.table.snapshot import check_name
+from tsf.table.snapshot import Snapshot, check_name
 from tsf.table.view_record import record_of, rows_of
 from tsf.version_control import commit as commits
 from tsf.version_control.commit import StoredCommit
