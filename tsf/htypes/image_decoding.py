@@ -53,10 +53,13 @@ def describe(data: Bytes) -> tuple[Shape, np.dtype[Any]]:
     return shape, np.dtype(dtype)
 
 
-def decode(data: Bytes, box: Box | None = None, *, as_numbers: bool = False) -> NDArray[Any]:
+def decode(
+    data: Bytes, box: Box | None = None, *, as_numbers: bool = False, strict: bool = False
+) -> NDArray[Any]:
     """The picture, or a box that lies within it.
 
     With `as_numbers`, a palette or one-bit picture gives its numbers rather than its colours.
+    With `strict`, a JPEG file is refused where decoders would paint over its damage.
     """
     kind = format_of(data)
     if kind == "jpeg":
@@ -64,7 +67,7 @@ def decode(data: Bytes, box: Box | None = None, *, as_numbers: bool = False) -> 
         orientation, size = header.orientation, (header.height, header.width)
         _check_size(*size)
         stored_box = _as_stored(box, size, orientation) if box else Box(0, 0, *size)
-        pixels = jpeg.decode(data, header, stored_box)
+        pixels = jpeg.decode(data, header, stored_box, strict=strict)
         if pixels is None:
             with _opened(data) as picture:
                 pixels = stored_box.of(_pixels(picture))

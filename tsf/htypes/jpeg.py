@@ -75,7 +75,9 @@ def _exif_orientation(tiff: Bytes) -> int:
     return 1
 
 
-def decode(data: Bytes, header: Header, box: Box) -> NDArray[np.uint8] | None:
+def decode(
+    data: Bytes, header: Header, box: Box, *, strict: bool = False
+) -> NDArray[np.uint8] | None:
     """A box of the picture as stored, doing little work beyond it.
 
     Returns None if this path cannot give just what Pillow would.
@@ -97,6 +99,8 @@ def decode(data: Bytes, header: Header, box: Box) -> NDArray[np.uint8] | None:
     try:
         simplejpeg.decode_jpeg(data, "GRAY" if header.components == 1 else "RGB", buffer=pixels)
     except ValueError as error:
+        if strict and "Corrupt JPEG data" in str(error) and "extraneous" not in str(error):
+            raise DecodeError(f"Part of the picture is lost. {error}.") from None
         # This one warning comes after the last row, of the data that a lowered height leaves over.
         if not str(error).endswith("extraneous bytes before marker 0xd9"):
             return None

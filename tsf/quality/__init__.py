@@ -1,1 +1,1 @@
-"""The quality report."""
+"""The quality report: what each tensor holds, and what is wrong with it."""

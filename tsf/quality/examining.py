@@ -1,0 +1,157 @@
+"""Looks at every sample of one tensor, once, on all the cores."""
+
+import json
+from collections import Counter, deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from tsf import progress
+from tsf.chunk_encoder.shapes import distinct_shapes
+from tsf.errors import DecodeError, UnsupportedError
+from tsf.htypes.class_label import ClassLabel
+from tsf.htypes.embedding import Embedding
+from tsf.htypes.json import Json
+from tsf.htypes.keypoints import Keypoints
+from tsf.htypes.text import Text
+from tsf.loader.host import usable_cores
+from tsf.quality.reading import Batch, Damaged, Elements, Huge, cause_of, parts_of, read
+from tsf.quality.roles import LABEL_NAMES
+from tsf.quality.samples import NOT_FINITE, Examiner, seed_of
+from tsf.quality.tally import Tally
+from tsf.table.selection import Selection
+from tsf.table.snapshot import Column
+
+_MOST_THREADS = 16
+
+
+def examine(rows: Selection, column: Column) -> Tally:
+    whole, doing = Tally(range(len(rows))), f"Inspecting {column.name}"
+    progress.report(doing, 0, len(rows))
+    for tally in _tallies(rows, column):
+        whole.absorb(tally)
+        progress.report(doing, tally.part.stop, len(rows))
+    return whole
+
+
+def _tallies(rows: Selection, column: Column) -> Iterator[Tally]:
+    """In order. There are more threads than cores, so that some can wait on the store."""
+    threads = min(_MOST_THREADS, usable_cores() + 2)
+    ahead: deque[Future[Tally]] = deque()
+    pool = ThreadPoolExecutor(threads, "tsf-inspect")
+    try:
+        for part in parts_of(rows, column):
+            ahead.append(pool.submit(_tally, rows, column, part))
+            if len(ahead) > 2 * threads:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _tally(rows: Selection, column: Column, part: range) -> Tally:
+    tally, htype = Tally(part), column.htype
+    examiner = Examiner(htype, tally)
+    for piece in read(rows, column, part):
+        if isinstance(piece, Damaged):
+            tally.flag("corrupt", piece.cause, piece.rows)
+        elif isinstance(piece, Huge):
+            tally.note_shapes(np.array([piece.row]), [piece.shape], np.zeros(1, np.int64))
+            examiner.look_at_huge(piece)
+        else:
+            tally.note_shapes(piece.rows, *distinct_shapes(piece.cells.shapes))
+            tally.nbytes += int((piece.cells.stops - piece.cells.starts).sum())
+            if htype.plain:
+                _arrays(column, piece, tally)
+            elif isinstance(htype, Text):
+                _texts(piece, tally)
+            elif not htype.holds_arrays:
+                _objects(column, piece, tally)
+            else:
+                examiner.look_at_each(piece)
+    examiner.finish()
+    return tally
+
+
+def _arrays(column: Column, batch: Batch, tally: Tally) -> None:
+    htype = column.htype
+    values, rows, _ = elements = Elements.of(batch, htype.dtype)
+    if not len(rows):
+        return
+    is_label, is_scalar = isinstance(htype, ClassLabel), not any(tally.shapes)
+    if values.dtype.kind in "fcmM":
+        # A keypoint that is absent may be NaN.
+        wrong = np.isinf(values) if isinstance(htype, Keypoints) else ~np.isfinite(values)
+        if wrong.any():
+            tally.flag("non_finite", NOT_FINITE, rows[elements.each(np.logical_or, wrong)])
+    if isinstance(htype, Embedding):
+        are_zero = elements.each(np.logical_and, values == 0)
+        tally.flag("blank", "The vector is all zeros.", rows[are_zero])
+    if not is_label:
+        tally.spread.add(values)
+    if is_label or (
+        is_scalar and values.dtype.kind in "biu" and column.name.lower() in LABEL_NAMES
+    ):
+        tally.note_classes(values)
+    if is_label or (is_scalar and values.itemsize <= 8):
+        tally.note_digests(rows, elements.each(np.add, _scrambled(values)))
+    else:
+        seeds = {shape: seed_of(shape) for shape in tally.shapes}
+        samples = batch.cells.samples()
+        digests = [xxh3_64_intdigest(data, seeds[shape or ()]) for data, shape in samples if data]
+        tally.note_digests(rows, np.array(digests, np.uint64))
+
+
+def _scrambled(numbers: NDArray[Any]) -> NDArray[np.uint64]:
+    """Their sums tell sets of labels apart, in whatever order each lists them."""
+    odd = np.uint64(0x9E3779B97F4A7C15)
+    bits = (numbers.view(f"u{numbers.itemsize}").astype(np.uint64) + odd) * odd
+    bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
+    return bits ^ (bits >> np.uint64(29))
+
+
+def _texts(batch: Batch, tally: Tally) -> None:
+    present = np.not_equal(batch.cells.shapes, None)
+    rows, datas = batch.rows[present], [data for data, _ in batch.cells.take(present).samples()]
+    texts = list(map(partial(str, encoding="utf-8"), datas))
+    lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+    blank = (lengths == 0) | np.fromiter(map(str.isspace, texts), bool, len(texts))
+    digests = np.fromiter(map(xxh3_64_intdigest, datas), np.uint64, len(datas))
+    tally.flag("blank", "The text is empty, or only white space.", rows[blank])
+    tally.note_digests(rows[~blank], digests[~blank])
+    tally.spread.add(lengths)
+    tally.note_texts(Counter(texts) if lengths.max(initial=0) <= 200 else None)
+
+
+def _objects(column: Column, batch: Batch, tally: Tally) -> None:
+    """JSON, bytes, polygons, and users' htypes whose values are no arrays."""
+    htype, sizes = column.htype, []
+    for row, (data, shape) in zip(batch.rows.tolist(), batch.cells.samples(), strict=True):
+        if shape is None:
+            continue
+        sizes.append(len(data))
+        try:
+            value = htype.decode(data, shape)
+        except DecodeError as error:
+            tally.flag("corrupt", cause_of(error), row)
+            continue
+        except UnsupportedError as error:
+            tally.note, value = cause_of(error), data
+        if isinstance(htype, Json):  # The order of a dict's keys is no part of its value.
+            if value and isinstance(value, dict | list | str):
+                tally.note_digests(row, xxh3_64_intdigest(_sorted_json(value).encode()))
+        elif data:
+            tally.note_digests(row, xxh3_64_intdigest(data))
+        elif isinstance(value, bytes):
+            tally.flag("blank", "There are no bytes.", row)
+    if not any(tally.shapes):
+        tally.spread.add(np.array(sizes, np.int64))
+
+
+_sorted_json = json.JSONEncoder(sort_keys=True).encode

@@ -1,0 +1,60 @@
+"""The kinds of thing that can be wrong with rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tsf.chunk_encoder.records import Ints
+
+
+class Kind(NamedTuple):
+    title: str
+    advice: str
+
+
+KINDS = {
+    "corrupt": Kind("Corrupt", "These samples cannot be read. Write them anew, or delete them."),
+    "non_finite": Kind("Not finite", "One NaN or infinity can spoil every weight of a model."),
+    "leak": Kind("Leaks", "A model is scored on what it has seen. Keep each sample in one split."),
+    "conflicting_labels": Kind("Conflicting labels", "Equal samples have different labels."),
+    "length_mismatch": Kind("Length mismatch", "Each object needs one item in each tensor."),
+    "box_outside": Kind("Boxes outside", "If there are many, check the boxes' format and unit."),
+    "empty_box": Kind("Empty boxes", "These boxes have no width or no height."),
+    "blank": Kind("Blank", "There is nothing in these samples to learn from."),
+    "duplicate": Kind("Duplicates", "Equal samples count several times. Keep one of each."),
+    "near_duplicate": Kind("Near duplicates", "One picture, resized, recompressed or retouched."),
+    "outlier_shape": Kind("Odd shapes", "These shapes are far from the tensor's usual ones."),
+    "rare_class": Kind("Rare classes", "There are too few of these to learn or to score."),
+}
+"""The gravest first."""
+
+
+class Found(NamedTuple):
+    """What a check gives. Rows may be in any order, and may repeat."""
+
+    kind: str
+    tensor: str
+    rows: Ints
+    message: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    tensor: str
+    rows: list[int]
+    """Ascending positions in the dataset or view that was inspected."""
+    message: str
+    _open: Callable[[list[int]], Any] = field(repr=False, compare=False)
+
+    @classmethod
+    def of(cls, found: Found, open_rows: Callable[[list[int]], Any]) -> "Finding":
+        rows = np.unique(found.rows).tolist()
+        return cls(found.kind, found.tensor, rows, found.message, open_rows)
+
+    @property
+    def view(self) -> Any:
+        """A `View` of the rows, as they were when they were inspected."""
+        return self._open(self.rows)

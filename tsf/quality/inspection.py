@@ -1,0 +1,114 @@
+"""Examines each tensor in turn, and then checks them against each other."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tsf.htypes.image import Image
+from tsf.htypes.media.video import Video
+from tsf.quality import roles
+from tsf.quality.examining import examine
+from tsf.quality.findings import KINDS, Finding, Found
+from tsf.quality.objects import check_objects
+from tsf.quality.outliers import odd_shapes, rare_classes
+from tsf.quality.profiles import profile_of
+from tsf.quality.repeats import Repeats
+from tsf.quality.report import Report
+from tsf.quality.roles import Seen
+from tsf.quality.splits import Splits
+from tsf.table.selection import Selection
+
+_FEWEST_FIELDS = 3
+
+
+def inspect(
+    rows: Selection,
+    *,
+    tensors: Sequence[str] | None = None,
+    split: str | Mapping[str, Selection] | None = None,
+    as_view: Callable[[Selection], Any] | None = None,
+) -> Report:
+    """`as_view` makes what a finding's `view` gives, which is otherwise a selection."""
+    names = [*(rows.snapshot.columns if tensors is None else tensors)]
+    names += [split] if isinstance(split, str) else []
+    columns = [rows.snapshot.column(name) for name in dict.fromkeys(names)]
+    checks = _Checks(rows, split)
+    profiles, found = [], []
+    for column in columns:
+        seen = Seen(column, examine(rows, column))
+        profiles.append(profile_of(seen))
+        found += checks.within(seen)
+    found += checks.across()
+
+    open_rows = partial(_opened, rows, as_view)
+    findings = [Finding.of(each, open_rows) for each in found if len(each.rows)]
+    ranks = {kind: rank for rank, kind in enumerate(KINDS)}
+    places = {column.name: place for place, column in enumerate(columns)}
+    findings.sort(key=lambda finding: (ranks[finding.kind], places[finding.tensor], finding.rows))
+    return Report(rows, profiles, findings)
+
+
+def _opened(rows: Selection, as_view: Callable[[Selection], Any] | None, which: list[int]) -> Any:
+    return as_view(rows[which]) if as_view else rows[which]
+
+
+class _Checks:
+    """Keeps of each tensor only what a check across tensors will need."""
+
+    def __init__(self, rows: Selection, split: str | Mapping[str, Selection] | None) -> None:
+        self._rows, self._split = rows, split
+        self._splits = Splits.of_views(rows, split) if isinstance(split, Mapping) else None
+        self._labels: list[Seen] = []
+        self._pictures_and_objects: list[Seen] = []
+        self._media_repeats: list[Repeats] = []
+        self._other_repeats: list[Repeats] = []
+        self._fields: list[str] = []
+        self._row_digests = np.zeros(len(rows), np.uint64)
+        """Of all `_fields` together."""
+
+    def within(self, seen: Seen) -> Iterator[Found]:
+        for (kind, message), flagged in seen.tally.flagged.items():
+            yield Found(kind, seen.name, np.concatenate(flagged), message)
+        if seen.name == self._split or roles.is_split_tensor(seen):
+            if self._splits is None and self._split in (None, seen.name):
+                self._splits = Splits.in_tensor(self._rows, seen)
+            return
+        columns = self._rows.snapshot.columns.values()
+        if seen.is_a(Image, Video, *roles.ANNOTATIONS):
+            self._pictures_and_objects.append(seen)
+        if roles.is_label(seen):
+            self._labels.append(seen)
+            yield from rare_classes(self._rows, seen)
+        elif not roles.lists_objects(seen, columns):
+            yield from odd_shapes(seen)
+            self._fields.append(seen.name)
+            self._row_digests *= np.uint64(0x9E3779B97F4A7C15)
+            self._row_digests += seen.tally.digests
+            if roles.holds_samples(seen, columns) and (repeats := Repeats.among(seen)):
+                is_media = seen.is_a(*roles.MEDIA)
+                (self._media_repeats if is_media else self._other_repeats).append(repeats)
+                yield from repeats.duplicates()
+                yield from repeats.near_duplicates(seen.tally.digests)
+        seen.tally.prints = None
+
+    def across(self) -> Iterator[Found]:
+        yield from check_objects(self._rows, self._pictures_and_objects)
+        has_samples = self._media_repeats or self._other_repeats
+        is_table = not has_samples and len(self._fields) >= _FEWEST_FIELDS
+        if is_table and (repeats := Repeats.of_rows(self._fields[0], self._row_digests)):
+            self._other_repeats.append(repeats)
+            yield from repeats.duplicates()
+        # Labels are of the pictures or sounds where there are any, and not of their captions.
+        for repeats in self._media_repeats or self._other_repeats:
+            for labels in self._labels:
+                yield from repeats.conflicts(labels)
+        if splits := self._splits:
+            every = self._media_repeats + self._other_repeats
+            for repeats in every:
+                yield from repeats.leaks(splits)
+            if len(splits.shared):
+                tensor = every[0].tensor if every else next(iter(self._rows.snapshot.columns))
+                message = f"The same rows are in {splits.listed(splits.shared)}."
+                yield Found("leak", tensor, splits.shared, message)

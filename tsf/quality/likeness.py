@@ -1,0 +1,119 @@
+"""Finds pictures that look alike, in time that grows with their number, not with their pairs.
+
+A picture's print is its coarsest cosine waves, which a resize or a JPEG round trip leaves as they
+were. Prints are sorted by which side of some random planes they lie on, and each is compared with
+the next few only. That is done several times, with other planes.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsf.chunk_encoder.records import Ints
+
+_SIDE, _FINEST = 32, 13
+_WAVES = [(u, v) for u in range(_FINEST + 1) for v in range(_FINEST + 1 - u) if u or v]
+PRINT_BYTES = len(_WAVES) + 2
+"""The last two are the tint."""
+
+_LEAST_COSINE, _MOST_TINT_GAP = 0.97, 8
+_ROUNDS, _NEIGHBOURS, _MOST_OTHER_SIDES = 12, 6, 14
+_AT_ONCE = 1 << 14
+
+Floats = NDArray[np.float32]
+
+
+def gray_of(pixels: NDArray[Any]) -> NDArray[Any]:
+    """What is transparent is seen against gray."""
+    import cv2
+
+    if pixels.dtype != np.uint8:
+        with np.errstate(over="ignore"):
+            pixels = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
+    channels = pixels.shape[2]
+    if channels > 4:
+        return np.asarray(pixels.mean(axis=2, dtype=np.float32))
+    gray = pixels[:, :, 0] if channels < 3 else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+    if channels in (2, 4) and pixels.dtype == np.uint8:
+        return np.asarray(128 + (gray - np.float32(128)) * (pixels[:, :, -1] / np.float32(255)))
+    return gray
+
+
+def shrunk(gray: NDArray[Any], height: int = _SIDE) -> Floats:
+    """Every pixel counts. Averaging is quick only over whole blocks, so that is made so first."""
+    import cv2
+
+    blocks = -(-gray.shape[1] // _SIDE) * _SIDE, -(-gray.shape[0] // height) * height
+    even = cv2.resize(gray, blocks, interpolation=cv2.INTER_LINEAR).astype(np.float32)
+    return np.asarray(cv2.resize(even, (_SIDE, height), interpolation=cv2.INTER_AREA), np.float32)
+
+
+def prints_of(thumbnails: Floats, tints: NDArray[Any]) -> NDArray[np.int8]:
+    """From what `shrunk` gave. A tint is mean red and mean blue less mean green, in 8 bits."""
+    down, across = np.array(_WAVES).T
+    cosines = np.cos(np.outer(np.arange(_FINEST + 1), np.arange(_SIDE) + 0.5) * np.pi / _SIDE)
+    values = np.nan_to_num(thumbnails.astype(np.float64), posinf=0, neginf=0)
+    values -= values.mean(axis=(1, 2), keepdims=True)
+    # Finer waves are weaker in every photograph, so they are raised to have an equal say.
+    waves = (cosines @ values @ cosines.T)[:, down, across] * np.hypot(down, across)
+    peaks = np.abs(waves).max(axis=1, keepdims=True)
+    has_waves = peaks > 1e-3 * _SIDE**2 * values.std(axis=(1, 2))[:, None]
+    scaled = np.divide(127 * waves, peaks, out=np.zeros_like(waves), where=has_waves)
+    return np.rint(np.hstack([scaled, np.clip(tints, -127, 127)])).astype(np.int8)
+
+
+def groups_among(prints: NDArray[np.int8], rows: Ints) -> Ints:
+    """For each of `rows`, the first place in `rows` of those that a chain of likeness joins."""
+    groups = np.arange(len(rows))
+    for round_number in range(_ROUNDS if len(rows) > 1 else 0):
+        parts = np.array_split(rows, -(-len(rows) // _AT_ONCE))
+        sides = np.concatenate([_sides(prints[part], round_number) for part in parts])
+        order = sides.argsort()
+        sides = sides[order]
+        for gap in range(1, _NEIGHBOURS + 1):
+            near = np.flatnonzero(np.bitwise_count(sides[gap:] ^ sides[:-gap]) <= _MOST_OTHER_SIDES)
+            pairs = np.stack([order[near], order[near + gap]])
+            pairs = pairs[:, groups[pairs[0]] != groups[pairs[1]]]
+            alike = np.zeros(pairs.shape[1], bool)
+            for start in range(0, len(alike), _AT_ONCE):
+                some = slice(start, start + _AT_ONCE)
+                alike[some] = _look_alike(*prints[rows[pairs[:, some]]])
+            groups = _joined(groups, pairs[:, alike])
+    return groups
+
+
+@cache
+def _planes(round_number: int) -> Floats:
+    rng = np.random.default_rng(round_number)
+    return rng.standard_normal((len(_WAVES), 64), np.float32)
+
+
+def _sides(prints: NDArray[np.int8], round_number: int) -> NDArray[np.uint64]:
+    above = prints[:, :-2].astype(np.float32) @ _planes(round_number) > 0
+    return np.packbits(above, axis=1).view(">u8")[:, 0].astype(np.uint64)
+
+
+def _look_alike(some: NDArray[np.int8], others: NDArray[np.int8]) -> NDArray[np.bool_]:
+    """Pair by pair. A gray picture may be the copy of one with any tint."""
+    a, b = some.astype(np.float32), others.astype(np.float32)
+
+    def dots(x: Floats, y: Floats) -> Any:
+        return np.einsum("ij,ij->i", x[:, :-2], y[:, :-2])
+
+    same_waves = dots(a, b) >= _LEAST_COSINE * np.sqrt(dots(a, a) * dots(b, b))
+    same_tint = np.abs(a[:, -2:] - b[:, -2:]).max(axis=1) <= _MOST_TINT_GAP
+    both_tinted = a[:, -2:].any(axis=1) & b[:, -2:].any(axis=1)
+    return np.asarray(same_waves & (same_tint | ~both_tinted))
+
+
+def _joined(groups: Ints, pairs: Ints) -> Ints:
+    """Each group is named by its first member, before and after."""
+    while (apart := groups[pairs[0]] != groups[pairs[1]]).any():
+        pairs = pairs[:, apart]
+        ends = groups[pairs]
+        np.minimum.at(groups, ends.max(axis=0), ends.min(axis=0))
+        while ((further := groups[groups]) != groups).any():
+            groups = further
+    return groups

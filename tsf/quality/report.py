@@ -1,0 +1,51 @@
+"""What `inspect` returns."""
+
+from collections import Counter
+from copy import deepcopy
+from typing import Any
+
+from tsf.quality import page
+from tsf.quality.findings import Finding
+from tsf.quality.text import report_text
+from tsf.table.selection import Selection
+
+
+class Report:
+    """What each tensor holds, and what is wrong. It prints as text, or as HTML in a notebook."""
+
+    def __init__(
+        self, rows: Selection, profiles: list[dict[str, Any]], findings: list[Finding]
+    ) -> None:
+        self._rows = rows
+        self.tensors = {profile["name"]: profile for profile in profiles}
+        """By name, each tensor's gaps, shapes, range and classes, as JSON data."""
+        self.findings = findings
+        """The gravest kinds first."""
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """How many findings there are of each kind that has any."""
+        return dict(Counter(finding.kind for finding in self.findings))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON data."""
+        return {
+            "dataset": self._rows.snapshot.url,
+            "commit": self._rows.snapshot.commit_id,
+            "rows": len(self._rows),
+            "tensors": deepcopy(list(self.tensors.values())),
+            "findings": [
+                {"kind": f.kind, "tensor": f.tensor, "rows": list(f.rows), "message": f.message}
+                for f in self.findings
+            ],
+        }
+
+    def to_html(self) -> str:
+        """A page that loads nothing. It reads a few pictures, to show them."""
+        return page.whole_page(self._rows, list(self.tensors.values()), self.findings)
+
+    def _repr_html_(self) -> str:
+        return page.fragment(self._rows, list(self.tensors.values()), self.findings)
+
+    def __repr__(self) -> str:
+        return report_text(self._rows, list(self.tensors.values()), self.findings)

@@ -1,0 +1,99 @@
+"""The report for a terminal, and the words that it shares with the page."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from tsf.quality.findings import Finding
+from tsf.table.selection import Selection
+from tsf.wording import counted, printable, rows_text, table_text
+
+Profile = dict[str, Any]
+
+_SHOWN = 5
+_BLOCKS = " ▁▂▃▄▅▆▇█"
+_BARS = 16
+
+
+def report_text(rows: Selection, profiles: Sequence[Profile], findings: Sequence[Finding]) -> str:
+    title = f"{rows.snapshot.url}: {counted(len(rows), 'row')}, {counted(len(profiles), 'tensor')}"
+    table = [["tensor", "htype", "gaps", "shape", "values", ""], *map(_line, profiles)]
+    blocks = [printable(title)]
+    if profiles:
+        blocks.append(table_text([list(map(printable, line)) for line in table]))
+    blocks += [
+        printable(f"{p['name']} was not looked into. {p['note']}") for p in profiles if p["note"]
+    ]
+    for kind, found in by_kind(findings):
+        lines = [f"{kind}: {extent_text(found)}"]
+        for finding in found[:_SHOWN]:
+            lines.append(f"  {finding.tensor}, {place_text(finding.rows)}: {finding.message}")
+        if len(found) > _SHOWN:
+            lines.append(f"  and {len(found) - _SHOWN:,} more")
+        blocks.append("\n".join(map(printable, lines)))
+    return "\n\n".join([*blocks, f"{extent_text(findings)}." if findings else "No findings."])
+
+
+def by_kind(findings: Sequence[Finding]) -> Iterator[tuple[str, list[Finding]]]:
+    return ((kind, list(found)) for kind, found in groupby(findings, lambda each: each.kind))
+
+
+def rows_in(findings: Sequence[Finding]) -> int:
+    return len({row for finding in findings for row in finding.rows})
+
+
+def extent_text(findings: Sequence[Finding]) -> str:
+    return f"{counted(len(findings), 'finding')} in {counted(rows_in(findings), 'row')}"
+
+
+def place_text(rows: list[int]) -> str:
+    return f"row{'s' * (len(rows) > 1)} {rows_text(rows)}"
+
+
+def clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def number_text(number: object) -> str:
+    if isinstance(number, float):
+        return f"{number:,.0f}" if 1e4 <= abs(number) < 1e9 else f"{number:.4g}"
+    return f"{number:,}" if isinstance(number, int) and abs(number) > 9999 else str(number)
+
+
+def range_text(spread: dict[str, Any]) -> str:
+    return " to ".join(dict.fromkeys(number_text(spread[end]) for end in ("min", "max")))
+
+
+def shape_text(profile: Profile) -> str:
+    axes = profile["shapes"]["axes"] if profile["shapes"] else []
+    lengths = ["-".join(dict.fromkeys([str(axis["min"]), str(axis["max"])])) for axis in axes]
+    return f"({', '.join(lengths)})"
+
+
+def _line(profile: Profile) -> list[str]:
+    values, bars = "-", []
+    if classes := profile["classes"]:
+        bars = [each["count"] for each in classes if each["count"]]
+        top = clipped(classes[0]["name"], 16)
+        values = f"{counted(len(bars), 'class')}, {bars[0] / sum(bars):.0%} {top}"
+    elif spread := profile["values"] or profile["lengths"]:
+        values = f"{range_text(spread)} {spread.get('unit', '')}".strip()
+        bars = spread["histogram"]["counts"] if spread["histogram"] else []
+    gaps = f"{profile['gaps']:,}" if profile["gaps"] else "-"
+    return [
+        clipped(profile["name"], 32),
+        profile["htype"],
+        gaps,
+        shape_text(profile),
+        values,
+        _sparks(bars),
+    ]
+
+
+def _sparks(counts: list[int]) -> str:
+    if len(counts) < 2:
+        return ""
+    step = -(-len(counts) // _BARS)
+    parts = (counts[start : start + step] for start in range(0, len(counts), step))
+    means = [sum(part) / len(part) for part in parts]
+    return "".join(_BLOCKS[int(-(-8 * mean // max(means)))] for mean in means)
