@@ -3,12 +3,14 @@
 import argparse
 import json
 from collections import defaultdict
+from contextlib import suppress
 from itertools import islice
 
-from tsf import Commit
+from tsf import Commit, CorruptionError, Dataset
 from tsf.cli.graph import Graph
 from tsf.cli.output import print_json, say
 from tsf.cli.target import add_url, open_dataset
+from tsf.compute.lineage import Lineage
 
 SHORT_ID = 8
 
@@ -29,8 +31,9 @@ def run(arguments: argparse.Namespace) -> None:
     refs = repository.refs()
     everything = (stored.commit for stored in repository.history.ancestors(refs.heads))
     commits = islice(everything if arguments.all else ds.log(), arguments.max_count)
+    computed = {ds.commit_id: [] if arguments.oneline else _computed(ds)}
     if arguments.json:
-        print_json(list(commits))
+        print_json([vars(c) | _lineage_entry(computed.get(c.id, [])) for c in commits])
         return
     notes = defaultdict(list)
     for name, commit_id in [
@@ -43,11 +46,23 @@ def run(arguments: argparse.Namespace) -> None:
     graph = Graph()
     for commit in commits:
         own_notes = ["expired"] if commit.id in refs.expired else notes[commit.id]
-        lines = _lines(commit, f" ({', '.join(own_notes)})" if own_notes else "", arguments.oneline)
+        note = f" ({', '.join(own_notes)})" if own_notes else ""
+        lines = _lines(commit, note, computed.get(commit.id, []), arguments.oneline)
         say(*(graph.beside(commit.id, commit.parents, lines) if arguments.graph else lines))
 
 
-def _lines(commit: Commit, note: str, oneline: bool) -> list[str]:
+def _computed(ds: Dataset) -> list[Lineage]:
+    """Only of the version that is open, since counting stale rows reads pages."""
+    with suppress(CorruptionError):  # The log is how one finds a version that is intact.
+        return [found for found in map(ds.lineage, ds.tensors) if found.kind == "compute"]
+    return []
+
+
+def _lineage_entry(computed: list[Lineage]) -> dict[str, list[Lineage]]:
+    return {"lineage": computed} if computed else {}
+
+
+def _lines(commit: Commit, note: str, computed: list[Lineage], oneline: bool) -> list[str]:
     message = commit.message.splitlines()
     if oneline:
         return [" ".join([commit.id[:SHORT_ID] + note, *message[:1]])]
@@ -60,4 +75,5 @@ def _lines(commit: Commit, note: str, oneline: bool) -> list[str]:
     ]
     if commit.metadata:
         lines.append(f"Data:   {json.dumps(commit.metadata, ensure_ascii=False)}")
+    lines += [f"Tensor: {lineage}" for lineage in computed]
     return [*lines, "", *(f"    {line}" for line in message), ""]

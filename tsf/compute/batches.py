@@ -1,0 +1,116 @@
+"""A worker's part of `compute`: it reads its rows' inputs, and calls the function by batch."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tsf.chunk_encoder.id_set import IdSet
+from tsf.chunk_encoder.records import Ints
+from tsf.compute.pieces_in_order import Fill
+from tsf.errors import Error, SchemaError
+from tsf.processes.failures import name_place, portable
+from tsf.table import writing
+from tsf.table.columns import is_column
+from tsf.table.draft import Draft
+from tsf.table.selection import Selection
+from tsf.table.snapshot import Column, Snapshot
+
+Function = Callable[[dict[str, Any]], Any]
+
+_SHOWN_RANGES = 5
+_ROWS_THAT_SHOW_RAGGEDNESS = 4096
+
+
+class Outcome(NamedTuple):
+    seconds: float
+    failure: Exception | None = None
+    """What the batch after the piece's last raised."""
+
+
+@dataclass(frozen=True)
+class Filler:
+    snapshot: Snapshot
+    name: str
+    fn: Function | type
+    inputs: tuple[str, ...]
+    batch_size: int
+    is_inline: bool
+
+    def set_up(self) -> Fill:
+        fn: Function = self.fn() if isinstance(self.fn, type) else self.fn
+        if not callable(fn):
+            raise SchemaError(f"{type(fn).__name__} needs a method __call__(self, batch).")
+        columns = [self.snapshot.column(name) for name in self.inputs]
+        first = Selection.of_all(self.snapshot)[:_ROWS_THAT_SHOW_RAGGEDNESS]
+        listed = {c.name for c in columns if not c.htype.holds_arrays or first.bounds(c).varied}
+
+        def fill(scratch: Draft, positions: IdSet) -> Outcome:
+            started, rows = perf_counter(), Selection(self.snapshot, positions.ids())
+            batches = {c.name: self._batches(rows, c, listed=c.name in listed) for c in columns}
+            try:
+                for start in range(0, len(rows), self.batch_size):
+                    batch = {name: next(column) for name, column in batches.items()}
+                    own = np.asarray(rows.positions[start : start + self.batch_size])
+                    self._write(scratch, _called(fn, batch, self.name, own), own)
+            except Exception as error:  # noqa: BLE001 - the driver raises it, and keeps the rest
+                return Outcome(
+                    perf_counter() - started, error if self.is_inline else portable(error)
+                )
+            return Outcome(perf_counter() - started)
+
+        return fill
+
+    def _batches(self, rows: Selection, column: Column, *, listed: bool) -> Iterator[Any]:
+        """A tensor that is `listed` comes in lists even where a batch's shapes happen to agree."""
+        size = self.batch_size
+        if not listed and column.htype.plain and not rows.bounds(column).varied:
+            stacked = rows.stack(column)
+            yield from (stacked[start : start + size] for start in range(0, len(rows), size))
+            return
+        values = rows.values(column)
+        while batch := list(islice(values, size)):
+            shapes = set() if listed else {getattr(value, "shape", None) for value in batch}
+            yield np.stack(batch) if len(shapes) == 1 and None not in shapes else batch
+
+    def _write(self, scratch: Draft, values: Any, positions: Ints) -> None:
+        before = scratch.next_position
+        try:
+            writing.extend(scratch, {self.name: values})
+        except Error as error:
+            error.row = int(positions[0 if error.row is None else error.row - before])
+            raise
+
+
+def rows_named(positions: Ints) -> str:
+    ranges = IdSet.of(positions)
+    ends = islice(zip(ranges.starts, ranges.stops - 1, strict=True), _SHOWN_RANGES)
+    shown = ", ".join(str(first) if first == last else f"{first} to {last}" for first, last in ends)
+    if len(ranges.starts) > _SHOWN_RANGES:
+        shown += f" and more, up to {positions[-1]}"
+    return f"row {shown}" if len(positions) == 1 else f"rows {shown}"
+
+
+def _called(fn: Function, batch: dict[str, Any], name: str, positions: Ints) -> Any:
+    """One value for each of the rows."""
+    count = len(positions)
+    try:
+        returned = fn(batch)
+        is_lazy = isinstance(returned, Iterator)
+        values = list(islice(returned, count + 1)) if is_lazy else returned
+    except Exception as error:
+        name_place(error, f"in computing {name!r} for {rows_named(positions)}")
+        raise
+    if not is_column(values):
+        got = "None" if values is None else f"one {type(values).__name__}"
+    elif len(values) != count:
+        got = "more" if is_lazy and len(values) > count else str(len(values))
+    else:
+        return values
+    raise SchemaError(
+        f"fn must return a list or array with one value for each row, which is {count} for "
+        f"{rows_named(positions)}. It returned {got}."
+    ).at(tensor=name)

@@ -1,0 +1,78 @@
+"""Which rows of a computed tensor are stale.
+
+A row's receipt is a digest of the function's version and of its inputs' stamps when it was
+computed. So it needs no history, and rows that were written together share one run.
+"""
+
+import json
+from collections.abc import Sequence
+from itertools import islice, product
+
+import numpy as np
+import xxhash
+
+from tsf.chunk_encoder.cell_map import CellMap
+from tsf.chunk_encoder.id_set import IdSet, pieces_between
+from tsf.chunk_encoder.records import Ints
+from tsf.chunk_encoder.runs import STAMP, Runs
+from tsf.table.snapshot import Column, Snapshot
+
+Version = str | int | None
+
+_MOST_SPELLINGS = 64
+
+
+def due(
+    snapshot: Snapshot, held: CellMap | None, inputs: Sequence[Column], version: Version
+) -> Runs:
+    """The stale rows in order of id, with the receipts that computing them now would earn."""
+    rows = _ids_of(snapshot)
+    maps = [_stamp_runs(cells) for cells in (held, *(column.cells for column in inputs))]
+    edges = (edge for runs in maps for edge in (runs.ids, runs.ids + runs.counts))
+    lefts, rights = pieces_between(rows.starts, rows.stops, *edges)
+    present = rows.holds(lefts)
+    lefts, rights = lefts[present], rights[present]
+    found, *stamps = (_stamps_at(runs, lefts) for runs in maps)
+    distinct, which = np.unique(np.stack(stamps, axis=1), axis=0, return_inverse=True)
+    # An input that a merge united with its namesake was known by another id on the other side.
+    spellings = islice(product(*((c.id, *c.aliases) for c in inputs)), _MOST_SPELLINGS)
+    valid = np.array([_digests(version, ids, distinct)[which.ravel()] for ids in spellings])
+    stale = (valid != found).all(axis=0)
+    return _runs(lefts[stale], (rights - lefts)[stale], valid[0, stale])
+
+
+def among(runs: Runs, ids: IdSet) -> Runs:
+    """Like `within`, but runs that lie outside the span of the ids cost nothing."""
+    first, stop = runs.ids.searchsorted([ids.starts[0], ids.stops[-1]], "right")
+    return runs[max(0, first - 1) : stop].within(ids)
+
+
+def _digests(version: Version, tensor_ids: Sequence[int], stamps: Ints) -> Ints:
+    """One for each row of `stamps`. None is 0, which is what a row with no receipt has."""
+    order = np.argsort(tensor_ids)
+    start = json.dumps(version).encode() + np.array(tensor_ids, "<i8")[order].tobytes()
+    hashes = (xxhash.xxh3_64_intdigest(start + row.tobytes()) for row in stamps[:, order])
+    return np.array([number >> 1 or 1 for number in hashes], np.int64)
+
+
+def _ids_of(snapshot: Snapshot) -> IdSet:
+    no_rows = Runs.of_rows(np.empty(0, np.int64), np.empty(0, np.int64))
+    return Runs.concatenate([no_rows, *(runs for runs, _ in snapshot.rows.leaves())]).id_set()
+
+
+def _stamp_runs(cells: CellMap | None) -> Runs:
+    """Without their chunks, runs join wherever their stamps are equal."""
+    leaves = cells.leaves() if cells else []
+    parts = (_runs(runs.ids, runs.counts, runs.places[:, STAMP]) for runs, _ in leaves)
+    return Runs.concatenate([Runs.of_no_cells(), *parts]).tidied()
+
+
+def _stamps_at(runs: Runs, ids: Ints) -> Ints:
+    if not len(runs):
+        return np.zeros(len(ids), np.int64)
+    run, held = runs.holding(ids)
+    return runs.places[run, STAMP] * held
+
+
+def _runs(ids: Ints, counts: Ints, stamps: Ints) -> Runs:
+    return Runs.of_cells(ids, counts, (), 0, ids, stamps).tidied()
