@@ -14,6 +14,7 @@ from tsf.dataset.source import edit
 from tsf.dataset.tensor import Tensor, as_column
 from tsf.dataset.view import Readable, View
 from tsf.errors import located
+from tsf.query import upserting
 from tsf.table import writing
 from tsf.table.positions import Rows, expanded, positions_of
 from tsf.table.snapshot import Snapshot
@@ -99,12 +100,19 @@ class Dataset(Indexed, Ingesting, Computing):
 
         A dataset, view or tensor is copied with its images' bytes and its labels' names.
         """
-        if isinstance(rows, Readable):
-            rows = rows.tensors
-        if isinstance(rows, Mapping):
-            rows = {name: as_column(values) for name, values in rows.items()}
+        rows = _pinned(rows)
         with self._workspace.editing() as draft:
             writing.extend(draft, rows)
+
+    def upsert(self, rows: Iterable[Mapping[str, Any]] | Mapping[str, Any], key: str) -> None:
+        """Updates the rows whose value in the tensor `key` exists, and appends the rest.
+
+        It takes what `extend` takes, all or nothing. An update need name only the tensors that
+        change. Each row that is given must have a key of its own.
+        """
+        rows = _pinned(rows)
+        with self._workspace.editing() as draft:
+            upserting.upsert(draft, rows, key)
 
     def delete_rows(self, rows: int | Rows | View) -> None:
         """Takes positions from before the call, or a view, whose rows are found by their ids."""
@@ -115,3 +123,12 @@ class Dataset(Indexed, Ingesting, Computing):
             return snapshot.without_rows(expanded(positions_of(rows, len(snapshot))))
 
         edit(self._source, without)
+
+
+def _pinned(rows: upserting.Rows) -> upserting.Rows:
+    """A dataset, view or tensor stands for its stored cells as they are now."""
+    if isinstance(rows, Readable):
+        rows = rows.tensors
+    if isinstance(rows, Mapping):
+        return {name: as_column(values) for name, values in rows.items()}
+    return rows

@@ -1,0 +1,120 @@
+"""Updates the rows whose key exists, and appends the rest.
+
+Every row is first appended, which checks and stores it as `extend` would. Then those whose key
+was there hand their cells to the rows that have it, and are deleted.
+"""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsf.chunk_encoder.records import Ints
+from tsf.errors import SchemaError, located
+from tsf.query.indexes.keys import holds_keys
+from tsf.query.indexes.searching import lookup
+from tsf.table import writing
+from tsf.table.cell_copy import copy_cells, shared_cells
+from tsf.table.columns import is_column
+from tsf.table.draft import Draft
+from tsf.table.selection import Selection
+from tsf.table.snapshot import Snapshot
+
+Rows = Iterable[writing.Row] | Mapping[str, Any]
+Absent = dict[str, "array[int]"]
+"""For each tensor, which of the given rows do not name it."""
+
+
+def upsert(draft: Draft, rows: Rows, key: str) -> None:
+    with draft.transaction():
+        before, absent = draft.schema, defaultdict[str, "array[int]"](partial(array, "q"))
+        if before.columns:
+            before.column(key)
+        writing.extend(draft, _completed(rows, before, absent))
+        draft.edit(lambda state: state)  # Folds the new rows in.
+        given = Selection.of_all(draft.schema)[len(before) :]
+        if not len(given):
+            return
+        with located(tensor=key):
+            keys = _keys_of(given, key)
+            targets, sources = _matches(before, key, keys)
+        is_new = np.ones(len(given), bool)
+        is_new[sources] = False
+        for name in given.snapshot.columns.keys() - {key}:
+            is_named = np.ones(len(given), bool)
+            is_named[np.asarray(absent[name])] = False
+            if len(lacking := np.flatnonzero(is_new & ~is_named)):
+                raise SchemaError(
+                    f"The key {keys.item(lacking[0])!r} is new, and no value was given for "
+                    f"{name!r}. Give None if there is none."
+                )
+            named = is_named[sources]
+            _hand_over(draft, name, given[sources[named]], targets[named])
+        draft.edit(lambda state: state.without_rows(len(before) + np.flatnonzero(~is_new)))
+
+
+def _completed(rows: Rows, schema: Snapshot, absent: Absent) -> Rows:
+    """With None for each tensor that is not named, which is entered in `absent`."""
+    if not hasattr(rows, "items"):
+        return _completed_rows(rows, schema, absent)
+    columns = dict(rows.items())
+    count = max((len(values) for values in columns.values() if is_column(values)), default=0)
+    for name in schema.columns.keys() - columns.keys():
+        columns[name], absent[name] = [None] * count, array("q", range(count))
+    return columns
+
+
+def _completed_rows(rows: Iterable[Any], schema: Snapshot, absent: Absent) -> Iterator[Any]:
+    for number, row in enumerate(rows):
+        if isinstance(row, Mapping) and (lacking := schema.columns.keys() - row.keys()):
+            for name in lacking:
+                absent[name].append(number)
+            row = {**row, **dict.fromkeys(lacking)}
+        yield row
+
+
+def _keys_of(given: Selection, key: str) -> NDArray[Any]:
+    column = given.snapshot.column(key)
+    if given.has_none(column):
+        number = given.shapes(column).tolist().index(None)
+        raise SchemaError(f"Row {number} of those given has no key.")
+    keys = _values_of(given, key)
+    if len(unequal := np.flatnonzero(keys != keys)):
+        raise SchemaError(f"Row {unequal[0]} of those given has the key {keys[unequal[0]]}.")
+    return keys
+
+
+def _values_of(rows: Selection, key: str) -> NDArray[Any]:
+    column = rows.snapshot.column(key)
+    if not holds_keys(column.htype) or rows.axes(column) not in [(), (1,)]:
+        raise SchemaError("A key is one number, label, text or bytes in each row.")
+    return rows.stack(column).ravel()
+
+
+def _matches(before: Snapshot, key: str, keys: NDArray[Any]) -> tuple[Ints, Ints]:
+    """The ids of the rows that have one of the keys, and for each the place of that key."""
+    order = keys.argsort(kind="stable")
+    ascending = keys[order]
+    if len(repeats := np.flatnonzero(ascending[1:] == ascending[:-1])):
+        first, second = order[repeats[0] : repeats[0] + 2]
+        raise SchemaError(
+            f"Rows {first} and {second} of those given both have the key {keys.item(first)!r}."
+        )
+    htype = before.columns[key].htype if len(before) and before.columns else None
+    has_values = htype is not None and not (htype.plain and htype.known_dtype is None)
+    if not has_values or not len(found := lookup(Selection.of_all(before), key, keys)):
+        return order[:0], order[:0]
+    return found.row_ids(), order[ascending.searchsorted(_values_of(found, key))]
+
+
+def _hand_over(draft: Draft, name: str, sources: Selection, targets: Ints) -> None:
+    """Where rows share a key, all but one get a copy: erasing a row empties its slot."""
+    column, ids = sources.snapshot.column(name), sources.row_ids()
+    is_first = np.zeros(len(ids), bool)
+    is_first[np.unique(ids, return_index=True)[1]] = True
+    draft.write_runs(name, shared_cells(column.cells, ids[is_first], targets[is_first]))
+    copy_cells(draft, name, targets[~is_first], sources[~is_first], column)
