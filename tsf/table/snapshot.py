@@ -17,6 +17,7 @@ from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.row_list import RowList
 from tsf.errors import AlreadyExistsError, NotFoundError, SchemaError
 from tsf.htypes.htype import Htype
+from tsf.table.index import Index
 
 MAX_NAME_LENGTH = 1000
 
@@ -46,6 +47,8 @@ class Column:
     """Where its values came from, as JSON data."""
     receipts: CellMap | None = None
     """If it is computed: runs with no chunks, whose stamps are digests of each row's inputs."""
+    indexes: Mapping[str, Index] = field(default_factory=dict)
+    """By kind."""
 
     def has_id(self, tensor_id: int) -> bool:
         return tensor_id == self.id or tensor_id in self.aliases
@@ -56,9 +59,15 @@ class Column:
         root = self.cells.root
         return root.nbytes / root.count if root else 0
 
+    def moved_to(self, cells: CellMap) -> "Column":
+        """With a map that has the same cells and stamps in other places."""
+        indexes = {kind: index.following(self.cells, cells) for kind, index in self.indexes.items()}
+        return replace(self, cells=cells, indexes=indexes)
+
     def saved(self, pack: Pack) -> "Column":
         receipts = self.receipts and self.receipts.saved(pack)
-        return replace(self, cells=self.cells.saved(pack), receipts=receipts)
+        indexes = {kind: index.saved(pack) for kind, index in self.indexes.items()}
+        return replace(self, receipts=receipts, indexes=indexes).moved_to(self.cells.saved(pack))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +79,8 @@ class Snapshot:
     """The commit that this state is, or was edited from."""
     stored_schema: tuple[str, Address] | None = None
     """The text and address of the last schema that was saved, to be shared if it still holds."""
+    jobs: Mapping[str, Any] = field(default_factory=dict)
+    """How far each named ingest has got, as JSON data."""
     id: str = field(init=False, default_factory=lambda: secrets.token_hex(8))
     """Drawn afresh by every edit, and kept by a commit."""
 
@@ -140,7 +151,9 @@ class Snapshot:
             | ({} if c.lineage is None else {"lineage": c.lineage})
             for name, c in self.columns.items()
         ]
-        schema, stored = json.dumps({"tensors": tensors, "info": self.info}), self.stored_schema
+        jobs = {"jobs": self.jobs} if self.jobs else {}
+        schema = json.dumps({"tensors": tensors, "info": self.info, **jobs})
+        stored = self.stored_schema
         if stored is None or stored[0] != schema:
             stored = schema, pack.add(schema, may_inline=True)
         columns = {name: column.saved(pack) for name, column in self.columns.items()}
@@ -158,7 +171,10 @@ class Snapshot:
     def to_record(self) -> dict[str, Any]:
         assert self.stored_schema is not None
         columns = self.columns.values()
-        optional = {"receipts": [c.receipts.to_record() if c.receipts else None for c in columns]}
+        optional = {
+            "receipts": [c.receipts.to_record() if c.receipts else None for c in columns],
+            "indexes": [{k: i.to_record(c.cells) for k, i in c.indexes.items()} for c in columns],
+        }
         return {
             "id": self.id,
             "schema": self.stored_schema[1],
@@ -171,8 +187,8 @@ class Snapshot:
         address = address_from_record(record["schema"])
         text = reader.page(address, str)
         schema = json.loads(text)
-        absent = [None] * len(record["cells"])
-        trees = record["cells"], record.get("receipts", absent)
+        maps = [CellMap.from_record(reader, cells) for cells in record["cells"]]
+        trees = record.get("receipts", [None] * len(maps)), record.get("indexes", [{}] * len(maps))
         columns = {
             tensor["name"]: Column(
                 id=tensor["ids"][0],
@@ -181,10 +197,14 @@ class Snapshot:
                 htype=htypes.from_record(tensor["type"]),
                 info=tensor["info"],
                 lineage=tensor.get("lineage"),
-                cells=CellMap.from_record(reader, cells),
+                cells=cells,
                 receipts=CellMap.from_record(reader, receipts) or None,
+                indexes={kind: Index.from_record(cells, i) for kind, i in indexes.items()},
             )
-            for tensor, cells, receipts in zip(schema["tensors"], *trees, strict=True)
+            for tensor, cells, receipts, indexes in zip(
+                schema["tensors"], maps, *trees, strict=True
+            )
         }
         rows = RowList.from_record(reader, record["rows"])
-        return cls(rows, columns, schema["info"], None, (text, address))._known_as(record["id"])
+        snapshot = cls(rows, columns, schema["info"], None, (text, address), schema.get("jobs", {}))
+        return snapshot._known_as(record["id"])

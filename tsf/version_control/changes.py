@@ -19,7 +19,7 @@ from tsf.version_control.schema_merge import same
 class SchemaChange:
     """`tensor` is None for the dataset's own `info`, and `key` names an `info` entry."""
 
-    kind: Literal["added", "deleted", "renamed", "htype", "dtype", "class_names", "info"]
+    kind: Literal["added", "deleted", "renamed", "htype", "dtype", "class_names", "indexes", "info"]
     tensor: str | None
     old: Any = None
     new: Any = None
@@ -84,6 +84,7 @@ def _described(column: Column) -> dict[Any, Any]:
         "htype": htype.name,
         "dtype": None if htype.known_dtype is None else htype.dtype.name,
         "class_names": list(htype.class_names) if isinstance(htype, ClassLabel) else [],
+        "indexes": sorted(column.indexes),
     }
 
 

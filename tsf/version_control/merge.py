@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tsf.chunk_encoder.cell_map import CellMap
 from tsf.chunk_encoder.id_set import IdSet
 from tsf.chunk_encoder.runs import Runs
+from tsf.table.index import Index, merged_indexes
 from tsf.table.snapshot import Column, Snapshot
 from tsf.table.stored_cells import StoredCells
 from tsf.version_control.conflicts import Conflicts, Sides, conflict_error
@@ -77,6 +78,15 @@ class _Cells:
     def changed_but_deleted(self) -> IdSet:
         return self.changed_but_we_deleted | self.changed_but_they_deleted
 
+    @property
+    def indexes(self) -> dict[str, Index]:
+        """Labels that change their numbers keep their stamps, so those entries must not stay."""
+        base, ours, theirs = (side.column.indexes for side in (self.base, self.ours, self.theirs))
+        merged = merged_indexes(base, ours, theirs)
+        if self.theirs.numbers is None:
+            return merged
+        return {kind: ours.get(kind) or Index(self.ours.map.reader, []) for kind in merged}
+
 
 class _Merge:
     def __init__(self, common: Base, ours: Snapshot, theirs: Snapshot, settle: Settle) -> None:
@@ -106,7 +116,8 @@ class _Merge:
         return [(c.column, c.clashing | c.changed_but_deleted) for c in self._tensors]
 
     def result(self) -> Snapshot:
-        _, ours, theirs = self._sides
+        base, ours, theirs = self._sides
+        jobs = {n: job for n, job in theirs.jobs.items() if base.jobs.get(n) == ours.jobs.get(n)}
         revived, spared = IdSet(), IdSet()
         for cells in self._tensors:
             if self._settle != "ours":
@@ -122,6 +133,7 @@ class _Merge:
                 c.column,
                 cells=self._cells(c, revived, gone),
                 receipts=self._receipts(c, revived),
+                indexes=c.indexes,
             )
             for c in self._tensors
         ]
@@ -130,6 +142,7 @@ class _Merge:
             rows=rows.extended(Runs.of_rows(new.ids, new.counts)),
             columns={column.name: column for column in columns},
             info=self._info,
+            jobs={**ours.jobs, **jobs},
         )
 
     def _has_new_values(self, versions: Versions) -> bool:
@@ -144,7 +157,7 @@ class _Merge:
         return bool(StoredCells.numbered_as(base, kept.htype).unequal(StoredCells(kept), rewritten))
 
     def _compared(self, column: Column, versions: Versions) -> _Cells:
-        absent = replace(column, cells=CellMap(column.cells.reader))
+        absent = replace(column, cells=CellMap(column.cells.reader), indexes={})
         base, ours, theirs = (StoredCells.numbered_as(v or absent, column.htype) for v in versions)
         unsettled = IdSet()
         for other, ids in self._unsettled:

@@ -12,7 +12,7 @@ from tsf.version_control.refs import Refs
 def fitted(state: Snapshot, base: Snapshot, newest: Snapshot, refs: Refs) -> Snapshot:
     """The changes from `base` to `state`, made to `newest`."""
     try:
-        state = _without_erased(state, base)
+        state = _without_erased(_without_erased_entries(state), base)
         return state if newest is base else rebased(state, base, newest)
     except CorruptionError:
         if base.commit_id not in refs.expired:
@@ -21,6 +21,15 @@ def fitted(state: Snapshot, base: Snapshot, newest: Snapshot, refs: Refs) -> Sna
             f"The commit {base.commit_id}, which the changes were made to, has since expired and "
             "been cleaned up. Call reset() and refresh(), and make them again."
         ) from None
+
+
+def _without_erased_entries(state: Snapshot) -> Snapshot:
+    erased = state.reader.erasures.rows
+    for column in list(state.columns.values()):
+        clean = {kind: index.without_uncommitted(erased) for kind, index in column.indexes.items()}
+        if clean != column.indexes:
+            state = state.with_column(replace(column, indexes=clean))
+    return state
 
 
 def _without_erased(state: Snapshot, base: Snapshot) -> Snapshot:

@@ -1,6 +1,6 @@
 """Stores scattered cells anew, in order. No value, position, id or stamp changes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -43,7 +43,7 @@ def compact(workspace: Workspace, order_by: str | None) -> CompactReport:
             if len(moving):
                 moved = StoredCells(column).rewritten(moving)
                 laid = column.cells.overlaid(moved, IdSet.of(moving))
-                state, cells = state.with_column(replace(column, cells=laid)), cells + len(moving)
+                state, cells = state.with_column(column.moved_to(laid)), cells + len(moving)
         if not cells:
             return CompactReport(None, 0, _chunk_count(base), _chunk_count(base))
 
@@ -116,7 +116,7 @@ def _carried(base: Snapshot, compacted: Snapshot, newest: Snapshot) -> Snapshot:
             cells = after.cells.overlaid(
                 column.cells, before.cells.changed_in(column.cells, moved=True)
             )
-            newest = newest.with_column(replace(column, cells=cells))
+            newest = newest.with_column(column.moved_to(cells))
     return newest
 
 

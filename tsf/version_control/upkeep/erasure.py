@@ -1,6 +1,7 @@
 """Takes rows out of all history: the one way in which what a commit reads as can change."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from tsf.version_control import commit as commits
 from tsf.version_control.refs import Refs
 from tsf.version_control.repository import Repository
 from tsf.version_control.upkeep import gc
+from tsf.version_control.upkeep.index_erasure import purged
 from tsf.version_control.upkeep.inventory import Inventory, kept_commits
 
 _CHUNKS_AT_A_TIME = 8
@@ -75,22 +77,25 @@ class Eraser:
         for leaf in self._inventory.new_leaves(snapshots):
             self._note_slots(leaf, rows)
 
-        stand_ins, self.replaced = dict(erasures.chunks), []
+        new = self._purged_segments(Erasures(rows, erasures.chunks))
+        indexed = {c.name for s in self._inventory.segments.values() for c in s.all_chunks}
         suspects = [
             chunk
             for name, chunk in self._inventory.chunks.items()
-            if name in stand_ins
-            or name in self._erased
-            or (self._thorough and len(self._kept.get(name, ())) < chunk.slots)
+            if name not in indexed
+            and (
+                name in erasures.chunks
+                or name in self._erased
+                or (self._thorough and len(self._kept.get(name, ())) < chunk.slots)
+            )
         ]
         for part in progress.in_parts("Erasing", suspects, _CHUNKS_AT_A_TIME):
             made = self._repository.store.map(lambda c: self._stand_in(c, erasures), part)
-            for old, new in zip(part, made, strict=True):
-                if new is not None:
-                    self.replaced.append(keys.chunk(stand_ins.get(old.name, old).name))
-                    stand_ins[old.name] = new
+            new |= {old.name: chunk for old, chunk in zip(part, made, strict=True) if chunk}
+        stored = {**self._inventory.chunks, **erasures.chunks}
+        self.replaced = [keys.chunk(stored[name].name) for name in new]
         if self.replaced or len(rows) > len(erasures.rows):
-            refs = refs.with_erasures(Erasures(rows, stand_ins))
+            refs = refs.with_erasures(Erasures(rows, {**erasures.chunks, **new}))
         return self._with_rows_deleted(refs, rows)
 
     def finish(self, published: Refs) -> None:
@@ -100,6 +105,17 @@ class Eraser:
                 "The rows are gone from every version, but a copy to this dataset has begun, and "
                 "unused objects may still hold their bytes. Run gc() once it is done."
             )
+
+    def _purged_segments(self, erasures: Erasures) -> dict[bytes, Chunk]:
+        """Only a copy can bring in entries of rows that were erased before."""
+        rows = erasures.rows if self._source else self._rows
+        segments = [s for s in self._inventory.segments.values() if s.ids & rows]
+        new: dict[bytes, Chunk] = {}
+        for part in progress.in_parts("Erasing from indexes", segments, _CHUNKS_AT_A_TIME):
+            purge = partial(purged, self._repository.reader, erasures=erasures)
+            for made in self._repository.store.map(purge, part):
+                new |= made
+        return new
 
     def _note_slots(self, leaf: Runs, rows: IdSet) -> None:
         erased = leaf.within(rows)

@@ -1,16 +1,20 @@
 """Finds every object that some commits need."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import chain
 from math import inf
 
 from tsf import progress
 from tsf.chunk_encoder import pages
 from tsf.chunk_encoder.chunk import Chunk
 from tsf.chunk_encoder.pages import Branch, Node, Page
-from tsf.chunk_encoder.reader import Location, Reader, address_from_record
+from tsf.chunk_encoder.reader import Address, Location, Reader, address_from_record
+from tsf.chunk_encoder.records import Parsed
 from tsf.chunk_encoder.runs import Runs
 from tsf.errors import CorruptionError
 from tsf.storage import keys
+from tsf.table.index import Index
+from tsf.table.segment import Segment
 from tsf.version_control.commit import StoredCommit
 from tsf.version_control.refs import Refs
 from tsf.version_control.repository import Repository
@@ -35,6 +39,8 @@ class Inventory:
     def __init__(self, reader: Reader, *, skip_damaged: bool = False) -> None:
         self.packs: set[str] = set()
         self.chunks: dict[bytes, Chunk] = {}
+        self.segments: dict[Hashable, Segment] = {}
+        """Of indexes. Their chunks are among `chunks`."""
         self._reader, self._skip_damaged = reader, skip_damaged
         self._seen: set[Hashable] = set()
 
@@ -45,10 +51,14 @@ class Inventory:
     def new_leaves(self, commits: Iterable[StoredCommit]) -> Iterator[Runs]:
         """Adds the commits, and gives each leaf that points to cells and was not seen before."""
         level: list[Node] = []
+        indexes: set[Address] = set()
         for record in (commit.snapshot for commit in commits):
             self._note_pack(address_from_record(record["schema"]))
             roots = filter(None, [record["rows"], *record["cells"], *record.get("receipts", ())])
             level += filter(self._is_new, map(Node.from_record, roots))
+            for kinds in record.get("indexes", ()):
+                indexes |= {address_from_record(address) for address, _ in kinds.values()}
+        self._add_indexes(indexes - self._seen)
         while level:
             below: list[Node] = []
             for part in progress.in_parts("Reading pages", level, _PAGES_AT_A_TIME):
@@ -59,6 +69,17 @@ class Inventory:
                         self.chunks |= {c.name: c for c in page.chunks if isinstance(c, Chunk)}
                         yield page
             level = below
+
+    def _add_indexes(self, addresses: set[Address]) -> None:
+        def load(address: Address) -> list[Segment]:
+            self._note_pack(address)
+            return self._unless_damaged(lambda: Index(self._reader, address).segments) or []
+
+        for part in progress.in_parts("Reading indexes", list(addresses), _PAGES_AT_A_TIME):
+            for segment in chain.from_iterable(self._reader.store.map(load, part)):
+                self.segments.setdefault(segment.all_chunks, segment)
+                self.chunks |= {c.name: c for c in segment.all_chunks if isinstance(c, Chunk)}
+        self._seen |= addresses
 
     def _is_new(self, node: Node) -> bool:
         self._note_pack(node.page)
@@ -72,8 +93,11 @@ class Inventory:
             self.packs.add(keys.pack(address.pack))
 
     def _load(self, node: Node) -> Page | None:
+        return self._unless_damaged(lambda: pages.load_one(node, self._reader))
+
+    def _unless_damaged(self, load: Callable[[], Parsed]) -> Parsed | None:
         try:
-            return pages.load_one(node, self._reader)
+            return load()
         except CorruptionError:
             if not self._skip_damaged:
                 raise

@@ -15,6 +15,7 @@ from tsf.chunk_encoder.reader import Location, address_from_record
 from tsf.chunk_encoder.runs import CHUNK, Runs
 from tsf.errors import CorruptionError, NotFoundError
 from tsf.storage import keys
+from tsf.table.index import Index
 from tsf.table.snapshot import Snapshot
 from tsf.version_control.commit import StoredCommit
 from tsf.version_control.refs import Refs
@@ -175,6 +176,17 @@ class _Check:
                     self._note(Problem(key, cause, commit.id, name, hit))
             for key, cause in self._hits_below(column.receipts.root if column.receipts else None):
                 self._note(Problem(key, cause, commit.id, name))
+            for kind, index in column.indexes.items():
+                for key, cause in self._hits_in_index(index):
+                    self._note(Problem(key, f"{cause}, in the {kind} index", commit.id, name))
+
+    def _hits_in_index(self, index: Index) -> list[tuple[str, str]]:
+        try:
+            names = [chunk.name for segment in index.segments for chunk in segment.all_chunks]
+        except CorruptionError:
+            return [(_key_of(index.page) or keys.COMMITS, _UNREADABLE)]
+        damaged = (self._damaged[name] for name in names if name in self._damaged)
+        return [(key, damage.cause) for key, damage in damaged]
 
     def _hits_below(self, node: Node | None) -> dict[tuple[str, str], IdSet]:
         """For each damaged object and its cause, the ids that cannot be read."""
