@@ -43,10 +43,14 @@ class LinkPlaces:
         """Copies, since another thread may be adding to them."""
         return vars(self) | {"_own": self._own.copy(), "_stores": self._stores.copy()}
 
-    def fetch_own(self, url: str) -> bytes:
-        """Reads a file that the user is linking. That file, and no other, is allowed from now."""
+    def allow_own(self, url: str) -> None:
+        """The user has linked this file. That file, and no other, is allowed from now."""
         self._own.add(url)
         self.remote |= _is_remote(url)
+
+    def fetch_own(self, url: str) -> bytes:
+        """Reads a file that the user is linking."""
+        self.allow_own(url)
         store, key = self.locate(url)
         try:
             return store.get(key)
