@@ -55,6 +55,13 @@ class Recipe:
         return list(dict.fromkeys(keys))
 
     @property
+    def fetches_on_demand(self) -> bool:
+        """Whether the decode threads wait for reads of their own."""
+        decoders = self.decoders.values()
+        in_parts = any(isinstance(d, EachSample) and d.on_demand for d in decoders)
+        return in_parts or any(self.feed.inputs(name) == [] for name in self.decoders)
+
+    @property
     def decodes_in_threads(self) -> bool:
         return any(isinstance(decoder, EachSample) for decoder in self.decoders.values())
 
