@@ -144,7 +144,7 @@ def _objects(column: Column, batch: Batch, tally: Tally) -> None:
         except UnsupportedError as error:
             tally.note, value = cause_of(error), data
         if isinstance(htype, Json):  # The order of a dict's keys is no part of its value.
-            if value and isinstance(value, dict | list | str):
+            if value not in ("", [], {}):
                 tally.note_digests(row, xxh3_64_intdigest(_sorted_json(value).encode()))
         elif data:
             tally.note_digests(row, xxh3_64_intdigest(data))

@@ -12,16 +12,17 @@ from tsf.chunk_encoder.records import Ints
 class Kind(NamedTuple):
     title: str
     advice: str
+    is_grave: bool = False
 
 
 KINDS = {
-    "corrupt": Kind("Corrupt", "These samples cannot be read. Write them anew, or delete them."),
-    "non_finite": Kind("Not finite", "One NaN or infinity can spoil every weight of a model."),
-    "leak": Kind("Leaks", "A model is scored on what it has seen. Keep each sample in one split."),
-    "conflicting_labels": Kind("Conflicting labels", "Equal samples have different labels."),
-    "length_mismatch": Kind("Length mismatch", "Each object needs one item in each tensor."),
+    "corrupt": Kind("Corrupt", "These cannot be read. Write them anew, or delete them.", True),
+    "non_finite": Kind("Not finite", "One such value can spoil every weight of a model.", True),
+    "leak": Kind("Leaks", "A model would be scored on samples that it has seen.", True),
+    "conflicting_labels": Kind("Conflicting labels", "At least one label is wrong.", True),
+    "length_mismatch": Kind("Length mismatch", "Each object needs an item in each tensor.", True),
     "box_outside": Kind("Boxes outside", "If there are many, check the boxes' format and unit."),
-    "empty_box": Kind("Empty boxes", "These boxes have no width or no height."),
+    "empty_box": Kind("Empty boxes", "Many losses divide by a box's width and height."),
     "blank": Kind("Blank", "There is nothing in these samples to learn from."),
     "duplicate": Kind("Duplicates", "Equal samples count several times. Keep one of each."),
     "near_duplicate": Kind("Near duplicates", "One picture, resized, recompressed or retouched."),

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tsf.htypes.bbox import BBox
 from tsf.htypes.image import Image
 from tsf.htypes.media.video import Video
 from tsf.quality import roles
@@ -18,6 +19,7 @@ from tsf.quality.repeats import Repeats
 from tsf.quality.report import Report
 from tsf.quality.roles import Seen
 from tsf.quality.splits import Splits
+from tsf.quality.tally import UNREAD
 from tsf.table.selection import Selection
 
 _FEWEST_FIELDS = 3
@@ -47,7 +49,7 @@ def inspect(
     ranks = {kind: rank for rank, kind in enumerate(KINDS)}
     places = {column.name: place for place, column in enumerate(columns)}
     findings.sort(key=lambda finding: (ranks[finding.kind], places[finding.tensor], finding.rows))
-    return Report(rows, profiles, findings)
+    return Report(rows, profiles, findings, checks.unchecked())
 
 
 def _opened(rows: Selection, as_view: Callable[[Selection], Any] | None, which: list[int]) -> Any:
@@ -67,6 +69,7 @@ class _Checks:
         self._fields: list[str] = []
         self._row_digests = np.zeros(len(rows), np.uint64)
         """Of all `_fields` together."""
+        self._unread = np.zeros(len(rows), bool)
 
     def within(self, seen: Seen) -> Iterator[Found]:
         for (kind, message), flagged in seen.tally.flagged.items():
@@ -86,6 +89,7 @@ class _Checks:
             self._fields.append(seen.name)
             self._row_digests *= np.uint64(0x9E3779B97F4A7C15)
             self._row_digests += seen.tally.digests
+            self._unread |= seen.tally.shape_numbers == UNREAD
             if roles.holds_samples(seen, columns) and (repeats := Repeats.among(seen)):
                 is_media = seen.is_a(*roles.MEDIA)
                 (self._media_repeats if is_media else self._other_repeats).append(repeats)
@@ -95,9 +99,7 @@ class _Checks:
 
     def across(self) -> Iterator[Found]:
         yield from check_objects(self._rows, self._pictures_and_objects)
-        has_samples = self._media_repeats or self._other_repeats
-        is_table = not has_samples and len(self._fields) >= _FEWEST_FIELDS
-        if is_table and (repeats := Repeats.of_rows(self._fields[0], self._row_digests)):
+        if repeats := self._equal_rows():
             self._other_repeats.append(repeats)
             yield from repeats.duplicates()
         # Labels are of the pictures or sounds where there are any, and not of their captions.
@@ -112,3 +114,22 @@ class _Checks:
                 tensor = every[0].tensor if every else next(iter(self._rows.snapshot.columns))
                 message = f"The same rows are in {splits.listed(splits.shared)}."
                 yield Found("leak", tensor, splits.shared, message)
+
+    def unchecked(self) -> dict[str, str]:
+        kept = self._pictures_and_objects
+        needs = [
+            ("no splits", self._splits, ["leak"]),
+            ("no labels", self._labels, ["conflicting_labels", "rare_class"]),
+            ("no objects", roles.of_kind(kept, *roles.OF_OBJECTS), ["length_mismatch"]),
+            ("no boxes", roles.of_kind(kept, BBox), ["box_outside", "empty_box"]),
+            ("no pictures", roles.of_kind(kept, Image), ["near_duplicate"]),
+        ]
+        return {kind: lack for lack, has, kinds in needs if not has for kind in kinds}
+
+    def _equal_rows(self) -> Repeats | None:
+        """Where no one tensor holds the samples, the rows are the samples."""
+        has_objects = any(not roles.is_label(seen) for seen in self._pictures_and_objects)
+        has_samples = self._media_repeats or self._other_repeats or has_objects
+        if has_samples or len(self._fields) < _FEWEST_FIELDS:
+            return None
+        return Repeats.of_rows(self._fields[0], self._row_digests * ~self._unread)

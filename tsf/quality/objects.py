@@ -17,6 +17,7 @@ from tsf.quality.findings import Found
 from tsf.quality.reading import elements_of
 from tsf.quality.roles import OF_OBJECTS, Seen, closest_by_name, of_kind
 from tsf.table.selection import Selection
+from tsf.wording import counted
 
 # Files round their boxes, so one that ends at the edge often lies a little beyond it.
 _SLACK_PIXELS, _SLACK_FRACTION = 0.5, 0.001
@@ -119,7 +120,11 @@ def _mismatches(family: list[Seen]) -> Iterator[Found]:
     votes = np.array([((counts == own) & (own >= 0)).sum(axis=0) for own in counts])
     right = np.take_along_axis(counts, votes.argmax(axis=0)[None], axis=0)[0]
     for seen, own in zip(family, counts, strict=True):
-        others = ", ".join(repr(other.name) for other in family if other is not seen)
-        rows = np.flatnonzero((own >= 0) & (own != right))
-        message = f"It lists more or fewer objects than {others}."
-        yield Found("length_mismatch", seen.name, rows, message)
+        if len(rows := np.flatnonzero((own >= 0) & (own != right))):
+            first = rows[0]
+            other = family[int(votes[:, first].argmax())].name
+            message = (
+                f"Row {first} lists {counted(own[first], 'object')} here, and {right[first]} in "
+                f"{other!r}."
+            )
+            yield Found("length_mismatch", seen.name, rows, message)

@@ -15,7 +15,7 @@ _COMMON_SHAPES = 5
 def profile_of(seen: Seen) -> dict[str, Any]:
     htype, tally = seen.column.htype, seen.tally
     spread = tally.spread.to_dict()
-    measure = "characters" if seen.is_a(Text) else "bytes"
+    measure = "character" if seen.is_a(Text) else "byte"
     has_numbers = htype.default_dtype.kind != "O"
     return {
         "name": seen.name,

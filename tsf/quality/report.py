@@ -14,13 +14,19 @@ class Report:
     """What each tensor holds, and what is wrong. It prints as text, or as HTML in a notebook."""
 
     def __init__(
-        self, rows: Selection, profiles: list[dict[str, Any]], findings: list[Finding]
+        self,
+        rows: Selection,
+        profiles: list[dict[str, Any]],
+        findings: list[Finding],
+        unchecked: dict[str, str],
     ) -> None:
         self._rows = rows
         self.tensors = {profile["name"]: profile for profile in profiles}
         """By name, each tensor's gaps, shapes, range and classes, as JSON data."""
         self.findings = findings
         """The gravest kinds first."""
+        self.unchecked = unchecked
+        """The kinds that could not be looked for, each with what was lacking."""
 
     @property
     def counts(self) -> dict[str, int]:
@@ -34,6 +40,7 @@ class Report:
             "commit": self._rows.snapshot.commit_id,
             "rows": len(self._rows),
             "tensors": deepcopy(list(self.tensors.values())),
+            "unchecked": dict(self.unchecked),
             "findings": [
                 {"kind": f.kind, "tensor": f.tensor, "rows": list(f.rows), "message": f.message}
                 for f in self.findings
@@ -42,10 +49,10 @@ class Report:
 
     def to_html(self) -> str:
         """A page that loads nothing. It reads a few pictures, to show them."""
-        return page.whole_page(self._rows, list(self.tensors.values()), self.findings)
+        return page.whole_page(self)
 
     def _repr_html_(self) -> str:
-        return page.fragment(self._rows, list(self.tensors.values()), self.findings)
+        return page.fragment(self)
 
     def __repr__(self) -> str:
-        return report_text(self._rows, list(self.tensors.values()), self.findings)
+        return report_text(self)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tsf.quality.findings import Finding
-from tsf.table.selection import Selection
 from tsf.wording import counted, printable, rows_text, table_text
+
+if TYPE_CHECKING:
+    from tsf.quality.report import Report
 
 Profile = dict[str, Any]
 
@@ -15,7 +17,8 @@ _BLOCKS = " ▁▂▃▄▅▆▇█"
 _BARS = 16
 
 
-def report_text(rows: Selection, profiles: Sequence[Profile], findings: Sequence[Finding]) -> str:
+def report_text(report: "Report") -> str:
+    rows, profiles, findings = report._rows, report.tensors.values(), report.findings
     title = f"{rows.snapshot.url}: {counted(len(rows), 'row')}, {counted(len(profiles), 'tensor')}"
     table = [["tensor", "htype", "gaps", "shape", "values", ""], *map(_line, profiles)]
     blocks = [printable(title)]
@@ -31,7 +34,10 @@ def report_text(rows: Selection, profiles: Sequence[Profile], findings: Sequence
         if len(found) > _SHOWN:
             lines.append(f"  and {len(found) - _SHOWN:,} more")
         blocks.append("\n".join(map(printable, lines)))
-    return "\n\n".join([*blocks, f"{extent_text(findings)}." if findings else "No findings."])
+    total = f"{extent_text(findings)}." if findings else "No findings."
+    if "leak" in report.unchecked:  # Users know whether they have boxes, but not what counts here.
+        total += " No tensor names splits, so leaks were not looked for."
+    return "\n\n".join([*blocks, total])
 
 
 def by_kind(findings: Sequence[Finding]) -> Iterator[tuple[str, list[Finding]]]:
@@ -61,13 +67,16 @@ def number_text(number: object) -> str:
 
 
 def range_text(spread: dict[str, Any]) -> str:
-    return " to ".join(dict.fromkeys(number_text(spread[end]) for end in ("min", "max")))
+    ends = [number_text(spread["min"]), number_text(spread["max"])]
+    if "unit" in spread:
+        ends[1] = counted(spread["max"], spread["unit"])
+    return ends[1] if spread["min"] == spread["max"] else " to ".join(ends)
 
 
 def shape_text(profile: Profile) -> str:
     axes = profile["shapes"]["axes"] if profile["shapes"] else []
     lengths = ["-".join(dict.fromkeys([str(axis["min"]), str(axis["max"])])) for axis in axes]
-    return f"({', '.join(lengths)})"
+    return f"({', '.join(lengths)}{',' * (len(lengths) == 1)})"
 
 
 def _line(profile: Profile) -> list[str]:
@@ -77,7 +86,7 @@ def _line(profile: Profile) -> list[str]:
         top = clipped(classes[0]["name"], 16)
         values = f"{counted(len(bars), 'class')}, {bars[0] / sum(bars):.0%} {top}"
     elif spread := profile["values"] or profile["lengths"]:
-        values = f"{range_text(spread)} {spread.get('unit', '')}".strip()
+        values = range_text(spread)
         bars = spread["histogram"]["counts"] if spread["histogram"] else []
     gaps = f"{profile['gaps']:,}" if profile["gaps"] else "-"
     return [
