@@ -7,8 +7,8 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 
-Listener = Callable[[str, int, int], None]
-"""Is told what is being done, how many items are done, and how many there are."""
+Listener = Callable[[str, int, int | None], None]
+"""Is told what is being done, how many items are done, and how many there are, if known."""
 
 _listener: ContextVar[Listener | None] = ContextVar("tsf_progress", default=None)
 
@@ -22,7 +22,11 @@ def reported_to(listener: Listener) -> Iterator[None]:
         _listener.reset(token)
 
 
-def report(doing: str, done: int, total: int) -> None:
+def has_listener() -> bool:
+    return _listener.get() is not None
+
+
+def report(doing: str, done: int, total: int | None) -> None:
     if listener := _listener.get():
         listener(doing, done, total)
 

@@ -6,7 +6,8 @@ import pytest
 
 import tsf
 from tests.support.versions import at, fork
-from tsf.cli import main, progress_bar
+from tsf.cli import main
+from tsf.dataset import progress_bar
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ from tsf.cli import (
     verify,
     view,
 )
-from tsf.cli.progress_bar import ProgressBar
+from tsf.dataset.progress_bar import ProgressBar
 from tsf.dataset.summary import printable
 
 # Each has `add_arguments(parser)`, and `run(arguments)`, which may return an exit status.

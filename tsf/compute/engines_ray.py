@@ -11,6 +11,7 @@ import cloudpickle
 
 from tsf.errors import UnsupportedError
 from tsf.extras import require
+from tsf.processes.by_value import dumps_with_own_code
 from tsf.processes.failures import WorkerLost, portable
 
 # A worker is kept between tasks even if it has a GPU, so that a model loads once.
@@ -30,7 +31,7 @@ class RayWorkers:
         options = {**_DEFAULTS, **options}
         self._remote = ray.remote(**options)(_run)
         self._run_id = secrets.token_hex(8)
-        self._task = ray.put(cloudpickle.dumps(task))
+        self._task = [ray.put(cloudpickle.dumps(task)), ray.put(dumps_with_own_code(task))]
         self._running: set[Any] = set()
         self.count = count or _room_for(options, ray.cluster_resources())
         self._is_capped = bool(count)
@@ -41,7 +42,7 @@ class RayWorkers:
             _, unfinished = self._ray.wait(list(self._running), num_returns=excess)
             self._running = set(unfinished)
         # In a list, the task is fetched only by a worker that does not have it yet.
-        self._running.add(result := self._remote.remote(self._run_id, [self._task], given))
+        self._running.add(result := self._remote.remote(self._run_id, self._task, given))
         return partial(self._wait, result)
 
     def close(self) -> None:
@@ -73,7 +74,18 @@ def _run(run_id: str, stored_task: list[Any], given: Any) -> tuple[bool, Any]:
     try:
         if run_id not in _tasks:
             _tasks.clear()
-            _tasks[run_id] = pickle.loads(require("ray", "ray").get(stored_task[0]))
+            _tasks[run_id] = _loaded(*stored_task)
         return False, _tasks[run_id](given)
     except Exception as error:  # noqa: BLE001 - the driver raises it, with its own type
         return True, portable(error)
+
+
+def _loaded(plain: Any, with_own_code: Any) -> Any:
+    """The user's modules are imported where this node has them."""
+    ray = require("ray", "ray")
+    try:
+        return pickle.loads(ray.get(plain))
+    except ImportError:
+        if (data := ray.get(with_own_code)) is None:
+            raise
+        return pickle.loads(data)

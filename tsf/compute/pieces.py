@@ -9,9 +9,8 @@ import numpy as np
 
 from tsf.chunk_encoder.chunk import Chunk
 from tsf.chunk_encoder.id_set import expand_ranges
-from tsf.chunk_encoder.linked_file import LinkedFile
 from tsf.chunk_encoder.links import Links
-from tsf.chunk_encoder.open_chunk import ChunkBuffer, OpenChunk
+from tsf.chunk_encoder.open_chunk import ChunkBuffer, OpenChunk, holds_links
 from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.row_list import RowList
@@ -43,9 +42,10 @@ class _Cells(NamedTuple):
 
     htype: Htype
     stored: Runs
-    tail_rows: Ints
-    tail: Samples | None
+    tails: list[tuple[Ints, Samples]]
     links: list[tuple[int, Placed]]
+    """Those that did not fill a chunk."""
+    linked_urls: list[str]
 
 
 @dataclass(frozen=True)
@@ -99,12 +99,12 @@ class Piece:
                 draft.set_htype(name, htype)
             if len(cells.stored):
                 draft.write_runs(name, _moved(cells.stored, row_ids))
-            if cells.tail is not None:
-                draft.write_many(name, row_ids[cells.tail_rows], cells.tail)
+            for rows, samples in cells.tails:
+                draft.write_many(name, row_ids[rows], samples)
             for row, link in cells.links:
-                assert isinstance(link.place, LinkedFile)
-                reader.link_places.allow_own(link.place.url)
                 draft.write(name, int(row_ids[row]), link)
+            for url in cells.linked_urls:
+                reader.link_places.allow_own(url)
 
 
 def _with_htype(name: str, htype: Htype, state: Snapshot) -> Snapshot:
@@ -129,7 +129,7 @@ def _cells_of(column: Column) -> _Cells:
     runs = Runs.concatenate([Runs.of_no_cells(), *(runs for runs, _ in column.cells.leaves())])
     rows, numbers, slots = runs.offsets[:-1], runs.places[:, CHUNK], runs.first_slots()
     states = [chunk.state if isinstance(chunk, OpenChunk) else chunk for chunk in runs.chunks]
-    tail_rows, tail, links = rows[:0], None, []
+    tails, links = [], list[tuple[int, Placed]]()
     chunks: list[Chunk] = []
     new_numbers = np.full(len(states), -1)
     for number, state in enumerate(states):
@@ -142,10 +142,12 @@ def _cells_of(column: Column) -> _Cells:
         if isinstance(state, Links):
             links += zip(own_rows.tolist(), _links_in(state, own_slots), strict=True)
         else:
-            tail_rows, tail = own_rows, _samples_in(state, own_slots)
+            tails.append((own_rows, _samples_in(state, own_slots)))
     stored = Runs.of_cells(rows, runs.counts, tuple(chunks), new_numbers[numbers], slots, 0)
     kept = np.flatnonzero(new_numbers[numbers] >= 0)
-    return _Cells(column.htype, stored[kept], tail_rows, tail, links)
+    contents = map(column.cells.reader.contents, filter(holds_links, runs.chunks))
+    files = [file for found in contents if isinstance(found, Links) for file in found.files]
+    return _Cells(column.htype, stored[kept], tails, links, [file.url for file in files if file])
 
 
 def _links_in(links: Links, slots: Ints) -> list[Placed]:

@@ -110,11 +110,11 @@ class Makers:
 
 def _maker(reader: Reader, marker: bytes | None, set_up: Callable[[], Fill]) -> Task:
     if marker is not None:
-        _check_reachable(reader, marker)
-    return partial(_make, reader, set_up())
+        check_reachable(reader, marker)
+    return partial(make, reader, set_up())
 
 
-def _check_reachable(reader: Reader, marker: bytes) -> None:
+def check_reachable(reader: Reader, marker: bytes) -> None:
     """Or a worker on another machine would store its chunks on a disk of its own."""
     try:
         found = reader.store.get(keys.MARKER)
@@ -127,7 +127,7 @@ def _check_reachable(reader: Reader, marker: bytes) -> None:
         ).at(dataset=reader.store.url)
 
 
-def _make(reader: Reader, fill: Fill, task: tuple[Types, Any]) -> tuple[Piece, Any]:
+def make(reader: Reader, fill: Fill, task: tuple[Types, Any]) -> tuple[Piece, Any]:
     types, given = task
     draft = pieces.blank(reader, types)
     try:

@@ -3,23 +3,35 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from tsf import dataset
+from tsf.compute.ingest_omissions import BAD_INPUT
+from tsf.compute.job_fingerprint import fingerprint
 from tsf.dataset.dataset import Dataset
-from tsf.errors import AlreadyExistsError, SchemaError
+from tsf.dataset.progress_bar import progress_shown
+from tsf.errors import AlreadyExistsError, Error, SchemaError
 from tsf.formats import catalog
 from tsf.formats.files import Files
 from tsf.formats.intake import Intake
+from tsf.formats.intake_staging import SourceChanged, StagingIntake
 from tsf.formats.options import Options
 from tsf.formats.tables import frames, huggingface
 from tsf.storage import open_store
 from tsf.storage.redact import redact
+from tsf.table.lineage import with_source
+from tsf.version_control.staging import Stage
+from tsf.version_control.workspace import Workspace
 
-_NAMED_IN_WARNING = 10
 
-Read = Callable[[Options, Intake], None]
+class _Source(NamedTuple):
+    origin: str
+    format: str
+    read: Callable[[Options, Intake], None]
+    files: Files | None = None
+    """None for a table in memory, which a later run could not recognise."""
 
 
 def import_from(
@@ -40,10 +52,12 @@ def import_from(
     source_options: Mapping[str, Any] | None = None,
     storage_options: Mapping[str, Any] | None = None,
     single_writer: bool = False,
+    progress: bool | None = None,
 ) -> Dataset:
     """Makes a dataset of a file, a folder, a DataFrame, or an Arrow or Hugging Face table.
 
     It is one commit, whose metadata says what came from where, and lists what was left out.
+    If it is cut short, the same call goes on from what it had staged out of sight.
     `types` maps columns to htypes or dtypes, and `root` is where the files that they name lie.
     """
     if on_error not in ("raise", "skip"):
@@ -53,68 +67,91 @@ def import_from(
         types or {}, root, encoding, delimiter, header_row, decimal, date_format, missing
     )
     place = open_store(url, storage_options).url
-    origin, format, read = _reader(source, format, source_options, place)
+    found = _source_of(source, format, source_options, place)
     access: dict[str, Any] = {"storage_options": storage_options, "single_writer": single_writer}
     is_new = not dataset.exists(url, storage_options=storage_options)
     ds = dataset.create(url, **access) if is_new else dataset.open(url, **access)
     if not (is_new or append) and any(ds.branches.values()):  # A killed import leaves no commit.
         error = AlreadyExistsError("There is a dataset here. To add to it, pass append=True.")
         raise error.at(dataset=place)
+    workspace = ds._workspace
+    stage = Stage(workspace, found.origin)
     try:
-        with ds._workspace.editing() as draft:
-            intake = Intake(draft, skips=on_error == "skip")
-            read(options, intake)
-        if unknown := options.types.keys() - intake.declared:
-            raise SchemaError(f"types names {min(unknown)!r}, but the source has no such column.")
-        intake.report(1, 1)
-        ds.commit(f"Import {intake.rows:,} rows from {origin}", _metadata(origin, format, intake))
-    except BaseException:
+        with progress_shown(progress):
+            intake = _read(found, options, workspace, stage, skips=on_error == "skip")
+        message = f"Import {intake.rows:,} rows from {found.origin}"
+        workspace.commit(message, _metadata(found, intake), stage.check_kept)
+    except BaseException as failure:
         ds.reset()
-        if is_new and not any(ds.branches.values()):
+        if isinstance(failure, BAD_INPUT):  # Otherwise the same call may well succeed.
+            stage.give_up()
+        if is_new and not stage.is_in_use and not any(ds.branches.values()):
             dataset.delete(url, storage_options=storage_options)
         raise
-    for message in [*intake.warnings, *_about_skipped(intake)]:
+    with suppress(Error):  # The import is done, and a clean-up gives up a stage in the end.
+        stage.give_up()
+    for message in [*intake.warnings, *intake.skipped.warnings("import")]:
         warnings.warn(message, stacklevel=2)
     return ds
 
 
-def _reader(
+def _source_of(
     source: Any, format: str | None, source_options: Mapping[str, Any] | None, destination: str
-) -> tuple[str, str, Read]:
-    """How the source is to be named, its format, and the call that reads it."""
+) -> _Source:
     if format is not None:
         catalog.named(format)
     if isinstance(source, str | os.PathLike):
         files = Files.at(os.fspath(source), source_options, destination)
         format = format or catalog.detect(files)
         origin = redact(files.url(files.only or ""), os.fspath(source), source_options or {})
-        return origin, format, partial(catalog.named(format).read, files)
+        return _Source(origin, format, partial(catalog.named(format).read, files), files)
     origin = f"a {type(source).__name__}"
     if huggingface.is_object(source):
-        return origin, "huggingface", partial(huggingface.read_object, source)
+        return _Source(origin, "huggingface", partial(huggingface.read_object, source))
     if frames.is_frame(source):
-        return origin, "table", partial(frames.read, source)
+        return _Source(origin, "table", partial(frames.read, source))
     raise SchemaError(
         "A source is a path, a URL, a DataFrame, an Arrow table or a Hugging Face dataset, "
         f"not {origin}."
     )
 
 
-def _metadata(origin: str, format: str, intake: Intake) -> dict[str, Any]:
+def _read(
+    source: _Source, options: Options, workspace: Workspace, stage: Stage, *, skips: bool
+) -> Intake:
+    """Into the draft, going on from what an earlier run staged if the source is as it was."""
+
+    def identify() -> str:
+        assert source.files is not None
+        how = workspace.version.commit_id, source.format, options
+        return fingerprint((source.files.fingerprint(), how)).hex()
+
+    def read(*, resumes: bool) -> Intake:
+        with workspace.editing() as draft:
+            intake = Intake(draft, skips=skips)
+            if source.files is not None:
+                intake = StagingIntake(draft, stage, identify, skips=skips, resumes=resumes)
+            source.read(options, intake)
+            intake.finish()
+            draft.edit(partial(with_source, source={"kind": "import", "source": source.origin}))
+        if unknown := options.types.keys() - intake.declared:
+            raise SchemaError(f"types names {min(unknown)!r}, but the source has no such column.")
+        return intake
+
+    try:
+        return read(resumes=True)
+    except SourceChanged:
+        workspace.reset()
+    return read(resumes=False)
+
+
+def _metadata(source: _Source, intake: Intake) -> dict[str, Any]:
     return {
-        "source": origin,
-        "format": format,
+        "source": source.origin,
+        "format": source.format,
         "rows": intake.rows,
         "skipped": intake.skipped.listed,
         "skipped_count": intake.skipped.count,
         "ignored": intake.ignored.listed,
         "ignored_count": intake.ignored.count,
     }
-
-
-def _about_skipped(intake: Intake) -> list[str]:
-    if not intake.skipped.count:
-        return []
-    lines = [f"{i['source']}: {i['reason']}" for i in intake.skipped.listed[:_NAMED_IN_WARNING]]
-    head = f"The import left out {intake.skipped.count:,}, listed in the commit's metadata:"
-    return ["\n  ".join([head, *lines])]

@@ -9,8 +9,10 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import IO, Any, cast
+
+import xxhash
 
 from tsf.errors import DecodeError, Error, NotFoundError
 from tsf.htypes.file import File
@@ -104,9 +106,21 @@ class Files:
     ) -> Iterator[tuple[str, Callable[[], File]]]:
         """For each key, a call that gives the file. Remote ones are fetched many at a time."""
         for group in _groups(listed, _FETCHED_AT_ONCE if self.store.remote else 1):
-            fetched = self.store.map(self._try, group) if len(group) > 1 else [None]
-            for key, file in zip(group, fetched, strict=True):
-                yield key, partial(self._unless_fetched, key, file)
+            fetched = cache(partial(self._try_all, group))  # Not until one of them is wanted.
+            for key in group:
+                yield key, partial(self._unless_fetched, key, fetched)
+
+    def fingerprint(self) -> str:
+        """Of the files' names and sizes and, on a disk, of when each was changed."""
+        digest = xxhash.xxh3_128()
+        for key, size in self.listed():
+            mark: object = size
+            if self.is_local:
+                with suppress(OSError):
+                    found = os.stat(os.path.join(self.root, key))
+                    mark = found.st_size, found.st_mtime_ns
+            digest.update(ascii((key, mark)).encode())
+        return digest.hexdigest()
 
     @contextmanager
     def open(self, key: str) -> Iterator[IO[bytes]]:
@@ -119,13 +133,16 @@ class Files:
             except (gzip.BadGzipFile, zlib.error, EOFError) as error:
                 raise DecodeError(f"{self.url(key)} is damaged: {error}.") from None
 
+    def _try_all(self, keys: list[str]) -> dict[str, File | None]:
+        return dict(zip(keys, self.store.map(self._try, keys), strict=True)) if keys[1:] else {}
+
     def _try(self, key: str) -> File | None:
         with suppress(Error):  # The second try raises it, when the file's turn has come.
             return self.read(key)
         return None
 
-    def _unless_fetched(self, key: str, file: File | None) -> File:
-        return file or self.read(key)
+    def _unless_fetched(self, key: str, fetched: Callable[[], dict[str, File | None]]) -> File:
+        return fetched().get(key) or self.read(key)
 
     def _open(self, key: str) -> IO[bytes]:
         if not self.is_local:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from tsf import htypes, progress
-from tsf.errors import DecodeError, Error, NotFoundError, SchemaError, ShapeError, located
+from tsf.compute.ingest_omissions import BAD_INPUT, Omissions
+from tsf.errors import Error, SchemaError, located
 from tsf.formats.media_files import check_whole
 from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.file import File
@@ -18,25 +19,6 @@ from tsf.htypes.json import json_data
 from tsf.htypes.undecided import Undecided
 from tsf.table import writing
 from tsf.table.draft import Draft
-
-BAD_INPUT = (DecodeError, NotFoundError, SchemaError, ShapeError)
-
-_MOST_LISTED = 100_000  # A commit's metadata has a limit.
-_MOST_CHARACTERS = 250
-
-
-class Omissions:
-    """Counts them all, and lists as many as a commit can hold."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self.listed: list[dict[str, str]] = []
-
-    def add(self, origin: str, reason: str) -> None:
-        self.count += 1
-        if len(self.listed) < _MOST_LISTED:
-            item = {"source": origin[-_MOST_CHARACTERS:], "reason": reason[:_MOST_CHARACTERS]}
-            self.listed.append({k: v.encode(errors="replace").decode() for k, v in item.items()})
 
 
 class Intake:
@@ -139,7 +121,15 @@ class Intake:
             self.warnings.append(message)
 
     def report(self, done: int, total: int) -> None:
+        """Call it between rows, and outside `guard`."""
         progress.report("Importing", done, total)
+
+    def has_staged(self, key: str) -> bool:
+        """Whether an earlier run dealt with this file, which is the next since `report`."""
+        return False
+
+    def finish(self) -> None:
+        progress.report("Importing", 1, 1)
 
     def _names(self) -> list[str]:
         return list(self._draft.schema.columns)

@@ -107,7 +107,32 @@ class Workspace:
                 )
             yield self.draft.base
 
-    def commit(self, message: str, metadata: Mapping[str, Any] | None) -> str:
+    @contextmanager
+    def aside(self, action: str) -> Iterator["Workspace"]:
+        """Another workspace at the branch's newest commit, for long work that commits by itself.
+
+        Meanwhile this one stays free to be read. Afterwards it moves to where the other has got.
+        """
+        with self.editing(), self.settled(action):
+            start = self.version
+            other = Workspace(self.repository, start, read_only=False)
+            other.refresh()
+        try:
+            with located(dataset=self.url):
+                yield other
+        finally:
+            other.reset()
+            with self.draft:
+                if self.version is start and not self.has_changes:
+                    self._move_to(other.version, other.draft.base)
+
+    def commit(
+        self,
+        message: str,
+        metadata: Mapping[str, Any] | None,
+        check: Callable[[Refs, Snapshot], None] = lambda refs, newest: None,
+    ) -> str:
+        """`check` may refuse, given the refs and the state that the commit would go onto."""
         with self.editing() as draft:
             description = commits.describe(message, metadata)
             state = draft.flush()
@@ -119,6 +144,7 @@ class Workspace:
                 landed = self._landed_attempt(head)
                 if landed and landed.draft is state:
                     return None
+                check(refs, newest)
                 return Proposal(fitted(state, landed.draft if landed else draft.base, newest, refs))
 
             self.advance(description, propose)

@@ -48,6 +48,8 @@ def read(files: Files, options: Options, intake: Intake) -> None:
     for number, (picture, fetch) in enumerate(_fetched(index, pictures, is_alone)):
         intake.report(number, len(pictures))
         origin = f"{files.url(files.only or '')}, image {picture.image['file_name']!r}"
+        if intake.has_staged(origin):
+            continue
         with intake.guard(origin), records_checked():
             extras = picture.image.pop("tsf", {}).get("values", {}) if schema else {}
             file = None if is_alone or arrivals.name("images") in extras else fetch()

@@ -83,6 +83,8 @@ def read(files: Files, options: Options, intake: Intake) -> None:
         return _read_described(files, table, tree, options, intake)
     for number, (key, fetch) in enumerate(files.read_ahead(files.listed())):
         intake.report(number, tree.count)
+        if intake.has_staged(key):
+            continue
         row = None
         with intake.guard(files.url(key)):
             row = _sample(files, key, fetch, intake)

@@ -52,6 +52,8 @@ def read(files: Files, options: Options, intake: Intake) -> None:
         zip(_with_lines(files, pictures), fetched, strict=True)
     ):
         intake.report(number, total)
+        if intake.has_staged(key):
+            continue
         with intake.guard(files.url(key)), records_checked():
             file, path = fetch(), readable(key.removeprefix(f"{picture.folder}/"))
             size = size_of(file)

@@ -1,0 +1,124 @@
+"""Items in batches: how the driver cuts them, and what a worker does with one."""
+
+import pickle
+import time
+from collections import deque
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from pathlib import PosixPath
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from tsf.compute.ingest_rows import Failure, RowMaker
+from tsf.compute.pieces_pace import Pace
+from tsf.errors import SchemaError
+from tsf.processes.failures import WorkerLost, portable
+from tsf.table.draft import Draft
+
+_BATCH_BYTES, _WAITING_BYTES = 32 << 20, 64 << 20  # Of items.
+_MOST_DRAWING_S = 1.0
+_UNCHANGING = frozenset({int, float, str, PosixPath})
+
+
+@dataclass(frozen=True)
+class Batch:
+    first: int
+    items: list[Any]
+    """Bytes are a pickle."""
+    required: Collection[str] | None
+    fatal: str | None = None
+    """How its one item has ended each worker that tried it."""
+
+    def instead(self, how: WorkerLost) -> list["Batch"]:
+        """Halves, so as to find the item on which workers die."""
+        if self.fatal is not None:
+            raise RuntimeError(f"Each worker {how} before it could do any work.") from how
+        if len(self.items) == 1:
+            return [replace(self, fatal=str(how))]
+        half = len(self.items) // 2
+        second = replace(self, first=self.first + half, items=self.items[half:])
+        return [replace(self, items=self.items[:half]), second]
+
+
+class Outcome(NamedTuple):
+    done: int
+    """How many items landed or were skipped."""
+    seconds: float
+    failures: list[Failure]
+
+    def has_refusals(self) -> bool:
+        return any(failure.is_refusal for failure in self.failures)
+
+
+def fill(maker: RowMaker, draft: Draft, batch: Batch) -> Outcome:
+    """In a worker. It stops at a failure that is not skipped, and keeps the rows before it."""
+    began, failures = time.monotonic(), []
+    for number, held in enumerate(batch.items, batch.first):
+        item = pickle.loads(held) if type(held) is bytes else held
+        if batch.fatal is None:
+            failure = maker.add(draft, number, item, batch.required)
+        else:
+            failure = maker.failure(number, item, RuntimeError(f"Its worker {batch.fatal}."))
+        if failure is None:
+            continue
+        if failure.error is not None:
+            failures.append(replace(failure, error=portable(failure.error)))
+            return Outcome(number - batch.first, time.monotonic() - began, failures)
+        failures.append(failure)
+    return Outcome(len(batch.items), time.monotonic() - began, failures)
+
+
+class Batcher:
+    """Draws items some way ahead, so as to see the end coming even if they have no length."""
+
+    def __init__(self, items: Iterator[Any], first: int, total: int | None, workers: int) -> None:
+        self.pace = Pace(workers)
+        self.error: Exception | None = None
+        """What drawing the next item raised. Those before it are still handed out."""
+        self._items, self._next, self._total, self._workers = items, first, total, workers
+        self._waiting: deque[Any] = deque()
+        self._waiting_bytes, self._has_ended = 0, False
+
+    def next_batch(self, required: Collection[str] | None) -> Batch | None:
+        self._draw(self.pace.count() * (2 * self._workers if self._total is None else 1))
+        remaining = None if self._total is None else self._total - self._next
+        count = self.pace.count(len(self._waiting) if self._has_ended else remaining)
+        items, nbytes = list[Any](), 0
+        while self._waiting and len(items) < count and nbytes < _BATCH_BYTES:
+            items.append(self._waiting.popleft())
+            nbytes += _size(items[-1])
+        self._waiting_bytes -= nbytes
+        self._next += len(items)
+        return Batch(self._next - len(items), items, required) if items else None
+
+    def _draw(self, count: int) -> None:
+        give_up = time.monotonic() + _MOST_DRAWING_S
+        while not self._has_ended and len(self._waiting) < count:
+            try:
+                held = _held(next(self._items))
+            except Exception as error:  # noqa: BLE001 - it is raised in its turn
+                self.error = None if isinstance(error, StopIteration) else error
+                self._has_ended = True
+                return
+            self._waiting.append(held)
+            self._waiting_bytes += _size(held)
+            if self._waiting_bytes > _WAITING_BYTES or time.monotonic() > give_up:
+                return
+
+
+def _held(item: Any) -> Any:
+    """As it is now: a generator may change one object and yield it again."""
+    if type(item) in _UNCHANGING:
+        return item
+    try:
+        return cloudpickle.dumps(item)
+    except (TypeError, pickle.PicklingError) as error:
+        raise SchemaError(
+            f"An item cannot be sent to a worker: {error}. Give items such as paths, numbers or "
+            "dicts, and open them in fn."
+        ) from None
+
+
+def _size(held: Any) -> int:
+    return 50 + len(held) if type(held) in (bytes, str) else 50

@@ -1,0 +1,94 @@
+"""An intake that stages its rows at intervals, so that an import which is cut short can resume.
+
+A reader tells of its progress between rows, and each time is a step. Run again, it goes through the
+same steps, but nothing is added until it comes to the one that was staged.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import xxhash
+
+from tsf.compute.job import Intervals
+from tsf.formats.intake import Intake
+from tsf.table.draft import Draft
+from tsf.table.snapshot import Snapshot
+from tsf.version_control.staging import Stage
+
+
+class SourceChanged(Exception):
+    """The steps are not those that were staged, so the import must start afresh."""
+
+
+class StagingIntake(Intake):
+    def __init__(
+        self, draft: Draft, stage: Stage, identify: Callable[[], str], *, skips: bool, resumes: bool
+    ) -> None:
+        """`identify` gives a hash of the source and of how it is read."""
+        super().__init__(draft, skips=skips)
+        self._stage, self._identify = stage, identify
+        self._intervals = Intervals()
+        self._steps, self._trail = 0, xxhash.xxh3_128()
+        self._declared_before: set[str] = set()
+        self._staged = stage.take_up() if resumes else None
+        if self._staged and not self._may_resume(self._staged[1]):
+            self._staged = None
+
+    @cached_property
+    def _identity(self) -> str:
+        return self._identify()
+
+    def add(self, row: Mapping[str, Any]) -> None:
+        if self._staged is None:
+            super().add(row)
+
+    def add_columns(self, columns: Mapping[str, Any], origin_of: Callable[[int], str]) -> None:
+        if self._staged is None:
+            super().add_columns(columns, origin_of)
+
+    def has_staged(self, key: str) -> bool:
+        self._trail.update(ascii(key).encode())
+        return self._staged is not None
+
+    def report(self, done: int, total: int) -> None:
+        super().report(done, total)
+        self._steps += 1
+        self._trail.update(b"%d/%d," % (done, total))
+        if self._staged is None:
+            if self._intervals.is_due:
+                self._stage.save(self._note())
+                self._intervals.start_next()
+        elif self._steps == self._staged[1]["steps"]:
+            self._go_on_from(*self._staged)
+
+    def finish(self) -> None:
+        if self._staged is not None:
+            raise SourceChanged
+        self.declared |= self._declared_before
+        super().finish()
+
+    def _may_resume(self, note: Mapping[str, Any]) -> bool:
+        has_skipped = note["skipped"]["count"] > 0
+        return (self._skips or not has_skipped) and note["identity"] == self._identity
+
+    def _note(self) -> dict[str, Any]:
+        return {
+            "identity": self._identity,
+            "steps": self._steps,
+            "trail": self._trail.hexdigest(),
+            "declared": sorted(self.declared | self._declared_before),
+            "skipped": vars(self.skipped),
+            "ignored": vars(self.ignored),
+            "warnings": self.warnings,
+        }
+
+    def _go_on_from(self, state: Snapshot, note: Mapping[str, Any]) -> None:
+        if note["trail"] != self._trail.hexdigest():
+            raise SourceChanged
+        self._draft.rewind(state)
+        vars(self.skipped).update(note["skipped"])
+        vars(self.ignored).update(note["ignored"])
+        self.warnings, self._declared_before = note["warnings"], set(note["declared"])
+        self._staged = None
+        self._intervals.start_next()

@@ -1,0 +1,112 @@
+"""Ray Data's blocks, as new rows of a dataset."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from ray.data import Datasink
+from ray.data.block import BlockAccessor
+
+from tsf.compute import pieces
+from tsf.compute.pieces import Piece
+from tsf.compute.pieces_in_order import check_reachable, make
+from tsf.dataset.dataset import Dataset
+from tsf.errors import SchemaError
+from tsf.formats.tables import arrow_values
+from tsf.storage import keys
+from tsf.table import writing
+from tsf.table.columns import StoredColumn
+from tsf.table.draft import Draft
+from tsf.table.lineage import is_computed, with_source
+from tsf.table.selection import Selection
+
+
+class Sink(Datasink[tuple[int, Piece]]):
+    """For `write_datasink`. Tasks store the chunks, and all their rows become one commit.
+
+    Only the columns in `tensors` are written. On a dataset with no tensors, they declare them.
+    """
+
+    def __init__(
+        self, ds: Dataset, *, tensors: Sequence[str] | None = None, message: str | None = None
+    ) -> None:
+        if not isinstance(ds, Dataset):
+            raise SchemaError(f"A sink is a dataset, not a {type(ds).__name__}.")
+        if isinstance(tensors, str):
+            raise SchemaError(f"tensors is a list of names, such as [{tensors!r}].")
+        self._workspace, self._names, self._message = ds._workspace, tensors, message
+        with self._workspace.aside("write from Ray") as newest:
+            state = newest.draft.base
+        self._reader, self._marker = state.reader, state.reader.store.get(keys.MARKER)
+        self._types = {name: c.htype for name, c in state.columns.items()}
+        self._computed = [name for name, c in state.columns.items() if is_computed(c)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A task has no use for the handle."""
+        return vars(self) | {"_workspace": None}
+
+    def get_name(self) -> str:
+        return "Tsf"
+
+    def write(self, blocks: Iterable[Any], ctx: Any) -> tuple[int, Piece]:
+        check_reachable(self._reader, self._marker)
+        piece, _ = make(self._reader, self._fill, (self._types, blocks))
+        return ctx.task_idx, piece
+
+    def on_write_complete(self, write_result: Any) -> None:
+        """Ray hands over one result for each task, however often that was run."""
+        made = [piece for _, piece in sorted(write_result.write_returns, key=lambda r: r[0])]
+        if not (rows := sum(piece.rows for piece in made)):
+            return
+        with self._workspace.aside("write from Ray") as workspace:
+            with workspace.editing() as draft:
+                for piece in made:
+                    _append(draft, piece)
+                draft.edit(partial(with_source, source={"kind": "ingest", "source": "Ray Data"}))
+            workspace.commit(self._message or f"Write {rows:,} rows from Ray Data", {"rows": rows})
+
+    def _fill(self, draft: Draft, blocks: Iterable[Any]) -> None:
+        for block in blocks:
+            accessor = BlockAccessor.for_block(block)
+            if not (count := accessor.num_rows()):
+                continue
+            found = accessor.column_names()
+            names = found if self._names is None else self._names
+            if absent := [name for name in names if name not in found]:
+                raise SchemaError(f"There is no column {absent[0]!r}. There are {found[:20]}.")
+            columns = {name: [None] * count for name in self._computed}
+            writing.extend(draft, columns | {name: _values(block, name) for name in names})
+
+
+def _values(block: Any, name: str) -> Any:
+    """Ray's own way to NumPy would make floats of the integers beside a null."""
+    if not isinstance(block, pa.Table):
+        series = block[name]
+        return series if isinstance(series.dtype, np.dtype) else list(_without_gaps(series))
+    kind = block[name].type
+    if isinstance(kind, pa.BaseExtensionType):
+        return BlockAccessor.for_block(block).to_numpy(name)
+    array = arrow_values.plain(block[name])
+    if arrow_values.dtype_of(array.type):
+        return arrow_values.numbers(array)
+    return (arrow_values.is_list(array.type) and arrow_values.arrays(array)) or array.to_pylist()
+
+
+def _without_gaps(series: Any) -> Iterable[Any]:
+    """Of one of pandas' extension types, such as Ray's for arrays."""
+    return (None if value is pd.NA or value is series.dtype.na_value else value for value in series)
+
+
+def _append(draft: Draft, piece: Piece) -> None:
+    """A piece whose task took a tensor for another type is read back, and written anew."""
+    if piece.fits({name: column.htype for name, column in draft.schema.columns.items()}):
+        piece.append_to(draft)
+        return
+    apart = pieces.blank(draft.schema.reader, {})
+    with apart:
+        piece.append_to(apart)
+    rows = Selection.of_all(apart.snapshot)
+    writing.extend(draft, {n: StoredColumn(rows, c) for n, c in rows.snapshot.columns.items()})

@@ -1,0 +1,127 @@
+"""Rows of a dataset or a view, as Ray Data's blocks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from ray.data import Datasource, ReadTask
+from ray.data.block import BlockAccessor, BlockMetadata
+
+from tsf.dataset.view import Readable
+from tsf.errors import SchemaError
+from tsf.formats.media_files import holds_files
+from tsf.table.selection import Selection
+from tsf.table.snapshot import Column
+
+_BLOCK_BYTES, _MOST_BLOCK_ROWS = 64 << 20, 1 << 20
+
+
+class Source(Datasource):
+    """For `ray.data.read_datasource`. It is pinned to the rows as they are now.
+
+    Only `tensors` are read, or those that the pipeline selects. `decode={name: "bytes"}` gives a
+    tensor's files as they are stored.
+    """
+
+    def __init__(
+        self,
+        rows: Readable,
+        *,
+        tensors: Sequence[str] | None = None,
+        decode: Mapping[str, Literal["bytes"]] | None = None,
+    ) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        if not isinstance(rows, Readable):
+            raise SchemaError(f"A source is a dataset or a view, not a {type(rows).__name__}.")
+        if isinstance(tensors, str):
+            raise SchemaError(f"tensors is a list of names, such as [{tensors!r}].")
+        self._rows = rows._source.selection()
+        snapshot = self._rows.snapshot
+        names = snapshot.columns if tensors is None else tensors
+        self._names = [snapshot.column(name).name for name in names]
+        self._projection_map: dict[str, str] | None = None
+        self._as_bytes = set(decode or ())
+        for name, how in (decode or {}).items():
+            if how != "bytes" or not holds_files(snapshot.column(name).htype):
+                raise SchemaError("decode takes 'bytes', for a tensor of files.").at(tensor=name)
+
+    def get_name(self) -> str:
+        return "Tsf"
+
+    def supports_projection_pushdown(self) -> bool:
+        return True
+
+    def estimate_inmemory_data_size(self) -> int:
+        return round(len(self._rows) * self._row_bytes())
+
+    def get_read_tasks(
+        self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
+    ) -> list[ReadTask]:
+        rows, row_bytes = self._rows, self._row_bytes()
+        forms = {name: self._form_of(rows.snapshot.columns[name]) for name in self._wanted()}
+        step = max(1, min(_MOST_BLOCK_ROWS, int(_BLOCK_BYTES / row_bytes)))
+        count = max(1, min(parallelism, len(rows)))
+        tasks = []
+        for start, stop in pairwise(len(rows) * i // count for i in range(count + 1)):
+            part = rows[start:stop][:per_task_row_limit]
+            metadata = BlockMetadata(
+                num_rows=len(part),
+                size_bytes=round(len(part) * row_bytes),
+                input_files=None,
+                exec_stats=None,
+            )
+            tasks.append(ReadTask(partial(_blocks, part, forms, step), metadata))
+        return tasks
+
+    def _wanted(self) -> list[str]:
+        """With no column at all, a block could not say how many rows it has."""
+        selected = self._projection_map
+        wanted = [name for name in self._names if selected is None or name in selected]
+        return wanted or self._names[:1]
+
+    def _row_bytes(self) -> float:
+        return 8 + sum(self._cell_bytes(self._rows.snapshot.columns[n]) for n in self._wanted())
+
+    def _cell_bytes(self, column: Column) -> float:
+        """A file is thought to decode to ten times its size."""
+        is_decoded = holds_files(column.htype) and column.name not in self._as_bytes
+        return column.mean_bytes * (10 if is_decoded else 1)
+
+    def _form_of(self, column: Column) -> str:
+        """Arrow would change an array beside a None, or give dicts each other's keys."""
+        if column.name in self._as_bytes:
+            return "bytes"
+        if column.htype.name in ("text", "bytes"):
+            return "listed"
+        if not column.htype.holds_arrays or column.htype.dtype.kind not in "biuf":
+            return "objects"
+        bounds = self._rows.bounds(column)
+        if bounds.has_none or min(bounds.least or (), default=1) < 1:
+            return "objects"
+        return "listed" if bounds.varied else "stacked"
+
+
+def _blocks(rows: Selection, forms: Mapping[str, str], step: int) -> Iterator[Any]:
+    for start in range(0, len(rows), step):
+        part = rows[start : start + step]
+        columns = {name: _values(part, name, form) for name, form in forms.items()}
+        if "objects" in forms.values():
+            yield pd.DataFrame({name: _series(values) for name, values in columns.items()})
+        else:
+            yield BlockAccessor.batch_to_block(columns)
+
+
+def _values(rows: Selection, name: str, form: str) -> Any:
+    column = rows.snapshot.columns[name]
+    if form == "stacked":
+        return rows.stack(column)
+    return list(rows.values(column, (lambda data, _: bytes(data)) if form == "bytes" else None))
+
+
+def _series(values: Any) -> Any:
+    if isinstance(values, np.ndarray) and values.ndim == 1:
+        return pd.Series(values)
+    return pd.Series(np.fromiter(values, object, len(values)), dtype=object)
