@@ -33,7 +33,7 @@ class Places:
 
     def by_chunk(self) -> Iterator[tuple[AnyChunk, Ints]]:
         """Each chunk that is in use, and which cells lie in it, in order of slot."""
-        order = sorting_order((self.numbers << 32) | self.slots)
+        order = sorting_order(self.numbers * (self.slots.max(initial=0) + 1) + self.slots)
         edges = self.numbers[order].searchsorted(np.arange(len(self.chunks) + 1))
         for number in np.flatnonzero(np.diff(edges)).tolist():
             yield self.chunks[number], order[edges[number] : edges[number + 1]]
@@ -59,12 +59,13 @@ class CellMap(Tree):
         written = np.zeros(len(ids), bool)
         chunks: dict[bytes, tuple[int, AnyChunk]] = {}
         for runs, _, which in self._leaves_of(ids):
-            renumbered = np.array(
-                [chunks.setdefault(chunk.name, (len(chunks), chunk))[0] for chunk in runs.chunks]
-            )
             wanted = ids[which]
             run, written[which] = runs.holding(wanted)
-            numbers[which] = renumbered[runs.places[:, CHUNK]][run]
+            own, renumbered = runs.places[:, CHUNK][run], np.empty(len(runs.chunks), np.int64)
+            for number in np.bincount(own).nonzero()[0].tolist():
+                chunk = runs.chunks[number]
+                renumbered[number] = chunks.setdefault(chunk.name, (len(chunks), chunk))[0]
+            numbers[which] = renumbered[own]
             slots[which] = wanted + runs.places[:, SHIFT][run]
         numbers[~written], slots[~written] = -1, 0
         return Places([chunk for _, chunk in chunks.values()], numbers, slots)

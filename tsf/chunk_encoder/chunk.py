@@ -6,7 +6,7 @@ that are compressed, checksummed and fetched. The blocks that start within one m
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -106,11 +106,10 @@ def _compressed(stream: memoryview, cuts: Ints, codec: str) -> tuple[memoryview,
     return memoryview(b"".join(blocks)), offsets_of(np.fromiter(map(len, blocks), np.int64))
 
 
-def _stretch_edges(cuts: Ints) -> Ints:
+def _stretch_edges(cuts: Ints) -> list[int]:
     """The number of each stretch's first block, and then the number of blocks."""
-    return np.unique(
-        np.append(cuts.searchsorted(np.arange(0, cuts[-1], STRETCH_BYTES)), len(cuts) - 1)
-    )
+    firsts = cuts.searchsorted(np.arange(0, cuts[-1], STRETCH_BYTES)).tolist()
+    return sorted({*firsts, len(cuts) - 1})
 
 
 def _blocks(data: memoryview, cuts: list[int]) -> Iterator[memoryview]:
@@ -154,12 +153,14 @@ class ChunkIndex:
     shape_numbers: Ints | int
     gone: Ints | None
     """The slots that an erasure emptied because no version used them."""
+    first_slot: int
+    """0, unless this is an `excerpt`."""
 
     @classmethod
     def from_record(cls, store: Store, key: str, record: dict[str, Any]) -> "ChunkIndex":
         codec, sizes, numbers = record["codec"], record["sample_sizes"], record["shape_numbers"]
         blocks = offsets_of(unpack_ints(record["block_sizes"]))
-        stretches = enumerate(pairwise(_stretch_edges(blocks).tolist()))
+        stretches = enumerate(pairwise(_stretch_edges(blocks)))
         return cls(
             store=store,
             key=key,
@@ -174,25 +175,51 @@ class ChunkIndex:
             shapes=unpack_shapes(record["shapes"]),
             shape_numbers=numbers if isinstance(numbers, int) else unpack_ints(numbers),
             gone=None if record["gone"] is None else unpack_ints(record["gone"]),
+            first_slot=0,
         )
 
     @property
     def memory(self) -> int:
         per_sample = np.size(self.sample_offsets) + np.size(self.shape_numbers)
-        return 1000 + 3 * len(self.checksums) + 8 * per_sample + 100 * len(self.shapes)
+        return 2000 + 3 * len(self.checksums) + 8 * per_sample + 100 * len(self.shapes)
+
+    def excerpt(self, slots: range) -> "ChunkIndex":
+        """An index of only these slots, which holds on to nothing of this whole one."""
+        offsets, shapes, numbers = self.sample_offsets, self.shapes, self.shape_numbers
+        if isinstance(offsets, int):
+            start, stop = slots.start * offsets, slots.stop * offsets
+        else:
+            offsets = offsets[slots.start : slots.stop + 1].copy()
+            start, stop = offsets[[0, -1]]
+        if not isinstance(numbers, int):
+            used, numbers = np.unique(numbers[slots.start : slots.stop], return_inverse=True)
+            shapes = shapes[used]
+        first, last = self.block_offsets.searchsorted(self.widen(start, stop)).tolist()
+        return replace(
+            self,
+            block_offsets=self.block_offsets[first : last + 1].copy(),
+            stored_offsets=self.stored_offsets[first : last + 1].copy(),
+            checksums=self.checksums[8 * first : 8 * last],
+            stretch_checksums={
+                (a - first, b - first): whole
+                for (a, b), whole in self.stretch_checksums.items()
+                if first <= a and b <= last
+            },
+            sample_offsets=offsets,
+            shapes=shapes,
+            shape_numbers=numbers,
+            first_slot=slots.start,
+        )
 
     def extents(self, slots: Any) -> tuple[Any, Any, Any]:
         """The start and stop in the stream, and the shape, of one slot or an array of them."""
         if self.gone is not None and np.isin(slots, self.gone).any():
             raise gone_error()
-        offsets, numbers = self.sample_offsets, self.shape_numbers
-        if isinstance(numbers, int):
-            shapes = self.shapes[slots * 0 + numbers]
-        else:
-            shapes = self.shapes[numbers[slots]]
+        offsets, numbers, own = self.sample_offsets, self.shape_numbers, slots - self.first_slot
+        shapes = self.shapes[own * 0 + numbers if isinstance(numbers, int) else numbers[own]]
         if isinstance(offsets, int):
             return slots * offsets, (slots + 1) * offsets, shapes
-        return offsets[slots], offsets[slots + 1], shapes
+        return offsets[own], offsets[own + 1], shapes
 
     def widen(self, starts: Any, stops: Any) -> tuple[Any, Any]:
         """The range, or ranges, moved out to the edges of blocks."""

@@ -1,5 +1,6 @@
 """Looks cells up in their chunks' indexes."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -7,27 +8,28 @@ import numpy as np
 from tsf.chunk_encoder.cell_map import Places
 from tsf.chunk_encoder.linked_file import LinkedFile
 from tsf.chunk_encoder.links import Links
-from tsf.chunk_encoder.open_chunk import holds_links
+from tsf.chunk_encoder.open_chunk import AnyChunk, holds_links
 from tsf.chunk_encoder.ranges import ReadRange, read_range
 from tsf.chunk_encoder.reader import Contents, Reader
 from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.shapes import Shapes, shape_array
+
+# Where whole indexes would not fit in memory, only the sections that are wanted are kept.
+_MOST_SECTIONS, _LEAST_SECTION_SLOTS = 64, 1024
 
 
 class Extents(NamedTuple):
     """For each of some cells, its range in its chunk's stream and its shape."""
 
     chunks: list[tuple[Contents, Ints]]
-    """Each chunk, and which cells lie in it, in order of slot."""
+    """Each chunk or part of one, and which cells lie in it, in order of slot."""
     starts: Ints
     stops: Ints
     shapes: Shapes
 
     @classmethod
     def of(cls, reader: Reader, places: Places, read: ReadRange) -> "Extents":
-        groups = list(places.by_chunk())
-        all_contents = reader.all_contents([chunk for chunk, _ in groups], read)
-        chunks = list(zip(all_contents, (which for _, which in groups), strict=True))
+        chunks = _with_contents(reader, list(places.by_chunk()), places.slots, read)
         starts, stops = np.zeros((2, len(places.slots)), np.int64)
         shapes: Shapes = np.empty(len(places.slots), object)
         for contents, which in chunks:
@@ -39,8 +41,7 @@ def linked_files(reader: Reader, places: Places) -> list[LinkedFile | None]:
     """None for each cell that is no link. No link is followed."""
     files: list[LinkedFile | None] = [None] * len(places.slots)
     groups = [(chunk, which) for chunk, which in places.by_chunk() if holds_links(chunk)]
-    all_contents = reader.all_contents([chunk for chunk, _ in groups], read_range)
-    for (_, which), contents in zip(groups, all_contents, strict=True):
+    for contents, which in _with_contents(reader, groups, places.slots, read_range):
         assert isinstance(contents, Links)
         for cell, slot in zip(which.tolist(), places.slots[which].tolist(), strict=True):
             files[cell] = contents.files[slot]
@@ -57,7 +58,36 @@ def read_shapes(reader: Reader, places: Places) -> Shapes:
             varied.append((chunk, which))
         else:
             shapes[which] = shape_array([bounds.least])
-    all_contents = reader.all_contents([chunk for chunk, _ in varied], read_range)
-    for (_, which), contents in zip(varied, all_contents, strict=True):
+    for contents, which in _with_contents(reader, varied, places.slots, read_range):
         shapes[which] = contents.extents(places.slots[which])[2]
     return shapes
+
+
+def _with_contents(
+    reader: Reader, groups: list[tuple[AnyChunk, Ints]], slots: Ints, read: ReadRange
+) -> list[tuple[Contents, Ints]]:
+    """Each group is a chunk and the cells in it, in order of slot. It may come back in parts."""
+    chunks = [chunk for chunk, _ in groups]
+    if reader.has_room_for(chunks):
+        all_contents = reader.all_contents(chunks, read)
+        return list(zip(all_contents, (which for _, which in groups), strict=True))
+    parts = [_sections(chunk.slots, slots[which], which) for chunk, which in groups]
+    excerpts = reader.excerpts(list(zip(chunks, map(list, parts), strict=True)), read)
+    return [
+        pair
+        for own, part in zip(excerpts, parts, strict=True)
+        for pair in zip(own, part.values(), strict=True)
+    ]
+
+
+def _sections(count: int, slots: Ints, cells: Ints) -> dict[range, Ints]:
+    """The runs of whole sections that ascending slots lie in, each with its cells."""
+    size = max(_LEAST_SECTION_SLOTS, count // _MOST_SECTIONS)
+    if count <= size:
+        return {range(count): cells}
+    sections = slots // size
+    cuts = [0, *(1 + (sections[1:] > sections[:-1] + 1).nonzero()[0]).tolist(), len(slots)]
+    return {
+        range(sections[a] * size, min(count, (sections[b - 1] + 1) * size)): cells[a:b]
+        for a, b in pairwise(cuts)
+    }

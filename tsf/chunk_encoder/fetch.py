@@ -9,7 +9,7 @@ from tsf.chunk_encoder.chunk import STRETCH_BYTES
 from tsf.chunk_encoder.extents import Extents
 from tsf.chunk_encoder.links import Links
 from tsf.chunk_encoder.ranges import ReadRange, read_range
-from tsf.chunk_encoder.records import Ints, offsets_of
+from tsf.chunk_encoder.records import Ints, offsets_of, sorting_order
 from tsf.storage import Store
 from tsf.storage.store import in_parallel
 
@@ -83,12 +83,16 @@ class Fetch:
 
 def _in_stored_order(extents: Extents) -> Ints:
     """For the cells that have bytes: which they are, their chunks, ranges and ranges of blocks."""
-    columns = [np.empty((6, 0), np.int64)]
+    columns, done = np.empty((6, len(extents.starts)), np.int64), 0
     for number, (contents, which) in enumerate(extents.chunks):
-        which = which[extents.stops[which] > extents.starts[which]]
-        which = which[extents.starts[which].argsort(kind="stable")]
+        starts, stops = extents.starts[which], extents.stops[which]
+        if (stops <= starts).any() or (starts[1:] < starts[:-1]).any():
+            which = which[stops > starts]
+            which = which[sorting_order(extents.starts[which])]
+            starts, stops = extents.starts[which], extents.stops[which]
         # Cells may overlap, so each is taken to reach as far as any before it.
-        starts, stops = extents.starts[which], np.maximum.accumulate(extents.stops[which])
-        chunks = np.full_like(which, number)
-        columns.append(np.array([which, chunks, starts, stops, *contents.widen(starts, stops)]))
-    return np.concatenate(columns, axis=1)
+        stops = np.maximum.accumulate(stops)
+        own, done = columns[:, done : done + len(which)], done + len(which)
+        own[0], own[1], own[2], own[3] = which, number, starts, stops
+        own[4], own[5] = contents.widen(starts, stops)
+    return columns[:, :done]

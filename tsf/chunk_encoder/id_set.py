@@ -23,8 +23,11 @@ class IdSet:
     stops: Ints = field(default_factory=_none)
 
     @classmethod
-    def of(cls, ids: Ints) -> "IdSet":
-        return cls.of_ranges(ids, ids + 1)
+    def of(cls, ids: Ints | range) -> "IdSet":
+        if isinstance(ids, range) and abs(ids.step) == 1 and ids:
+            return cls(np.array([min(ids[0], ids[-1])]), np.array([max(ids[0], ids[-1]) + 1]))
+        listed = np.arange(ids.start, ids.stop, ids.step) if isinstance(ids, range) else ids
+        return cls.of_ranges(listed, listed + 1)
 
     @classmethod
     def of_ranges(cls, starts: Ints, stops: Ints) -> "IdSet":

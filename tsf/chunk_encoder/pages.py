@@ -2,12 +2,12 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from tsf.chunk_encoder.entries import Entries, memory_of
 from tsf.chunk_encoder.open_chunk import OpenChunk
 from tsf.chunk_encoder.pack import Pack
 from tsf.chunk_encoder.reader import Address, Reader, address_from_record
@@ -57,14 +57,22 @@ class Node:
 @dataclass(frozen=True)
 class Branch:
     children: Sequence[Node]
+    offsets: Ints
+    ids: Ints
 
-    @cached_property
-    def offsets(self) -> Ints:
-        return offsets_of(np.array([child.count for child in self.children]))
+    @classmethod
+    def of(cls, children: Sequence[Node]) -> "Branch":
+        counts = np.array([child.count for child in children])
+        return cls(children, offsets_of(counts), np.array([child.least_id for child in children]))
 
-    @cached_property
-    def ids(self) -> Ints:
-        return np.array([child.least_id for child in self.children])
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Branch":
+        counts, ids = np.array([child[1:3] for child in record["children"]], np.int64).T.copy()
+        return cls(Entries(record["children"], Node.from_record), offsets_of(counts), ids)
+
+    @property
+    def memory(self) -> int:
+        return 1000 + 24 * len(self.children) + memory_of(self.children)
 
 
 Page = Runs | Branch
@@ -82,16 +90,14 @@ def load_one(node: Node, reader: Reader) -> Page:
 
 
 def _parse(record: dict[str, Any]) -> Page:
-    if "children" in record:
-        return Branch([Node.from_record(child) for child in record["children"]])
-    return Runs.from_record(record)
+    return (Branch if "children" in record else Runs).from_record(record)
 
 
 def save(node: Node, pack: Pack, reader: Reader, *, root: bool = False) -> Node:
     """Adds every unsaved page below `node` to the pack, storing any chunk that they still need."""
     page = node.page
     if isinstance(page, Branch):
-        page = Branch([save(child, pack, reader) for child in page.children])
+        page = replace(page, children=[save(child, pack, reader) for child in page.children])
         record = {"children": [child.to_record() for child in page.children]}
     elif isinstance(page, Runs):
         chunks = (c.save(reader.store) if isinstance(c, OpenChunk) else c for c in page.chunks)
@@ -146,5 +152,5 @@ def _branch_node(children: Sequence[Node]) -> Node:
         greatest_id=max(child.greatest_id for child in children),
         nbytes=sum(child.nbytes for child in children),
         bounds=Bounds.union(child.bounds for child in children),
-        page=Branch(children),
+        page=Branch.of(children),
     )

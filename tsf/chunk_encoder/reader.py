@@ -22,7 +22,8 @@ Contents = ChunkIndex | ChunkBuffer | Links
 
 _METADATA_CACHE_BYTES = 64 << 20
 _BLOCK_CACHE_BYTES = 4 << 20
-_PAGE_MEMORY = 64 << 10
+_PAGE_MEMORY = 64 << 10  # For a page that does not say.
+_INDEX_SWELLING = 10  # About how many times larger an index is in memory than as stored.
 
 
 class Location(NamedTuple):
@@ -95,7 +96,11 @@ class Reader:
         return page
 
     def remember(self, address: Address, page: object) -> None:
-        self._metadata.put(address, page, _PAGE_MEMORY)
+        self._metadata.put(address, page, getattr(page, "memory", _PAGE_MEMORY))
+
+    def make_room(self, nbytes: int) -> None:
+        """Lets the cache of pages and indexes grow to this size, if that is larger."""
+        self._metadata.capacity = max(self._metadata.capacity, nbytes)
 
     def pages(self, addresses: Sequence[Address], parse: Callable[[Any], Parsed]) -> list[Parsed]:
         found = [self._metadata.get(address) for address in addresses]
@@ -109,9 +114,7 @@ class Reader:
         """Of this very chunk, whatever stands in for it."""
         index: ChunkIndex | Links | None = self._metadata.get(chunk.name)
         if index is None:
-            key = keys.chunk(chunk.name)
-            place = chunk.index_offset, chunk.index_size, chunk.index_checksum
-            index = self._record(key, place, partial(self._parse_index, key), read)
+            index = self._read_index(chunk, read)
             self._metadata.put(chunk.name, index, index.memory)
         return index
 
@@ -120,6 +123,30 @@ class Reader:
         found = [self._metadata.get(s.name) if isinstance(s, Chunk) else s for s in states]
         return self.following_erasures(
             lambda: self._fill_gaps(found, lambda i: self.contents(chunks[i], read))
+        )
+
+    def has_room_for(self, chunks: Sequence[AnyChunk]) -> bool:
+        """Whether their whole indexes can be held at once, beside those of another tensor."""
+        stored = sum(c.index_size for c in map(self.current, chunks) if isinstance(c, Chunk))
+        return _INDEX_SWELLING * stored <= self._metadata.capacity / 2
+
+    def excerpts(
+        self, wanted: Sequence[tuple[AnyChunk, list[range]]], read: ReadRange
+    ) -> list[list[Contents]]:
+        """For each chunk, contents that know each of some ranges of its slots, if no others."""
+
+        def known(chunk: AnyChunk, ranges: list[range]) -> list[Contents] | None:
+            state = self.current(chunk)
+            whole = self._metadata.get(state.name) if isinstance(state, Chunk) else state
+            if whole is not None:
+                return [whole] * len(ranges)
+            assert isinstance(state, Chunk)
+            found = [self._metadata.get((state.name, slots)) for slots in ranges]
+            return found if all(found) else None
+
+        found = [known(*item) for item in wanted]
+        return self.following_erasures(
+            lambda: self._fill_gaps(found, lambda i: self._read_excerpts(*wanted[i], read))
         )
 
     def read(self, contents: Contents, start: int, stop: int) -> memoryview:
@@ -136,6 +163,26 @@ class Reader:
             if shared and len(blocks) < _BLOCK_CACHE_BYTES // 16:
                 self._blocks.put(key, blocks, len(blocks) + 500)
         return blocks[start - first : stop - first]
+
+    def _read_excerpts(
+        self, chunk: AnyChunk, ranges: list[range], read: ReadRange
+    ) -> list[Contents]:
+        state, cache = self.current(chunk), self._metadata
+        assert isinstance(state, Chunk)
+        index = self._read_index(state, read)
+        is_all = ranges == [range(state.slots)]
+        if type(index) is not ChunkIndex or is_all or cache.size < cache.capacity / 2:
+            cache.put(state.name, index, index.memory)
+            return [index] * len(ranges)
+        excerpts = [index.excerpt(slots) for slots in ranges]
+        for slots, excerpt in zip(ranges, excerpts, strict=True):
+            cache.put((state.name, slots), excerpt, excerpt.memory)
+        return list(excerpts)
+
+    def _read_index(self, chunk: Chunk, read: ReadRange) -> ChunkIndex | Links:
+        key = keys.chunk(chunk.name)
+        place = chunk.index_offset, chunk.index_size, chunk.index_checksum
+        return self._record(key, place, partial(self._parse_index, key), read)
 
     def _parse_index(self, key: str, record: dict[str, Any]) -> ChunkIndex | Links:
         if "links" in record:

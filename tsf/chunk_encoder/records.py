@@ -16,6 +16,7 @@ Ints = NDArray[np.int64]
 Parsed = TypeVar("Parsed")
 
 MAX_RECORD_BYTES = 64 << 20
+_MANY = 1 << 10
 
 checksum = xxhash.xxh3_64_intdigest
 
@@ -32,8 +33,12 @@ def pack(record: object) -> bytes:
 
 def unpack(data: Bytes, parse: Callable[[Any], Parsed], key: str) -> Parsed:
     """`parse(record)` for bytes that came from the object `key` and passed their checksum."""
+    return parsed(decompress("zstd", data, MAX_RECORD_BYTES), parse, key)
+
+
+def parsed(packed: bytes, parse: Callable[[Any], Parsed], key: str) -> Parsed:
     try:
-        return parse(msgpack.unpackb(decompress("zstd", data, MAX_RECORD_BYTES), max_ext_len=0))
+        return parse(msgpack.unpackb(packed, max_ext_len=0))
     except (ValueError, TypeError, LookupError, OverflowError) as error:
         raise CorruptionError(f"The metadata in {key} is malformed: {error!r}") from error
 
@@ -72,6 +77,8 @@ def pack_ints(values: Ints) -> bytes:
 
 def unpack_ints(data: bytes) -> Ints:
     planes = np.frombuffer(data, np.uint8, offset=1).reshape(data[0], -1)
+    if len(planes) == 1:
+        return planes[0].astype(np.int64)
     values = np.zeros((planes.shape[1], 8), np.uint8)
     for byte, plane in enumerate(planes):
         values[:, byte] = plane
@@ -79,12 +86,28 @@ def unpack_ints(data: bytes) -> Ints:
 
 
 def sorting_order(values: Ints) -> Ints:
-    """`argsort`, but quick for values that are in order already, as they often are."""
-    return np.arange(len(values)) if (values[1:] >= values[:-1]).all() else values.argsort()
+    """A stable `argsort`, several times as quick. Values are often in order already."""
+    order = np.arange(len(values))
+    if (values[1:] >= values[:-1]).all():
+        return order
+    if len(values) < _MANY:
+        return values.argsort(kind="stable")
+    # To sort is quicker than to find an order, so each value's place rides in its low bits.
+    least, place_bits = values.min(), len(values).bit_length()
+    lost_bits = max(0, (int(values.max()) - int(least)).bit_length() + place_bits - 64)
+    keys = (values - least).view(np.uint64)
+    keys >>= np.uint64(lost_bits)
+    keys <<= np.uint64(place_bits)
+    keys |= order.view(np.uint64)
+    keys.sort()
+    order = (keys & np.uint64((1 << place_bits) - 1)).view(np.int64)
+    if lost_bits and ((keys[1:] ^ keys[:-1]) >> np.uint64(place_bits) == 0).any():
+        return order[values[order].argsort(kind="stable")]
+    return order
 
 
 def offsets_of(sizes: Ints) -> Ints:
     """Where each of consecutive items starts, and then where the last one ends."""
     offsets = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=offsets[1:])
+    np.add.accumulate(sizes, dtype=np.int64, out=offsets[1:])
     return offsets

@@ -8,8 +8,10 @@ from tsf.chunk_encoder import pages
 from tsf.chunk_encoder.id_set import IdSet
 from tsf.chunk_encoder.pages import Page
 from tsf.chunk_encoder.records import Ints
-from tsf.chunk_encoder.runs import Runs
+from tsf.chunk_encoder.runs import END, Runs
 from tsf.chunk_encoder.tree import Leaf, Reach, Tree
+
+_NONE = np.empty(0, np.int64)
 
 
 class RowList(Tree):
@@ -31,6 +33,30 @@ class RowList(Tree):
         for runs, low, which in self._leaves_of(positions):
             ids[which] = _ids_in(runs, positions[which] - low)
         return ids
+
+    def id_set_at(self, positions: Ints | range) -> IdSet:
+        """Its cost is for each stretch of positions and each run, and not for each row."""
+        wanted = IdSet.of(positions)
+        level, parts = (
+            [(self.root, 0)] if self.root and wanted else [],
+            [Runs.of_rows(_NONE, _NONE)],
+        )
+        while level:
+            below = []
+            loaded = pages.load([node for node, _ in level], self.reader)
+            for page, (_, low) in zip(loaded, level, strict=True):
+                edges = low + page.offsets
+                firsts = wanted.stops.searchsorted(edges[:-1], "right")
+                lasts = wanted.starts.searchsorted(edges[1:])
+                if isinstance(page, Runs):
+                    own = slice(firsts[0], lasts[-1])
+                    gaps = np.append(-1, wanted.stops[own]), np.append(wanted.starts[own], END)
+                    parts.append(page.without(edges[:-1], *gaps))
+                else:
+                    touched = np.flatnonzero(firsts < lasts).tolist()
+                    below += [(page.children[i], int(edges[i])) for i in touched]
+            level = below
+        return Runs.concatenate(parts).id_set()
 
     def find(self, ids: IdSet) -> Ints:
         """The positions of those ids that are in the list, in order of id."""
@@ -57,10 +83,17 @@ class RowList(Tree):
         end = np.array([len(self)])
         return self._edited(self.root, end, end + 1, lambda runs, *_: Runs.concatenate([runs, new]))
 
-    def without(self, positions: Ints) -> Self:
-        if self.root is None or not len(positions):
+    def without(self, positions: Ints | range) -> Self:
+        return self._cut(IdSet.of(positions))
+
+    def without_ids(self, ids: IdSet) -> Self:
+        """Those that the list lacks are no error."""
+        found = self.placed(ids)
+        return self._cut(IdSet.of_ranges(found.first_slots(), found.first_slots() + found.counts))
+
+    def _cut(self, holes: IdSet) -> Self:
+        if self.root is None or not holes:
             return self
-        holes = IdSet.of(positions)
         starts, stops = holes.starts, holes.stops
 
         def cut(runs: Runs, reach: Reach, touching: slice) -> Runs:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsf.chunk_encoder.chunk import Chunk
+from tsf.chunk_encoder.entries import Entries, memory_of
 from tsf.chunk_encoder.id_set import IdSet, expand_ranges, pieces_between
 from tsf.chunk_encoder.open_chunk import AnyChunk
 from tsf.chunk_encoder.records import Ints, offsets_of, pack_ints, unpack_ints
@@ -31,7 +32,7 @@ class Runs:
     ids: Ints
     counts: Ints
     places: Ints
-    chunks: tuple[AnyChunk, ...] = ()
+    chunks: Sequence[AnyChunk] = ()
 
     @classmethod
     def of_rows(cls, ids: Ints, counts: Ints) -> "Runs":
@@ -46,7 +47,7 @@ class Runs:
         cls,
         ids: Ints,
         counts: Ints,
-        chunks: tuple[AnyChunk, ...],
+        chunks: Sequence[AnyChunk],
         numbers: Ints | int,
         slots: Ints | int,
         stamps: Ints | int,
@@ -58,18 +59,17 @@ class Runs:
 
     @classmethod
     def concatenate(cls, parts: Sequence["Runs"]) -> "Runs":
-        chunks = {chunk.name: chunk for part in parts for chunk in part.chunks}
-        numbers = {name: number for number, name in enumerate(chunks)}
+        chunks: dict[bytes, tuple[int, AnyChunk]] = {}
         places = [part.places.copy() for part in parts]
         for part, renumbered in zip(parts, places, strict=True):
             if part.chunks:
-                new_numbers = np.array([numbers[chunk.name] for chunk in part.chunks])
-                renumbered[:, CHUNK] = new_numbers[renumbered[:, CHUNK]]
+                numbers = [chunks.setdefault(c.name, (len(chunks), c))[0] for c in part.chunks]
+                renumbered[:, CHUNK] = np.array(numbers)[renumbered[:, CHUNK]]
         return cls(
             np.concatenate([part.ids for part in parts]),
             np.concatenate([part.counts for part in parts]),
             np.concatenate(places),
-            tuple(chunks.values()),
+            tuple(chunk for _, chunk in chunks.values()),
         )
 
     def __len__(self) -> int:
@@ -82,6 +82,10 @@ class Runs:
     def offsets(self) -> Ints:
         """How many ids come before each run, and then how many there are in all."""
         return offsets_of(self.counts)
+
+    @property
+    def memory(self) -> int:
+        return 1000 + 48 * len(self) + memory_of(self.chunks)
 
     def id_set(self) -> IdSet:
         return IdSet.of_ranges(self.ids, self.ids + self.counts)
@@ -159,7 +163,7 @@ class Runs:
         return cls.of_cells(
             ids=ids,
             counts=counts,
-            chunks=tuple(Chunk.from_record(chunk) for chunk in record["chunks"]),
+            chunks=Entries(record["chunks"], Chunk.from_record),
             numbers=unpack_ints(record["chunk_numbers"]),
             slots=unpack_ints(record["slots"]),
             stamps=stamps,

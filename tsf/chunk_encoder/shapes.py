@@ -16,6 +16,9 @@ Shapes = NDArray[np.object_]
 
 _NO_AXIS = -1
 
+_MOST_KNOWN = 1 << 14
+_known: dict[Shape, Shape] = {}
+
 
 def shape_array(shapes: Sequence[Shape | None]) -> Shapes:
     return np.fromiter(shapes, object, len(shapes))
@@ -39,8 +42,15 @@ def unpack_shapes(record: list[bytes]) -> Shapes:
     counts, lengths = (unpack_ints(part).tolist() for part in record)
     remaining = iter(lengths)
     if len(set(counts)) == 1 and counts[0] > 1:  # The usual case needs no Python for each.
-        return shape_array(list(zip(*[remaining] * (counts[0] - 1), strict=True)))
+        return _shared(list(zip(*[remaining] * (counts[0] - 1), strict=True)))
     return shape_array([tuple(islice(remaining, n - 1)) if n else None for n in counts])
+
+
+def _shared(shapes: list[Shape]) -> Shapes:
+    """Like shapes become one object in all chunks, which makes arrays of them quick to index."""
+    if len(_known) > _MOST_KNOWN:
+        _known.clear()
+    return np.fromiter(map(_known.setdefault, shapes, shapes), object, len(shapes))
 
 
 class Bounds(NamedTuple):

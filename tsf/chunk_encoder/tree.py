@@ -118,8 +118,9 @@ class Tree(ABC):
                     yield page, low, which
                     continue
                 firsts = self._first_keys(page, low)
-                cuts = np.r_[0, keys[which].searchsorted(firsts[1:]), len(which)]
-                for i in np.flatnonzero(np.diff(cuts)).tolist():
+                cuts = np.append(keys[which].searchsorted(firsts), len(which))
+                cuts[0] = 0
+                for i in (cuts[1:] > cuts[:-1]).nonzero()[0].tolist():
                     below.append((page.children[i], int(firsts[i]), which[cuts[i] : cuts[i + 1]]))
             level = below
 

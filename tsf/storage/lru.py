@@ -22,12 +22,12 @@ class LRU:
     """Safe to share between threads. A pickled copy starts empty."""
 
     def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self._size = 0
+        self.capacity = capacity
+        self.size = 0
         self._items: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LRU, (self._capacity,)
+        return LRU, (self.capacity,)
 
     def get(self, key: Hashable) -> Any:
         """The value, or None."""
@@ -43,7 +43,7 @@ class LRU:
             if key in self._items:
                 return
             self._items[key] = value, size
-            self._size += size
-            while self._size > self._capacity and self._items:
+            self.size += size
+            while self.size > self.capacity and self._items:
                 _, (_, freed) = self._items.popitem(last=False)
-                self._size -= freed
+                self.size -= freed
