@@ -3,14 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tsf.chunk_encoder.records import Ints, checksum, offsets_of
-from tsf.loader.randomness import key_of, permuted
+from tsf.chunk_encoder.records import Ints, checksum, offsets_of, sorting_order
+from tsf.loader.randomness import key_of, once_each, permuted
 from tsf.loader.steps import even_start
+
+_MOST_TRACT_SPANS, _FEWEST_OPEN_TRACTS, _FEWEST_ROUNDS = 32, 1024, 256
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,9 @@ class Order(ABC):
     """Tells apart orders that have the same layout, such as those of different weights."""
 
     knows_next_epoch = True
+
+    open_tracts = 0
+    """How many places in the data a rank returns to, window after window."""
 
     @abstractmethod
     def positions(self, epoch: int, tickets: Ints) -> Ints: ...
@@ -67,6 +73,11 @@ class Traversal(Order):
     A shuffle cuts the rows into short *spans* and permutes those, so that reads stay sequential.
     The result is cut into equal *lanes*, one for each rank, so that one rank reads each block.
     Each lane is then mixed within *windows*, which are what a rank holds in memory.
+
+    In a very large dataset each span would need pages, an index and blocks of labels of its own.
+    So there, what is permuted is *tracts* of a few dozen spans. A *round* takes at least as many
+    tracts as a window has spans, and goes through them side by side: the first span of each, then
+    the second. A window mixes as many places as ever, and finds them where the last one did.
     """
 
     def __init__(self, layout: Layout, sizes: Sequence[int], quotas: Sequence[int]) -> None:
@@ -77,6 +88,8 @@ class Traversal(Order):
         self._full_steps, self._rest = divmod(self.length, self._global_batch)
         self._steps = self._full_steps + (self._rest > 0)
         self._windows = -(-self._steps // max(1, layout.window // layout.lane_batch))
+        if layout.shuffle is True:
+            self.open_tracts = max(_FEWEST_OPEN_TRACTS, layout.window // layout.span)
 
     def positions(self, epoch: int, tickets: Ints) -> Ints:
         lanes, offsets = self._lanes_of(tickets)
@@ -87,7 +100,7 @@ class Traversal(Order):
         for source, which, source_turns in self._interleaved(turns):
             # A source goes on where the last epoch left it, so no row is seen twice too soon.
             first_pass, first_turn = divmod(epoch * self._quotas[source], self._sizes[source])
-            passes, within = np.divmod(first_turn + source_turns, self._sizes[source])
+            passes, within = _divided(first_turn + source_turns, self._sizes[source])
             for later, same in _groups(passes):
                 within[same] = self._walked(source, first_pass + later, within[same])
             positions[which] = self._source_starts[source] + within
@@ -110,8 +123,8 @@ class Traversal(Order):
 
     def _lanes_of(self, tickets: Ints) -> tuple[Ints, Ints]:
         """Each ticket's lane, and how far along it is. The last step is split evenly."""
-        steps, within = np.divmod(tickets, self._global_batch)
-        lanes, rows = np.divmod(within, self._layout.lane_batch)
+        steps, within = _divided(tickets, self._global_batch)
+        lanes, rows = _divided(within, self._layout.lane_batch)
         last = steps == self._full_steps
         starts = even_start(self._rest, self._layout.lanes, np.arange(self._layout.lanes))
         lanes[last] = starts.searchsorted(within[last], "right") - 1
@@ -127,7 +140,7 @@ class Traversal(Order):
         return window * self._steps // self._windows
 
     def _window_of(self, step: Any) -> Any:
-        return ((step + 1) * self._windows - 1) // self._steps
+        return _part_of(step, self._windows, self._steps)
 
     def _mixed(self, epoch: int, lanes: Ints, offsets: Ints) -> Ints:
         layout, mixed = self._layout, np.empty_like(offsets)
@@ -148,8 +161,8 @@ class Traversal(Order):
             if quota == total:
                 yield source, which, turns
                 return
-            before = turns * quota // total
-            taken = (turns + 1) * quota // total > before
+            before = _scaled(turns, quota, total)
+            taken = _scaled(turns + 1, quota, total) > before
             if quota:
                 yield source, which[taken], before[taken]
             which, turns, total = which[~taken], (turns - before)[~taken], total - quota
@@ -159,12 +172,48 @@ class Traversal(Order):
             return turns
         size, span = self._sizes[source], self._layout.span
         key = key_of(self._layout.seed, "spans", source, pass_number)
-        spans, within = np.divmod(turns, span)
+        spans, within = _divided(turns, span)
         whole = spans < size // span  # A short span stays last.
-        spans[whole] = permuted(key, size // span, spans[whole])
+        spans[whole] = once_each(partial(self._spans, key, size // span), spans[whole])
         # Rotating gives each pass other spans, and other rows in the short one.
         rotated: Ints = spans * span + within + key_of(key, "rotation") % size
-        return rotated % size
+        return _divided(rotated, size)[1]
+
+    def _spans(self, key: int, count: int, turns: Ints) -> Ints:
+        """Which of `count` spans comes at each of these turns."""
+        wide = self.open_tracts
+        # Rounds are a small part of an epoch, so that a model never dwells on the same places.
+        length = min(_MOST_TRACT_SPANS, count // (wide * _FEWEST_ROUNDS)) if wide else 1
+        if length < 2:
+            return permuted(key, count, turns)
+        tracts = count // length
+        rounds = tracts // wide
+        spans, whole = turns.copy(), turns < tracts * length  # A short tract stays last.
+        turns = turns[whole]
+        round_number = _part_of(turns // length, rounds, tracts)
+        first, stop = (_scaled(round_number + i, tracts, rounds) for i in (0, 1))
+        within, tract = np.divmod(turns - first * length, stop - first)
+        spans[whole] = permuted(key, tracts, first + tract) * length + within
+        return spans
+
+
+def _scaled(values: Any, times: int, over: int, *, less: int = 0) -> Any:
+    """`(values * times - less) // over`, even where the product is beyond 64 bits."""
+    if isinstance(values, int) or int(values.max(initial=0)) * times < 1 << 63:
+        return (values * times - less) // over
+    nearly = (values * (times / over)).astype(np.int64)
+    return nearly + (values * times - less - nearly * over) // over  # Both wrap round alike.
+
+
+def _part_of(items: Any, parts: int, total: int) -> Any:
+    """Which part holds each item, where part `i` starts at `i * total // parts`."""
+    return _scaled(items + 1, parts, total, less=1)
+
+
+def _divided(values: Ints, divisor: int) -> tuple[Ints, Ints]:
+    """`np.divmod`, which unlike `//` has no quick way to divide by one number."""
+    quotients = values // divisor
+    return quotients, values - quotients * divisor
 
 
 def _groups(values: Ints) -> Iterator[tuple[int, Ints | slice]]:
@@ -172,6 +221,6 @@ def _groups(values: Ints) -> Iterator[tuple[int, Ints | slice]]:
     if len(values) and values.min() == values.max():
         yield int(values[0]), slice(None)
     elif len(values):
-        order = values.argsort()
+        order = sorting_order(values)
         for which in np.split(order, np.flatnonzero(np.diff(values[order])) + 1):
             yield int(values[which[0]]), which

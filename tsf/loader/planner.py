@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tsf.chunk_encoder.fetch import READ_BYTES
 from tsf.chunk_encoder.records import Ints
 from tsf.loader.cache import heats_of
 from tsf.loader.feed import Reads
@@ -13,11 +14,20 @@ from tsf.loader.order import Order
 from tsf.loader.randomness import hashed, key_of
 from tsf.loader.reads import plan_around_damage
 from tsf.loader.recipe import Recipe
+from tsf.loader.shared_blocks import SharingBlocks
 from tsf.loader.steps import Dealt
 from tsf.loader.window import Fetched, Window
+from tsf.storage.lru import LRU
+from tsf.storage.store import in_parallel
 
 # From a remote store, the first batch is fetched by itself if its window is at least this large.
 _LONG_WINDOW_STEPS, _LONG_WINDOW_BYTES = 32, 64 << 20
+_TENSORS_AT_ONCE = 4
+
+# Shares of `memory` for what one window leaves to the next. They count only where a dataset is so
+# large that no tensor is kept whole, which frees the share of the light tensors.
+_BLOCKS, _METADATA = 0.05, 0.03
+_METADATA_BYTES_A_TRACT = 32 << 10  # A leaf and an index, for each tensor.
 
 
 class Progress(NamedTuple):
@@ -41,6 +51,10 @@ class Planner:
         self._steps = recipe.steps(order.length)
         self._kept: dict[str, Load] = {}
         self._too_large: set[str] = set()
+        self._blocks = LRU(int(_BLOCKS * recipe.budget.memory))
+        metadata = order.open_tracts * len(recipe.decoders) * _METADATA_BYTES_A_TRACT
+        for reader in recipe.feed.readers():
+            reader.make_room(min(metadata, int(_METADATA * recipe.budget.memory)))
 
     def windows(self, progress: Progress) -> Iterator[Iterator[Step]]:
         """The steps of each window from here on, through later epochs if the order knows them."""
@@ -48,6 +62,7 @@ class Planner:
         count = self._step_count(progress.consumed)
         nbytes = count * self._steps.batch_size * recipe.budget.row_bytes
         if recipe.feed.remote and count >= _LONG_WINDOW_STEPS and nbytes >= _LONG_WINDOW_BYTES:
+            self._keep_smallest(progress)
             steps, progress = self._window(progress, 1)
             yield steps
         while progress.epoch == first.epoch or self._order.knows_next_epoch:
@@ -62,6 +77,26 @@ class Planner:
                 self._keep([name for name in light if name in recipe.fetched_ahead])
             steps, progress = self._window(progress, self._step_count(progress.consumed))
             yield steps
+
+    def _keep_smallest(self, progress: Progress) -> None:
+        """A tensor that one request brings whole should not take one for each row of a batch."""
+        recipe, budget = self._recipe, self._recipe.budget
+        light = [name for name in budget.light_tensors() if name in recipe.fetched_ahead]
+        if names := [n for n in light if budget.tensors[n].mean_bytes * budget.rows <= READ_BYTES]:
+            tickets = self._steps.deal(progress.consumed, 1).tickets
+            # This brings the indexes of all tensors in one round trip.
+            self._plans(recipe.fetched_ahead, self._order.positions(progress.epoch, tickets), None)
+            self._keep(names, at_once=True)
+
+    def _plans(self, names: list[str], positions: Ints, heats: Ints | None) -> dict[str, Reads]:
+        def plan(name: str) -> Reads:
+            reads = self._plan(name, positions, heats)
+            # If they bring more of other rows than of their own, later windows may want the rest.
+            overhang = self._recipe.budget.tensors[name].overhang_bytes * len(reads)
+            return SharingBlocks(reads, self._blocks) if reads.nbytes < overhang else reads
+
+        at_once = _TENSORS_AT_ONCE if self._recipe.feed.remote else 1
+        return dict(zip(names, in_parallel(plan, names, at_once), strict=True))
 
     def _step_count(self, consumed: int) -> int:
         budget, steps = self._recipe.budget, self._steps
@@ -94,7 +129,7 @@ class Planner:
         positions = self._order.positions(progress.epoch, dealt.tickets)
         heats = heats_of(self._order.draws(positions)) if self._recipe.options.cache else None
         names = [name for name in self._recipe.fetched_ahead if name not in self._kept]
-        planned = {name: self._plan(name, positions, heats) for name in names}
+        planned = self._plans(names, positions, heats)
         nbytes = sum(reads.nbytes for reads in planned.values())
         room = self._recipe.budget.most_window_bytes
         if nbytes > room and count > 1:

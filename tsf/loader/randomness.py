@@ -1,11 +1,12 @@
 """Random numbers as pure functions of a key, the same on every machine and NumPy version."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tsf.chunk_encoder.records import Ints, checksum
+from tsf.chunk_encoder.records import Ints, checksum, sorting_order
 
 _FEISTEL_ROUNDS = 6
 
@@ -16,10 +17,14 @@ def key_of(*parts: int | str) -> int:
 
 def hashed(key: int, values: Ints | NDArray[np.uint64]) -> NDArray[np.uint64]:
     """SplitMix64. Under one key, distinct values have distinct hashes."""
-    bits = values.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(bits ^ (bits >> np.uint64(31)))
+    bits = values.astype(np.uint64)
+    bits *= np.uint64(0x9E3779B97F4A7C15)
+    bits += np.uint64(key)
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    bits ^= bits >> np.uint64(31)
+    return bits
 
 
 def uniform(key: int, values: Ints) -> NDArray[np.float64]:
@@ -35,17 +40,25 @@ def uniform_draws(seed: int) -> Iterator[float]:
 
 
 def permutation(key: int, size: int) -> Ints:
-    return hashed(key, np.arange(size)).argsort()
+    """The order of the hashes. To flip the top bit keeps that order among signed numbers."""
+    return sorting_order((hashed(key, np.arange(size)) ^ np.uint64(1 << 63)).view(np.int64))
+
+
+def once_each(function: Callable[[Ints], Ints], values: Ints) -> Ints:
+    """`function(values)`, worked out once for each value where they repeat within a short range."""
+    if len(values) and (least := values.min()) + len(values) // 2 > values.max():
+        return np.asarray(function(np.arange(least, values.max() + 1))[values - least])
+    return function(values)
 
 
 def permuted(key: int, size: int, values: Ints, *, tabled_up_to: int = 1 << 12) -> Ints:
     """Where a permutation of `range(size)` sends `values`. A large one is never listed."""
     if size <= tabled_up_to:
         return permutation(key, size)[values]
-    # Where values repeat, each is worked out once.
-    if len(values) and (least := values.min()) + len(values) // 2 > values.max():
-        table = permuted(key, size, np.arange(least, values.max() + 1), tabled_up_to=0)
-        return np.asarray(table[values - least])
+    return once_each(partial(_enciphered, key, size), values)
+
+
+def _enciphered(key: int, size: int, values: Ints) -> Ints:
     half = np.uint64(((size - 1).bit_length() + 1) // 2)
     mask = (np.uint64(1) << half) - np.uint64(1)
     result = values.astype(np.uint64)
