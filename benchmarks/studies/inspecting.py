@@ -1,0 +1,158 @@
+"""`inspect` beside the loader, its memory and time at ten times the size, and near duplicates."""
+
+import io
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator
+from importlib.resources import files
+from itertools import combinations, product
+
+import numpy as np
+import psutil
+from PIL import Image, ImageEnhance
+
+import tsf
+from benchmarks import report
+from benchmarks.adapters import tsf as adapter
+from benchmarks.runner import BUCKETS
+from benchmarks.sources import SOURCES, load_photographs
+from benchmarks.studies import in_fresh_process, stored
+
+FOLDER = BUCKETS / "study-inspecting"
+TILE = 160
+
+
+def run(
+    sources: tuple[str, ...] = ("photos", "large", "small", "tokens"),
+    pictures: int = 5_000,
+    trials: int = 3,
+) -> str:
+    shutil.rmtree(FOLDER, ignore_errors=True)
+    try:
+        return "\n".join([beside_loader(sources, trials), at_ten_times(pictures), near_copies()])
+    finally:
+        shutil.rmtree(FOLDER, ignore_errors=True)
+
+
+def beside_loader(sources: tuple[str, ...], trials: int) -> str:
+    rows = [["Data", "Loader, rows a second", "`inspect`", "Ratio", "Target"]]
+    for name in sources:
+        folder = stored(name)
+        loader, inspect = in_fresh_process(rates, name, str(folder), trials)
+        rows.append([name, f"{loader:,.0f}", f"{inspect:,.0f}", f"{inspect / loader:.2f}", "0.5"])
+        shutil.rmtree(folder)
+    return f"A whole pass from disk, by turns. The median of {trials}.\n\n{report.table(rows)}"
+
+
+def rates(name: str, url: str, trials: int) -> list[float]:
+    def stream() -> None:
+        for _ in adapter.loader(SOURCES[name], url):
+            pass
+
+    def inspect() -> None:
+        tsf.open(url, read_only=True).inspect()
+
+    seconds = [[timed(stream), timed(inspect)] for _ in range(1 + trials)]
+    return (SOURCES[name].size / np.median(seconds[1:], axis=0)).tolist()
+
+
+def timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def at_ten_times(count: int) -> str:
+    rows = [["Pictures", "Rows", "Stored, MB", "Groups", "Seconds", "Peak growth, MB", "Target"]]
+    for kind, size in product(("unlike", "alike"), (count, 10 * count)):
+        url = str(FOLDER / f"{kind}-{size}")
+        with tsf.create(url) as ds:
+            ds.create_tensor("images", htype="image")
+            ds.extend({"images": file} for file in small_pictures(size, kind == "alike"))
+        groups, nbytes, seconds, growth = in_fresh_process(measure, url)
+        target = "" if size == count else "about 10 times the time; memory well under the data's"
+        figures = f"{nbytes / 1e6:.0f}", f"{groups}", f"{seconds:.2f}", f"{growth / 1e6:.0f}"
+        rows.append([kind, f"{size:,}", *figures, target])
+        shutil.rmtree(url)
+    about = "At one and ten times the size. Comparing all pairs would take a hundred times as long."
+    return f"{about}\n\n{report.table(rows)}"
+
+
+def small_pictures(count: int, are_alike: bool) -> Iterator[bytes]:
+    """Noise over one pattern, or each over its own."""
+    rng = np.random.default_rng(6)
+    pattern, noise = rng.integers(0, 224, (8, 8, 3), np.uint8), rng.bytes(1 << 20)
+    for start in rng.choice(len(noise) - 64 * 64 * 3, count, replace=False):
+        pattern = pattern if are_alike else rng.integers(0, 224, (8, 8, 3), np.uint8)
+        grain = np.frombuffer(noise, np.uint8, 64 * 64 * 3, start).reshape(64, 64, 3) >> 3
+        yield jpeg(Image.fromarray(pattern.repeat(8, 0).repeat(8, 1) + grain), 95)
+
+
+def measure(url: str) -> tuple[int, int, float, int]:
+    """A few rows come first, so that loading libraries is not counted."""
+    ds, process = tsf.open(url, read_only=True), psutil.Process()
+    ds[:10].inspect()
+    sizes = [process.memory_info().rss] * 2
+
+    def watch() -> None:
+        while True:
+            sizes[1] = max(sizes[1], process.memory_info().rss)
+            time.sleep(0.01)
+
+    threading.Thread(target=watch, daemon=True).start()
+    start, found = time.perf_counter(), ds.inspect()
+    seconds, groups = time.perf_counter() - start, found.counts.get("near_duplicate", 0)
+    return groups, found.tensors["images"]["bytes"], seconds, sizes[1] - sizes[0]
+
+
+def jpeg(picture: Image.Image, quality: int) -> bytes:
+    picture.save(file := io.BytesIO(), "JPEG", quality=quality)
+    return file.getvalue()
+
+
+def scaled(picture: Image.Image, factor: float) -> Image.Image:
+    return picture.resize([round(side * factor) for side in picture.size], Image.BILINEAR)
+
+
+CHANGES: dict[str, Callable[[Image.Image], bytes | Image.Image]] = {
+    "Half the size": lambda picture: scaled(picture, 0.5),
+    "JPEG at 75": lambda picture: jpeg(picture, 75),
+    "JPEG at 30": lambda picture: jpeg(picture, 30),
+    "Half the size, JPEG at 75": lambda picture: jpeg(scaled(picture, 0.5), 75),
+    "Squeezed, JPEG at 75": lambda picture: jpeg(picture.resize((224, 112)), 75),
+    "A tenth darker": lambda picture: ImageEnhance.Brightness(picture).enhance(0.9),
+    "2% cut off each side": lambda p: p.crop([round(s * f) for f in (0.02, 0.98) for s in p.size]),
+}
+
+
+def near_copies() -> str:
+    """Precision and recall are over pairs of rows, so one wrong link of two groups costs four."""
+    originals = different_pictures()
+    rows = [["Each picture's copy", "Precision", "Recall"]]
+    for number, (name, change) in enumerate(CHANGES.items()):
+        with tsf.create(FOLDER / f"copies-{number}") as ds:
+            ds.create_tensor("images", htype="image")
+            ds.extend({"images": [*originals, *map(change, originals)]})
+        groups = [f.rows for f in ds.inspect().findings if f.kind.endswith("duplicate")]
+        pairs = {pair for group in groups for pair in combinations(group, 2)}
+        right = sum(second - first == len(originals) for first, second in pairs)
+        rows.append([name, f"{right / max(1, len(pairs)):.3f}", f"{right / len(originals):.3f}"])
+    about = (
+        f"Near duplicates among {len(originals)} real pictures and a copy of each: nine photographs"
+        f", tiles of {TILE} pixels cut from them, skies and all, and 100 faces of 25 pixels."
+    )
+    return f"{about}\n\n{report.table(rows)}"
+
+
+def different_pictures() -> list[Image.Image]:
+    photographs = load_photographs()
+    del photographs[2]  # The other half of a stereo pair.
+    tiles = [
+        photograph[top : top + TILE, left : left + TILE]
+        for photograph in photographs
+        for top in range(0, photograph.shape[0] - TILE + 1, TILE)
+        for left in range(0, photograph.shape[1] - TILE + 1, TILE)
+    ]
+    faces = (255 * np.load(files("skimage") / "data" / "lfw_subset.npy")[:100]).astype(np.uint8)
+    return list(map(Image.fromarray, [*photographs, *tiles, *faces]))
