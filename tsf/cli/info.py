@@ -1,4 +1,4 @@
-"""Show a dataset's tensors, branches and tags."""
+"""Show a dataset's tensors, branches, tags and saved views."""
 
 import argparse
 import json
@@ -24,6 +24,7 @@ def run(arguments: argparse.Namespace) -> None:
             "info": dict(ds.info),
             "branches": ds.branches,
             "tags": ds.tags,
+            "views": ds.views,
         }
         print_json(description)
         return
@@ -32,6 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
         "commit": ds.commit_id or "none yet",
         "branches": ", ".join(ds.branches),
         "tags": ", ".join(ds.tags),
+        "views": ", ".join(ds.views),
         "info": json.dumps(dict(ds.info), ensure_ascii=False) if ds.info else "",
     }
     for label, text in lines.items():

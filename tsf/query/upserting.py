@@ -5,9 +5,8 @@ was there hand their cells to the rows that have it, and are deleted.
 """
 
 from array import array
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,23 +18,24 @@ from tsf.query.indexes.keys import holds_keys
 from tsf.query.indexes.searching import lookup
 from tsf.table import writing
 from tsf.table.cell_copy import copy_cells, shared_cells
-from tsf.table.columns import is_column
 from tsf.table.draft import Draft
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Snapshot
 
 Rows = Iterable[writing.Row] | Mapping[str, Any]
-Absent = dict[str, "array[int]"]
+Absent = Mapping[str, slice | Ints]
 """For each tensor, which of the given rows do not name it."""
 
 
 def upsert(draft: Draft, rows: Rows, key: str) -> None:
     with draft.transaction():
-        before, absent = draft.schema, defaultdict[str, "array[int]"](partial(array, "q"))
+        before = draft.schema
         if before.columns:
             before.column(key)
-        writing.extend(draft, _completed(rows, before, absent))
-        draft.edit(lambda state: state)  # Folds the new rows in.
+        if hasattr(rows, "items"):  # A DataFrame, too.
+            absent = _append_columns(draft, dict(rows.items()), key)
+        else:
+            absent = _append_rows(draft, rows)
         given = Selection.of_all(draft.schema)[len(before) :]
         if not len(given):
             return
@@ -46,7 +46,7 @@ def upsert(draft: Draft, rows: Rows, key: str) -> None:
         is_new[sources] = False
         for name in given.snapshot.columns.keys() - {key}:
             is_named = np.ones(len(given), bool)
-            is_named[np.asarray(absent[name])] = False
+            is_named[absent.get(name, slice(0))] = False
             if len(lacking := np.flatnonzero(is_new & ~is_named)):
                 raise SchemaError(
                     f"The key {keys.item(lacking[0])!r} is new, and no value was given for "
@@ -57,24 +57,28 @@ def upsert(draft: Draft, rows: Rows, key: str) -> None:
         draft.edit(lambda state: state.without_rows(len(before) + np.flatnonzero(~is_new)))
 
 
-def _completed(rows: Rows, schema: Snapshot, absent: Absent) -> Rows:
-    """With None for each tensor that is not named, which is entered in `absent`."""
-    if not hasattr(rows, "items"):
-        return _completed_rows(rows, schema, absent)
-    columns = dict(rows.items())
-    count = max((len(values) for values in columns.values() if is_column(values)), default=0)
-    for name in schema.columns.keys() - columns.keys():
-        columns[name], absent[name] = [None] * count, array("q", range(count))
-    return columns
+def _append_columns(draft: Draft, columns: Mapping[str, Any], key: str) -> Absent:
+    """The tensors that are not named are set aside meanwhile, so that they cost nothing."""
+    tensors = draft.schema.columns
+    unnamed = tensors.keys() - columns.keys() - {key} if columns.keys() <= tensors.keys() else set()
+    named = {name: column for name, column in tensors.items() if name not in unnamed}
+    draft.edit(lambda state: replace(state, columns=named))
+    writing.extend(draft, columns)
+    draft.edit(lambda state: replace(state, columns={**tensors, **state.columns}))
+    return dict.fromkeys(unnamed, slice(None))
 
 
-def _completed_rows(rows: Iterable[Any], schema: Snapshot, absent: Absent) -> Iterator[Any]:
+def _append_rows(draft: Draft, rows: Iterable[writing.Row]) -> Absent:
+    names = set(draft.schema.columns)
+    absent = {name: array("q") for name in names}
     for number, row in enumerate(rows):
-        if isinstance(row, Mapping) and (lacking := schema.columns.keys() - row.keys()):
+        if isinstance(row, Mapping) and (lacking := names - row.keys()):
             for name in lacking:
                 absent[name].append(number)
             row = {**row, **dict.fromkeys(lacking)}
-        yield row
+        writing.append(draft, row)
+    draft.edit(lambda state: state)  # Folds them in.
+    return {name: np.array(numbers, np.int64) for name, numbers in absent.items()}
 
 
 def _keys_of(given: Selection, key: str) -> NDArray[Any]:

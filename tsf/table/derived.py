@@ -6,16 +6,17 @@ A row of the dataset may stand in a view twice, with different values. So these 
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from tsf.chunk_encoder.cell_map import CellMap, Places
 from tsf.chunk_encoder.cells import Cells
+from tsf.chunk_encoder.id_set import Mask
 from tsf.chunk_encoder.open_chunk import AnyChunk, ChunkBuffer, OpenChunk
 from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.shapes import Bounds, Shape, distinct_shapes, shape_array
-from tsf.errors import SchemaError
 from tsf.htypes.htype import Htype, Samples
 from tsf.table.positions import Positions, expanded
 from tsf.table.snapshot import Column
@@ -30,7 +31,7 @@ TellShapes = Callable[["Selection"], Sequence[Shape | None]]
 class NoMap(CellMap):
     """Fails, where an empty map would say that every cell is `None`."""
 
-    def _refuse(self, *_: Any) -> Any:
+    def _refuse(self, *_: Any, **__: Any) -> Any:
         raise TypeError("A view's own tensor has no cell map. Read it through its selection.")
 
     place_of = places_of = stamps_of = runs_of = _refuse
@@ -106,18 +107,29 @@ def renumbered(column: Column, numbers: Positions) -> Column:
     return column.renumbered(numbers) if isinstance(column, Derived) else column
 
 
-def encoded(htype: Htype, values: Sequence[Any], count: int) -> Samples:
-    if len(values) != count:
-        raise SchemaError(f"An expression gave {len(values)} values for {count} rows.")
-    if (samples := htype.encode_many(values)) is not None:
+def split_gaps(values: Any) -> tuple[Any, Mask]:
+    """The values that are neither None nor masked, and which of the rows those are."""
+    if isinstance(values, np.ndarray) and values.dtype.kind not in "OSU":
+        present = ~np.ma.getmaskarray(values).any(axis=tuple(range(1, values.ndim)))
+        return np.ma.getdata(values)[present], present
+    values = values.tolist() if isinstance(values, np.ndarray) else values
+    present = np.fromiter((value is not None for value in values), bool, len(values))
+    return list(compress(values, present)), present
+
+
+def encoded(htype: Htype, values: Any) -> Samples:
+    values, present = split_gaps(values)
+    samples = htype.encode_many(values) if len(values) else None
+    if samples is None:
+        each = list(map(htype.encode, values))
+        sizes = np.array([len(sample.data) for sample in each], np.int64)
+        shapes = distinct_shapes(shape_array([sample.shape for sample in each]))
+        samples = Samples(b"".join([sample.data for sample in each]), sizes, *shapes, None)
+    if present.all():
         return samples
-    each = [None if value is None else htype.encode(value) for value in values]
-    return Samples(
-        b"".join([sample.data for sample in each if sample]),
-        np.array([len(sample.data) if sample else 0 for sample in each], np.int64),
-        *distinct_shapes(shape_array([sample.shape if sample else None for sample in each])),
-        None,
-    )
+    sizes, numbers = np.zeros(len(present), np.int64), np.full(len(present), len(samples.shapes))
+    sizes[present], numbers[present] = samples.sizes, samples.shape_numbers
+    return Samples(samples.data, sizes, [*samples.shapes, None], numbers, None)
 
 
 def samples_of(cells: Cells) -> Samples:

@@ -2,8 +2,9 @@
 
 import math
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +15,8 @@ from tsf.chunk_encoder.shapes import Bounds
 from tsf.errors import CorruptionError, DecodeError, located
 from tsf.htypes.casting import as_array, storable_dtype
 from tsf.htypes.generic import Generic
-from tsf.htypes.htype import Htype, Samples
+from tsf.htypes.htype import Htype
 from tsf.htypes.image import Image
-from tsf.table.columns import parts_of
 from tsf.table.derived import (
     Calculated,
     Evaluate,
@@ -26,12 +26,14 @@ from tsf.table.derived import (
     encoded,
     held,
     renumbered,
+    split_gaps,
 )
 from tsf.table.origin import digest
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column, check_name
 
 _FIRST_ROWS, _FIRST_BYTES = 64, 4 << 20
+_ROWS_AT_A_TIME = 1 << 16
 
 
 class Kept(NamedTuple):
@@ -78,23 +80,12 @@ def project(rows: Selection, outputs: Mapping[str, Kept | Given | Computed]) -> 
 
 def _listed(rows: Selection, name: str, given: Given) -> tuple[Column, str]:
     """And a checksum of the values."""
-    values = given.values.tolist() if np.ma.isMaskedArray(given.values) else given.values
-    values = list(values) if getattr(values, "dtype", np.dtype(int)).kind in "OU" else values
-    htype, content = _htype_of(values, given.htype), 0
-    if np.ma.isMaskedArray(given.values) and given.values.dtype.kind in "biufc":
-        htype = _htype_of(given.values.data, given.htype)
-
-    def samples() -> Iterator[Samples]:
-        nonlocal content
-        for values_part in parts_of(values, htype):
-            part = encoded(htype, values_part, len(values_part))
-            content = checksum(part.sizes.data, checksum(part.data, content))
-            yield part
-
-    places = held(samples())
-    if len(places.slots) != len(rows):
-        raise ValueError(f"{len(places.slots)} values were given for {len(rows)} rows.")
-    return Listed.like(_blank(rows, name, htype), places), f"{content:016x}"
+    assert len(given.values) == len(rows), "A given tensor has one value for each row."
+    htype = _htype_of(split_gaps(given.values)[0], given.htype)
+    starts = range(0, len(rows), _ROWS_AT_A_TIME)
+    parts = [encoded(htype, given.values[start : start + _ROWS_AT_A_TIME]) for start in starts]
+    content = digest([(checksum(part.data), checksum(part.sizes.data)) for part in parts])
+    return Listed.like(_blank(rows, name, htype), held(parts)), content
 
 
 def _calculated(rows: Selection, name: str, computed: Computed) -> Column:
@@ -106,7 +97,7 @@ def _calculated(rows: Selection, name: str, computed: Computed) -> Column:
         # Pictures keep their own bit depth, so later ones may be deeper than the first.
         if isinstance(source, Image) and htype.dtype == np.uint8:
             htype = htype.admitting(source.dtype)
-    samples, blank = encoded(htype, values, len(values)), _blank(rows, name, htype)
+    samples, blank = encoded(htype, values), _blank(rows, name, htype)
     cell_bytes = len(samples.data) / max(1, len(values))
     return Calculated(
         blank.id,
@@ -137,7 +128,7 @@ def _decoded_bytes(column: Column) -> float:
     return min(largest, 20 * column.mean_bytes)
 
 
-def _first_values(rows: Selection, computed: Computed, row_bytes: float) -> list[Any]:
+def _first_values(rows: Selection, computed: Computed, row_bytes: float) -> Any:
     """A few that are not None, if there are any. A damaged row fails only when it is read."""
     start, step = 0, max(1, min(_FIRST_ROWS, int(_FIRST_BYTES / (row_bytes + 1))))
     most = max(1, int(8 * _FIRST_BYTES / (row_bytes + 500)))
@@ -150,24 +141,21 @@ def _first_values(rows: Selection, computed: Computed, row_bytes: float) -> list
                 raise
             start, step = start + (step == 1), 1
             continue
-        if present := [value for value in values if value is not None]:
+        if len(present := split_gaps(values)[0]):
             return present
         start, step = start + step, min(2 * step, most)
     return []
 
 
 def _htype_of(values: Any, declared: Htype | None) -> Htype:
-    """With the one dtype that holds all these values."""
-    if isinstance(values, np.ndarray) and (declared is None or declared.known_dtype is None):
-        return (declared or Generic.declare()).admitting(storable_dtype(values.dtype))
-    first = next((value for value in values if value is not None), None)
-    htype = declared or (Generic.declare() if first is None else htypes.infer(first))
+    """With the one dtype that holds all these values, none of which is None."""
+    are_numbers = isinstance(values, np.ndarray) or all(
+        issubclass(kind, Real | np.bool_) for kind in set(map(type, values))
+    )
+    htype = declared or (Generic.declare() if are_numbers else htypes.infer(values[0]))
     if htype.known_dtype is not None or not htype.plain:
         return htype
-    present = (as_array(value) for value in values if value is not None and _says_dtype(value))
-    dtypes = {array.dtype for array in present} or {htype.dtype}
-    return htype.admitting(np.result_type(*map(storable_dtype, dtypes)))
-
-
-def _says_dtype(value: object) -> bool:
-    return not isinstance(value, list | tuple) or len(value) > 0
+    # `[]` says nothing about the dtype.
+    arrays = [values] if are_numbers else (v for v in values if not isinstance(v, list) or v)
+    dtypes = {storable_dtype(as_array(array).dtype) for array in arrays}
+    return htype.admitting(np.result_type(*dtypes or [htype.dtype]))

@@ -135,7 +135,9 @@ class Selection:
     def _calculate(self, column: Calculated) -> Samples:
         row = int(self.positions[0]) if len(self) == 1 else None
         with located(dataset=self.snapshot.url, tensor=column.name, row=row):
-            return encoded(column.htype, column.evaluate(self.reading(column.inputs)), len(self))
+            values = column.evaluate(self.reading(column.inputs))
+            assert len(values) == len(self), "A calculated tensor has one value for each row."
+            return encoded(column.htype, values)
 
     def extents(self, column: Column, read: ReadRange = read_range) -> Extents:
         """Where these rows' cells lie. Reads pages and chunks' indexes, but no sample."""
