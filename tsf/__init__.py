@@ -33,6 +33,7 @@ from tsf.loader.loader import Loader
 from tsf.loader.mixing import mix
 from tsf.loader.ops import CenterCrop, Pad, RandomResizedCrop, Resize
 from tsf.loader.samplers import Balanced, Buckets, Weighted
+from tsf.query.functions import register_function
 from tsf.version_control.commit import Commit
 
 __version__ = "0.1.0"
@@ -79,6 +80,7 @@ __all__ = [
     "mix",
     "open",
     "read",
+    "register_function",
     "register_htype",
     "repair",
 ]

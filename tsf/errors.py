@@ -91,7 +91,19 @@ class StorageError(Error, OSError):
 
 
 class QueryError(Error, ValueError):
-    """A query cannot be run as written."""
+    """A query cannot be run as written. `position` is the start and stop of the fault in `text`."""
+
+    text: str | None = None
+    position: tuple[int, int] | None = None
+
+    def __str__(self) -> str:
+        if self.text is None or self.position is None:
+            return super().__str__()
+        start, stop = self.position
+        before = self.text[:start].rpartition("\n")[2][-60:]
+        line = self.text[start:].partition("\n")[0][:80]
+        marks = " " * len(before) + "^" * max(1, min(stop - start, len(line)))
+        return f"{super().__str__()}\n    {(before + line).expandtabs(1)}\n    {marks}"
 
 
 class UnsupportedError(Error, NotImplementedError):

@@ -1,0 +1,145 @@
+"""Blocks to Arrow arrays and back. An array goes as nested lists."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tsf.chunk_encoder.records import offsets_of
+from tsf.htypes.htype import Samples
+from tsf.query import blocks
+from tsf.query.blocks import Array, Block, Blocks
+from tsf.query.kinds import Kind
+from tsf.query.mistakes import mistake
+
+_CARRIED: dict[str, np.dtype[Any]] = {
+    "FLOAT": np.dtype("f4"),
+    "TIMESTAMP": np.dtype("M8[us]"),
+    "INTERVAL": np.dtype("m8[us]"),
+}
+
+
+def _dtype(kind: Kind) -> np.dtype[Any]:
+    """One that DuckDB takes: it has no float16, and few units of time."""
+    return _CARRIED.get(kind.type) or kind.dtype or np.dtype(np.float64)
+
+
+def arrow_type(kind: Kind) -> Any:
+    if kind.type in ("VARCHAR", "JSON", "BLOB"):
+        return pa.large_binary() if kind.type == "BLOB" else pa.large_string()
+    found = pa.from_numpy_dtype(_dtype(kind))
+    for _ in range(kind.ndim):
+        found = pa.large_list(found)
+    return found
+
+
+def of_texts(samples: Samples, kind: Kind) -> Any:
+    """Text, JSON or bytes, without a copy."""
+    present, valid = np.array([shape is not None for shape in samples.shapes]), None
+    if not present.all():
+        valid = pa.py_buffer(np.packbits(present[samples.shape_numbers], bitorder="little"))
+    buffers = [valid, pa.py_buffer(offsets_of(samples.sizes)), pa.py_buffer(samples.data)]
+    return pa.Array.from_buffers(arrow_type(kind), len(samples.sizes), buffers)
+
+
+def of_blocks(found: Blocks, count: int, kind: Kind) -> Any:
+    if not found:
+        return pa.nulls(count, arrow_type(kind))
+    if kind.dtype is None:
+        values = blocks.listed(found, count)
+        if kind.ndim:  # Polygons.
+            values = [value and [outline.tolist() for outline in value] for value in values]
+        return pa.array(values, arrow_type(kind))
+    if len(found) == 1 and len(found[0].rows) == count:
+        return _nested(found[0].values, kind)
+    if not kind.ndim:
+        flat, gaps = np.zeros(count, _dtype(kind)), np.ones(count, bool)
+        for block in found:
+            flat[block.places], gaps[block.places] = block.values, False
+        return pa.array(flat, mask=gaps if gaps.any() else None)
+    order, start = np.full(count, -1), 0
+    for block in found:
+        order[block.places] = np.arange(start, start := start + len(block.rows))
+    joined = pa.concat_arrays([_nested(block.values, kind) for block in found])
+    return joined.take(pa.array(order, mask=order < 0))
+
+
+def _nested(values: Array, kind: Kind) -> Any:
+    """A sample with too few axes gains some in front."""
+    shape = (len(values), *[1] * (kind.ndim + 1 - values.ndim), *values.shape[1:])
+    nested = pa.array(np.ascontiguousarray(values, _dtype(kind)).reshape(-1))
+    for axis in reversed(range(1, len(shape))):
+        offsets = np.arange(np.prod(shape[:axis]) + 1) * shape[axis]
+        nested = pa.LargeListArray.from_arrays(offsets, nested)
+    return nested
+
+
+def to_blocks(array: Any, kind: Kind) -> Blocks:
+    if kind.dtype is None:
+        values = array.to_pylist()
+        if kind.is_json:
+            values = [None if text is None else json.loads(text) for text in values]
+        return blocks.of_objects(enumerate(values))
+    rows = np.flatnonzero(array.is_valid().to_numpy(zero_copy_only=False))
+    return _unnested(rows, array.drop_null(), (), kind)
+
+
+def _unnested(rows: Array, items: Any, shape: tuple[int, ...], kind: Kind) -> Blocks:
+    """`items` holds, for each of the rows, all that lies at the depth of `shape`."""
+    if not len(rows):
+        return []
+    if items.null_count:
+        raise mistake("A list that holds NULL is no array.")
+    if len(shape) == kind.ndim:
+        flat = np.asarray(items.to_numpy(zero_copy_only=False), kind.dtype)
+        return [Block(rows, flat.reshape(len(rows), *shape))]
+    if not len(items):
+        return _unnested(rows, items.flatten(), (*shape, 0), kind)
+    lengths = items.value_lengths().to_numpy().reshape(len(rows), -1)
+    if (lengths != lengths[:, :1]).any():
+        raise mistake("A list of lists of different lengths is no array.")
+    places, found = np.arange(lengths.size).reshape(lengths.shape), []
+    for length, which in blocks.groups(lengths[:, 0]):
+        own = items if isinstance(which, range) else items.take(places[which].ravel())
+        found += _unnested(rows[which], own.flatten(), (*shape, length), kind)
+    return found
+
+
+def to_values(array: Any, kind: Kind) -> Any:
+    """As a view's tensor takes them."""
+    if kind.dtype is not None and kind.ndim:
+        return blocks.listed(to_blocks(array, kind), len(array))
+    if kind.is_json:
+        return [None if text is None else json.loads(text) for text in array.to_pylist()]
+    array = array.cast(pa.float64()) if pa.types.is_decimal(array.type) else array
+    if not pa.types.is_primitive(array.type) or pa.types.is_time(array.type):
+        return array.to_pylist()
+    present = array.drop_null().to_numpy(zero_copy_only=False)
+    if not array.null_count:
+        return present
+    values = np.ma.masked_all(len(array), present.dtype)
+    values[array.is_valid().to_numpy(zero_copy_only=False)] = present
+    return values
+
+
+def plain(column: Any) -> Any:
+    """With int64 for the 128-bit sums of DuckDB, wherever that holds them."""
+    if column.type == pa.decimal128(38, 0):
+        try:
+            return column.cast(pa.int64())
+        except pa.ArrowInvalid:
+            pass
+    return column
+
+
+def of_json(column: Any) -> Any:
+    """Numbers, texts or booleans if all the values are that, and else the JSON as it is."""
+    values = [None if text is None else json.loads(text) for text in column.to_pylist()]
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds in ({int}, {float}, {int, float}, {str}, {bool}):
+        try:
+            return pa.array(values)
+        except (OverflowError, pa.ArrowInvalid):
+            pass
+    return column

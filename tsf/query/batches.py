@@ -1,0 +1,96 @@
+"""Evaluates a formula for any number of rows, in batches that fit in memory."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tsf.chunk_encoder.shapes import Shape
+from tsf.query import arrows, blocks
+from tsf.query.formulas import Batch, Formula, Outside, Stored
+from tsf.query.mistakes import pointing
+from tsf.query.reading import row_bytes
+from tsf.table.scan import scan_samples
+from tsf.table.selection import Selection
+
+BATCH_BYTES = 8 << 20
+MOST_ROWS = 1 << 18
+
+
+def weight(formula: Formula, sources: Mapping[int, Selection]) -> float:
+    """About how many bytes of samples a row needs."""
+    leaves = {(leaf.slot, leaf.name) for leaf in formula.sampled()}
+    return sum(row_bytes(sources[slot].snapshot.columns[name]) for slot, name in leaves)
+
+
+def batch_rows(weight: float) -> int:
+    """A power of two, so that batches of small numbers end where checksums do."""
+    return min(MOST_ROWS, 1 << max(0, int(BATCH_BYTES / (weight + 1)).bit_length() - 1))
+
+
+def as_arrow(formula: Formula, batch: Batch) -> Any:
+    if isinstance(formula, Stored) and formula.kind.type in ("VARCHAR", "JSON", "BLOB"):
+        rows = batch.rows[formula.slot]
+        pieces = scan_samples(rows, rows.snapshot.columns[formula.name])
+        return pa.chunked_array([arrows.of_texts(piece, formula.kind) for piece in pieces])
+    found = formula.evaluate(batch)
+    return pa.chunked_array([arrows.of_blocks(found, batch.length, formula.kind)])
+
+
+def for_inputs(formula: Formula, sources: Mapping[int, Selection], inputs: list[Any]) -> Any:
+    """`inputs` has an Arrow array for each slot: the numbers of a source's rows, or values."""
+    valid = np.logical_and.reduce([x.is_valid().to_numpy(zero_copy_only=False) for x in inputs])
+    present = dict(zip(formula.slots, (x.filter(valid) for x in inputs), strict=True))
+    kinds = {leaf.slot: leaf.kind for leaf in formula.walk() if isinstance(leaf, Outside)}
+    step, count, pieces = batch_rows(weight(formula, sources)), int(valid.sum()), []
+    for start in range(0, count, step):
+        own = {slot: array.slice(start, step) for slot, array in present.items()}
+        rows = {slot: picked(sources[slot], own[slot].to_numpy()) for slot in own.keys() - kinds}
+        with pointing(formula.span):
+            values = {slot: arrows.to_blocks(own[slot], kind) for slot, kind in kinds.items()}
+        pieces += as_arrow(formula, Batch(min(step, count - start), rows, values)).chunks
+    found = pa.chunked_array(pieces, arrows.arrow_type(formula.kind)).combine_chunks()
+    return found if valid.all() else found.take(pa.array(valid.cumsum() - 1, mask=~valid))
+
+
+def picked(rows: Selection, numbers: Any) -> Selection:
+    """As a range if they are one, which is quicker to read and takes no memory."""
+    first, count = int(numbers[0]) if len(numbers) else 0, len(numbers)
+    if count and numbers[-1] - first == count - 1 and (np.diff(numbers) == 1).all():
+        return rows[first : first + count]
+    return rows[numbers]
+
+
+@dataclass(frozen=True)
+class Lazy:
+    """A formula over one dataset's rows, as a view's tensor."""
+
+    formula: Formula
+    text: str
+
+    def values(self, rows: Selection) -> list[Any]:
+        with pointing(text=self.text):
+            found = (
+                blocks.listed(self.formula.evaluate(batch), batch.length)
+                for batch in self._batches(rows)
+            )
+            # A crop must not keep its whole picture in memory.
+            return [x.copy() if isinstance(x, np.ndarray) else x for part in found for x in part]
+
+    def shapes(self, rows: Selection) -> list[Shape | None]:
+        """Only for a steady formula."""
+        shapes: list[Shape | None] = [None] * len(rows)
+        batch = Batch(len(rows), dict.fromkeys(self.formula.slots, rows), hollow=True)
+        with pointing(text=self.text):
+            for block in self.formula.evaluate(batch):
+                for row in block.rows:
+                    shapes[row] = block.values.shape[1:]
+        return shapes
+
+    def _batches(self, rows: Selection) -> Iterator[Batch]:
+        slots = self.formula.slots
+        step = batch_rows(weight(self.formula, dict.fromkeys(slots, rows)))
+        for part in (rows[start : start + step] for start in range(0, len(rows), step)):
+            yield Batch(len(part), dict.fromkeys(slots, part))

@@ -1,0 +1,84 @@
+"""What users bind to names: parameters, and tables to join."""
+
+import datetime
+import decimal
+import sys
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tsf.query.mistakes import mistake
+from tsf.table.selection import Selection
+
+_SCALARS = (str, bytes, bool, int, float, decimal.Decimal, datetime.date, datetime.time)
+
+
+def is_table(value: object) -> bool:
+    if isinstance(value, Selection):
+        return True
+    return hasattr(value, "columns") or hasattr(value, "schema")
+
+
+def as_parameter(name: str, value: Any) -> Any:
+    """A plain scalar, or an array of its own that later changes to `value` do not reach."""
+    if isinstance(value, np.str_ | np.bytes_):
+        return value.item()
+    if value is None or isinstance(value, (*_SCALARS, datetime.timedelta, np.generic)):
+        return value
+    if is_table(value):
+        raise mistake(f"{name!r} is a table. Name it after FROM or JOIN, without a colon.")
+    value = value.detach().cpu().numpy() if hasattr(value, "detach") else value
+    value = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
+    try:
+        array = np.array(value)
+    except ValueError:
+        raise mistake(f"The lists in {name!r} have different lengths, so it is no array.") from None
+    if array.dtype.kind in "US":  # Lest a number beside text become text.
+        objects = np.array(value, object)
+        array = array if all(isinstance(x, str | bytes) for x in objects.flat) else objects
+    elif array.dtype == object and array.size and all(isinstance(x, str) for x in array.flat):
+        array = array.astype(str)
+    elif not array.size and not isinstance(value, np.ndarray):
+        array = array.astype(np.int64)
+    if array.dtype == object and not all(x is None or isinstance(x, _SCALARS) for x in array.flat):
+        raise mistake(
+            f"{name!r} is a {type(value).__name__}. A parameter is a number, text, bytes, a time, "
+            "None, or a list or array of those."
+        )
+    return array if array.ndim else array[()]
+
+
+def as_table(name: str, value: Any) -> Any:
+    """An Arrow table, or an Arrow dataset, whose files are read only as far as is needed."""
+    datasets = sys.modules.get("pyarrow.dataset")
+    if datasets and isinstance(value, datasets.Dataset):
+        if not any(field.type == pa.float16() for field in value.schema):
+            return value
+        value = value.to_table()
+    if not is_table(value):
+        raise mistake(
+            f"{name!r} is a {type(value).__name__}. A table is a dataset, a view, a DataFrame, or "
+            "an Arrow table or dataset."
+        )
+    try:
+        table = _from_pandas(value) if hasattr(value, "reset_index") else pa.table(value)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise mistake(f"{name!r} cannot be read as a table: {error}") from None
+    return pa.table(list(map(_readable, table.columns)), names=table.column_names)
+
+
+def _from_pandas(frame: Any) -> Any:
+    """An index that has a name is a column."""
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return pa.Table.from_pandas(frame.reset_index(named) if named else frame, preserve_index=False)
+
+
+def _readable(column: Any) -> Any:
+    """DuckDB has no float16."""
+    kind = column.type
+    if kind == pa.float16():
+        return column.cast(pa.float32())
+    if getattr(kind, "value_type", None) == pa.float16():
+        return column.cast(pa.large_list(pa.float32()))
+    return column

@@ -1,0 +1,139 @@
+"""Makes two values fit to be compared or combined: labels, JSON, narrow numbers and NaN."""
+
+import numpy as np
+
+from tsf.htypes.class_label import ClassLabel
+from tsf.query.kinds import Kind
+from tsf.query.mistakes import advice, mistake
+from tsf.query.plans import Plan
+from tsf.query.scopes import Key
+from tsf.query.terms import Term, cast, written
+
+JSON, TEXT = Kind("JSON"), Kind("VARCHAR")
+JSON_TEXT = Kind("VARCHAR")
+"""This very object marks what `->>` gives: text that may stand for a number."""
+
+
+def is_loose(term: Term) -> bool:
+    """Whether it comes from JSON, and takes its type from what it meets."""
+    return term.known is JSON_TEXT or (term.known is not None and term.known.is_json)
+
+
+def as_text(term: Term) -> Term:
+    if term.known and term.known.is_json:
+        return written("json_extract_string({0}, '$')", term, kind=TEXT)
+    return term
+
+
+def as_number(term: Term) -> Term:
+    if is_loose(term):
+        return written("TRY_CAST({0} AS DOUBLE)", as_text(term), kind=Kind.of_sql("DOUBLE"))
+    return term
+
+
+def like(term: Term, other: Term) -> Term:
+    """JSON as the type of the other. Where it holds something else, it is NULL."""
+    if not is_loose(term) or is_loose(other):
+        return term
+    if other.kind.type == "BOOLEAN":
+        return written("TRY_CAST({0} AS BOOLEAN)", as_text(term), kind=other.kind)
+    return as_number(term) if other.kind.is_numeric else as_text(term)
+
+
+def sortable(term: Term) -> Term:
+    """JSON as its numbers in order, and then all else as text."""
+    number = as_number(term)
+    template = "CASE WHEN {2} IS NOT NULL THEN row({0}, CASE WHEN {0} IS NULL THEN {1} END) END"
+    return written(template, number, as_text(term), term)
+
+
+def ordering(key: Key) -> Key:
+    """With NaN after the numbers in either direction."""
+    term = key.term
+    if term.known and term.known.is_json:
+        return key._replace(term=sortable(term))
+    if key.descending and term.kind.is_float:
+        return key._replace(term=written("-{0}", term), descending=False)
+    return key
+
+
+def widened(term: Term) -> Term:
+    """So that a sum of two bytes does not overflow."""
+    dtype = term.kind.dtype
+    if dtype is None or dtype.kind not in "biu" or term.kind.ndim or dtype == np.int64:
+        return term
+    return cast(term, "HUGEINT" if dtype == np.uint64 else "BIGINT")
+
+
+def class_names(plan: Plan, term: Term) -> Term:
+    labels = term.kind.labels
+    if labels is None or not labels.class_names:
+        raise mistake("These are no labels with class names.", term.span)
+    names = plan.constant(np.array(labels.class_names, object))
+    names = cast(names, "VARCHAR[]")
+    if not term.kind.ndim:
+        return written("list_extract({0}, {1} + 1)", names, term, kind=TEXT)
+    if term.kind.ndim > 1:
+        raise mistake("Only one label, or a list of them, can be named.", term.span)
+    template = "list_select({0}, list_transform({1}, n -> n + 1))"
+    return written(template, names, term, kind=Kind("VARCHAR", 1))
+
+
+def _numbered(plan: Plan, labels: ClassLabel, names: Term) -> Term:
+    """-1 stands for a name that is no class, unless it is a constant: that is a mistake."""
+    if not names.is_constant:
+        listed = cast(plan.constant(np.array(labels.class_names, object)), "VARCHAR[]")
+        template = "CASE WHEN {1} IS NOT NULL THEN coalesce(list_position({0}, {1}), 0) - 1 END"
+        return cast(written(template, listed, cast(names, "VARCHAR")), "BIGINT")
+    numbers = {name: number for number, name in enumerate(labels.class_names)}
+    given = np.asarray(names.value, object)
+    for name in given.flat:
+        if isinstance(name, str) and name not in numbers:
+            raise mistake(f"{name!r} is no class. {advice(name, numbers)}", names.span)
+    found = np.array([numbers.get(name, name) for name in given.flat], np.int64)
+    return plan.constant(found.reshape(given.shape)[()], names.span)
+
+
+def _beside(plan: Plan, term: Term, other: Term) -> Term:
+    term, kind = like(term, other), other.kind
+    labels = kind.labels
+    if labels and not term.kind.labels:
+        is_mixed = isinstance(term.value, np.ndarray) and term.value.dtype == object
+        if is_mixed or (term.kind.is_text and (term.is_constant or not term.kind.ndim)):
+            return _numbered(plan, labels, term)
+    is_narrow = kind.dtype is not None and kind.dtype.kind == "f" and kind.dtype.itemsize < 8
+    if is_narrow and type(term.value) is float:  # As in NumPy, 0.1 is a float32's 0.1.
+        with np.errstate(over="ignore"):
+            return plan.constant(np.array(term.value, kind.dtype)[()], term.span)
+    return term
+
+
+def comparable(plan: Plan, left: Term, right: Term) -> tuple[Term, Term]:
+    ours, theirs = left.kind.labels, right.kind.labels
+    if ours and theirs and ours.class_names and theirs.class_names:
+        if ours.class_names == theirs.class_names:
+            return left, right
+        if not right.kind.ndim:
+            return left, _numbered(plan, ours, class_names(plan, right))
+        if not left.kind.ndim:
+            return _numbered(plan, theirs, class_names(plan, left)), right
+        raise mistake("These labels have different classes. Compare their class_name().", left.span)
+    if left.kind.is_json and right.kind.is_json:
+        return sortable(left), sortable(right)
+    if is_loose(left) and is_loose(right):
+        return as_text(left), as_text(right)
+    return _beside(plan, left, right), _beside(plan, right, left)
+
+
+def compared(operator: str, left: Term, right: Term) -> Term:
+    """Of two scalars. To DuckDB, NaN is greater than all else; here it is neither more nor less."""
+    if operator in ("<", "<="):
+        return compared(operator.replace("<", ">"), right, left)
+    template = f"{{0}} {operator} {{1}}"
+    if operator in (">", ">=") and left.kind.is_float and right.kind.is_numeric:
+        if right.is_constant and right.value == right.value:
+            template = f"-{{0}} {operator.replace('>', '<')} -{{1}}"
+            right = widened(right)
+        elif not left.is_constant or left.value != left.value:
+            template += " AND NOT isnan({0})"
+    return written(template, left, right, kind=Kind.of_sql("BOOLEAN"))

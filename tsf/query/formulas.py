@@ -1,0 +1,287 @@
+"""Tensor expressions, which NumPy works out a batch of rows at a time.
+
+A formula's leaves name **slots**. When it is evaluated, a slot holds either rows of a dataset,
+or values that DuckDB has worked out. Formulas pickle, and equal ones give equal values.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tsf.errors import Error
+from tsf.htypes.casting import as_array, cast
+from tsf.query import blocks, reading
+from tsf.query.blocks import Array, Block, Blocks
+from tsf.query.functions import Function, Registered
+from tsf.query.kinds import NULL, Kind
+from tsf.query.mistakes import Span, mistake
+from tsf.table.crop import Crop
+from tsf.table.selection import Selection
+
+
+class Batch(NamedTuple):
+    length: int
+    rows: Mapping[int, Selection]
+    values: Mapping[int, Blocks] = {}
+    hollow: bool = False
+    """Only shapes matter, so zeros stand in for the samples."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Formula(ABC):
+    kind: Kind
+    operands: tuple["Formula", ...] = ()
+    span: Span | None = field(default=None, compare=False)
+
+    @abstractmethod
+    def evaluate(self, batch: Batch) -> Blocks: ...
+
+    def walk(self) -> Iterator["Formula"]:
+        yield self
+        for operand in self.operands:
+            yield from operand.walk()
+
+    @cached_property
+    def slots(self) -> list[int]:
+        return sorted({part.slot for part in self.walk() if isinstance(part, Stored | Outside)})
+
+    def sampled(self) -> Iterator["Stored"]:
+        """The tensors of which more than the shapes is read."""
+        for operand in self.operands:
+            yield from operand.sampled()
+
+    @property
+    def steady(self) -> bool:
+        """Whether its tensors' shapes tell its own, and whether it is NULL."""
+        return all(operand.steady for operand in self.operands)
+
+    def moved(self, slot: int) -> Self:
+        """For a formula with one slot."""
+        return replace(self, operands=tuple(operand.moved(slot) for operand in self.operands))
+
+    def _pieces(self, batch: Batch) -> Iterator[tuple[Block, list[Array]]]:
+        """Rows for which each operand has one shape, and the operands' values there."""
+        varying = [x.evaluate(batch) for x in self.operands if not isinstance(x, Constant)]
+        for piece in blocks.aligned(varying, batch.length) if varying else [[_ONE_ROW]]:
+            stacks = (block.values[:1] if batch.hollow else block.values for block in piece)
+            yield (
+                piece[0],
+                [x.row if isinstance(x, Constant) else next(stacks) for x in self.operands],
+            )
+
+    def _by_row(self, batch: Batch) -> Iterator[tuple[int, list[Any]]]:
+        """Each row in which no operand is NULL, with their values."""
+        columns = [
+            [x.value] * batch.length
+            if isinstance(x, Constant)
+            else blocks.listed(x.evaluate(batch), batch.length)
+            for x in self.operands
+        ]
+        for row in range(batch.length):
+            values = [column[row] for column in columns]
+            if not any(value is None for value in values):
+                yield row, values
+
+
+_ONE_ROW = Block(range(1), np.zeros(1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Constant(Formula):
+    value: Any = field(compare=False)
+    key: object
+
+    @classmethod
+    def of(cls, value: Any, kind: Kind | None = None) -> "Constant":
+        if value is None:
+            return cls(kind=Kind(NULL, blank=True), value=None, key=None)
+        is_array = isinstance(value, np.ndarray | np.generic | bool | int | float | str | bytes)
+        array = np.asarray(value if is_array else None)
+        key = (array.shape, array.tobytes()) if array.dtype.kind in "biufcmM" else repr(value)
+        key = repr(array.tolist()) if array.ndim and array.dtype.kind in "OUS" else key
+        return cls(kind=kind or Kind.of_dtype(array.dtype, array.ndim), value=value, key=key)
+
+    @property
+    def row(self) -> Array:
+        return np.asarray(self.value)[None]
+
+    def evaluate(self, batch: Batch) -> Blocks:
+        shape = (batch.length, *self.row.shape[1:])
+        whole = Block(range(batch.length), np.broadcast_to(self.row, shape))
+        return [] if self.value is None else [whole]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stored(Formula):
+    slot: int
+    name: str
+
+    def evaluate(self, batch: Batch) -> Blocks:
+        read = reading.hollow if batch.hollow else reading.values
+        return read(batch.rows[self.slot], self.name)
+
+    def sampled(self) -> Iterator["Stored"]:
+        yield self
+
+    def moved(self, slot: int) -> Self:
+        return replace(self, slot=slot)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outside(Formula):
+    """A value that is SQL's to work out."""
+
+    slot: int
+    steady = False
+
+    def evaluate(self, batch: Batch) -> Blocks:
+        return batch.values[self.slot]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShapeOf(Formula):
+    steady = False
+
+    def evaluate(self, batch: Batch) -> Blocks:
+        (subject,) = self.operands
+        if isinstance(subject, Stored):
+            return reading.shapes(batch.rows[subject.slot], subject.name)
+        return [
+            Block(rows, np.tile(np.array(values.shape[1:], np.int64), (len(rows), 1)))
+            for rows, values in subject.evaluate(batch._replace(hollow=subject.steady))
+        ]
+
+    def sampled(self) -> Iterator[Stored]:
+        return iter(()) if self.operands[0].steady else super().sampled()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call(Formula):
+    function: Function
+    options: tuple[tuple[str, Any], ...] = ()
+
+    @classmethod
+    def of(
+        cls, function: Function, operands: list[Formula], span: Span | None, **options: Any
+    ) -> "Call":
+        """Finds its kind by trying it on a row of ones."""
+        given = tuple(options.items())
+        call = cls(
+            kind=Kind(), operands=tuple(operands), span=span, function=function, options=given
+        )
+        length = 1 if function.name == "the condition" else 4
+        ones = call._apply([np.ones((1, *[length] * x.kind.ndim), x.kind.dtype) for x in operands])
+        return replace(call, kind=Kind.of_dtype(ones.dtype, ones.ndim - 1))
+
+    @property
+    def steady(self) -> bool:
+        return self.function.steady and super().steady
+
+    def evaluate(self, batch: Batch) -> Blocks:
+        results = []
+        for (rows, _), operands in self._pieces(batch):
+            if (values := self._apply(operands)) is None:
+                continue
+            if batch.hollow:
+                values = np.broadcast_to(values.dtype.type(), (len(rows), *values.shape[1:]))
+            block = Block(rows, np.ma.getdata(values))
+            if np.ma.is_masked(values):
+                block = block.within(~values.mask.reshape(len(rows), -1).any(axis=1))
+            results += [block] if len(block.rows) else []
+        return results
+
+    def _apply(self, operands: list[Array]) -> Any:
+        try:
+            with np.errstate(all="ignore"):
+                return self.function.apply(*operands, **dict(self.options))
+        except (ValueError, TypeError) as error:
+            problem = str(error).rstrip(". ")
+            if "broadcast" in problem:
+                shapes = " and ".join(str(operand.shape[1:]) for operand in operands)
+                problem = f"the shapes {shapes} do not fit together"
+            raise mistake(f"In {self.function.name}, {problem}.", self.span) from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Index(Formula):
+    """The first operand, indexed by the others. An index that is out of range gives NULL."""
+
+    form: tuple[str, ...]
+    """For each item: `...`, `None`, `i`, or a slice's bounds such as `i::i`. An `i` is an operand."""
+
+    @cached_property
+    def crop(self) -> Crop | None:
+        """The index, if it is the same for all rows and takes no arrays."""
+        fixed = [x for x in self.operands[1:] if isinstance(x, Constant) and not x.kind.ndim]
+        return (
+            self.filled([x.value for x in fixed]) if len(fixed) == len(self.operands) - 1 else None
+        )
+
+    @property
+    def steady(self) -> bool:
+        return self.crop is not None and super().steady
+
+    def evaluate(self, batch: Batch) -> Blocks:
+        subject, crop = self.operands[0], self.crop
+        if crop is None:
+            rows = self._by_row(batch)
+            return blocks.of_arrays((row, self._pick(x[0], self.filled(x[1:]))) for row, x in rows)
+        if isinstance(subject, Stored) and not batch.hollow:
+            cropped = reading.crops(batch.rows[subject.slot], subject.name, crop)
+            if cropped is not None:
+                return cropped
+        picks = (
+            (b.rows, self._pick(b.values, (slice(None), *crop))) for b in subject.evaluate(batch)
+        )
+        return [Block(rows, values) for rows, values in picks if values is not None]
+
+    def filled(self, values: list[Any]) -> Crop:
+        rest = iter(values)
+
+        def item(form: str) -> Any:
+            if ":" in form:
+                return slice(*(next(rest) if part else None for part in form.split(":")))
+            return next(rest) if form == "i" else ... if form == "..." else None
+
+        return tuple(map(item, self.form))
+
+    def _pick(self, value: Any, index: Crop) -> Any:
+        try:
+            return np.asarray(value)[index]
+        except (IndexError, ValueError, OverflowError) as error:
+            if "out of bounds" in str(error) or "too many indices" in str(error):
+                return None
+            raise mistake(f"The index does not fit: {error}.", self.span) from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class UserCall(Formula):
+    registered: Registered
+    steady = False
+
+    def evaluate(self, batch: Batch) -> Blocks:
+        results = ((row, self._checked(values)) for row, values in self._by_row(batch))
+        return (blocks.of_objects if self.kind.is_text else blocks.of_arrays)(results)
+
+    def _checked(self, values: list[Any]) -> Any:
+        own = (value.copy() if isinstance(value, np.ndarray) else value for value in values)
+        result, kind = self.registered.function(*own), self.kind
+        if result is None or (kind.is_text and isinstance(result, str)):
+            return result
+        found = f"a {type(result).__name__}"
+        try:
+            if kind.dtype is not None and (array := as_array(result)).dtype.kind not in "OSU":
+                if array.ndim == kind.ndim:
+                    return cast(array, kind.dtype, may_round=True)
+                found = f"an array with ndim={array.ndim}"
+        except Error:
+            found = repr(result)[:60]
+        raise mistake(
+            f"{self.registered.name} gave {found}, but was registered with "
+            f"returns={kind.dtype or 'str'} and ndim={kind.ndim}.",
+            self.span,
+        )

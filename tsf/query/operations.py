@@ -1,0 +1,169 @@
+"""Operators and subscripts: NumPy's where an array takes part, and else SQL's."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tsf.query import coercions
+from tsf.query.coercions import JSON, as_number, comparable, widened
+from tsf.query.formulas import Call, Constant, Index, ShapeOf, Stored
+from tsf.query.functions import OPERATORS, Function
+from tsf.query.kinds import NULL, Kind
+from tsf.query.mistakes import Span, mistake
+from tsf.query.plans import Plan
+from tsf.query.terms import Term, cast, written
+
+COMPARISONS = ("=", "!=", "<", "<=", ">", ">=")
+BOOLEAN = Kind.of_sql("BOOLEAN")
+
+
+def nothing(plan: Plan, *terms: Term) -> Term:
+    """NULL for each row, since a tensor has no values at all."""
+    return Term(plan.constant(None).sql, Kind(NULL, blank=True), span=terms[0].span)
+
+
+def call(
+    plan: Plan, function: Function, terms: Sequence[Term], span: Span | None, **options: Any
+) -> Term:
+    if any(term.kind.blank for term in terms):
+        return nothing(plan, *terms)
+    for term in terms:
+        if term.kind.dtype is None:
+            raise mistake(f"{function.name} takes numbers here.", term.span or span)
+    return plan.term_of(Call.of(function, list(map(plan.formula_of, terms)), span, **options))
+
+
+def operate(plan: Plan, operator: str, terms: Sequence[Term], span: Span | None) -> Term:
+    if operator in COMPARISONS:
+        terms = comparable(plan, *terms)
+    else:
+        terms = list(map(as_number, terms))
+        if any(term.kind.dtype in (np.float32, np.float16) for term in terms):
+            terms = [_as_float32(plan, term) for term in terms]
+    if any(term.kind.is_array for term in terms):
+        return call(plan, OPERATORS[operator], terms, span)
+    result = _in_sql(operator, terms)
+    result.span = span
+    formulas = [term.formula for term in terms if term.formula and term.kind.is_numeric]
+    if len(formulas) == len(terms) and any(x.slots for x in formulas) and operator != "**":
+        result.formula = Call.of(OPERATORS[operator], formulas, span)  # In case an array meets it.
+    return result
+
+
+def _as_float32(plan: Plan, term: Term) -> Term:
+    """A plain number does not widen an array, as in NumPy."""
+    if type(term.value) is int and abs(term.value) < 2**24:
+        return plan.constant(np.float32(term.value), term.span)
+    is_small = type(term.value) is float and 1e-37 < abs(term.value) < 1e38
+    return plan.constant(np.float32(term.value), term.span) if is_small else term
+
+
+def _in_sql(operator: str, terms: Sequence[Term]) -> Term:
+    if operator in COMPARISONS:
+        return coercions.compared(operator, *terms)
+    are_numbers = all(term.kind.is_numeric for term in terms)
+    has_element = any(_is_from_array(term) for term in terms)
+    terms = list(map(widened, terms)) if are_numbers else terms
+    if operator in ("negative", "abs"):
+        return written("-{0}" if operator == "negative" else "abs({0})", *terms)
+    if operator == "//" and any(term.kind.is_float for term in terms):
+        return written("floor({0} / {1})", *terms)
+    if operator in ("%", "//") and has_element and are_numbers:  # NumPy rounds down; SQL, to zero.
+        modulo = "({0} % {1} + {1}) % {1}"
+        return written(modulo if operator == "%" else f"({{0}} - {modulo}) // {{1}}", *terms)
+    return written(f"{{0}} {operator} {{1}}", *terms)
+
+
+def _is_from_array(term: Term) -> bool:
+    return term.formula is not None and any(part.kind.ndim for part in term.formula.walk())
+
+
+def truth(plan: Plan, term: Term) -> Term:
+    """As a condition. An array serves only if it has one element."""
+    if term.known and term.known.is_array:
+        return call(plan, OPERATORS["the condition"], [term], term.span)
+    return coercions.like(term, plan.constant(True))
+
+
+def shape_of(plan: Plan, term: Term, span: Span | None) -> Term:
+    if term.kind.blank:
+        return nothing(plan, term)
+    formula = plan.formula_of(term)
+    if term.kind.dtype is None and not isinstance(formula, Stored):
+        raise mistake("shape takes a tensor, or an array of numbers.", term.span)
+    return plan.term_of(ShapeOf(kind=Kind.of_sql("BIGINT[]"), operands=(formula,), span=span))
+
+
+def presence(plan: Plan, term: Term) -> Term:
+    """A value that is NULL just where the term is, and needs no samples if that can be."""
+    formula = term.formula
+    if formula is None or not formula.slots or term.kind.blank:
+        return term
+    if term.kind.is_array or (isinstance(formula, Stored) and not term.kind.is_numeric):
+        return shape_of(plan, term, term.span)
+    return term
+
+
+def subscript(
+    plan: Plan, term: Term, form: list[str], items: list[Term], span: Span | None
+) -> Term:
+    """`form` and `items` are as an `Index` has them."""
+    kind = term.kind
+    if kind.blank or any(item.kind.blank for item in items):
+        return nothing(plan, term)
+    if kind.dtype is None:
+        return _subscript_in_sql(plan, term, form, items, span)
+    items = [cast(as_number(x), "BIGINT") if coercions.is_loose(x) else x for x in items]
+    rest, stand_ins = iter(items), []
+    for each in form:
+        for item in (next(rest) for _ in range(each.count("i"))):
+            dtype, ndim = item.kind.dtype, item.kind.ndim
+            if (
+                dtype is None
+                or dtype.kind not in ("biu" if ndim else "iu")
+                or (ndim and each != "i")
+            ):
+                raise mistake("An index is a whole number, a list of them or a mask.", item.span)
+            is_zero = not ndim and item.value == 0
+            stand_ins.append(np.ones((2,) * ndim, dtype) if ndim else int(not is_zero))
+    operands = tuple(map(plan.formula_of, [term, *items]))
+    index = Index(kind=kind, operands=operands, span=span, form=tuple(form))
+    try:
+        ndim = np.ndim(np.ones((2,) * kind.ndim)[index.filled(stand_ins)])
+    except (IndexError, ValueError) as error:
+        raise mistake(f"The index does not fit: {error}.", span) from None
+    return plan.term_of(replace(index, kind=replace(kind, ndim=ndim)))
+
+
+def _subscript_in_sql(
+    plan: Plan, term: Term, form: list[str], items: list[Term], span: Span | None
+) -> Term:
+    """Of JSON, text, a struct or a list of such things. It counts from 0, too."""
+    if form == ["i"] and (term.kind.is_json or items[0].kind.is_text):
+        return member(plan, term, items[0])
+    first = "CASE WHEN {%d} < 0 THEN {%d} ELSE {%d} + 1 END"
+    if form == ["i"]:
+        return written(f"array_extract({{0}}, {first % (1, 1, 1)})", term, *items)
+    if len(form) != 1 or term.kind.is_json or form[0] not in ("i:i:", "i::", ":i:", "::"):
+        raise mistake("This is no array, so it takes one index, or one slice with no step.", span)
+    start = first % (1, 1, 1) if form[0].startswith("i") else "1"
+    last = len(items)
+    stop = f"CASE WHEN {{{last}}} < 0 THEN {{{last}}} - 1 ELSE {{{last}}} END"
+    return written(f"array_slice({{0}}, {start}, {stop if ':i' in form[0] else -1})", term, *items)
+
+
+def member(plan: Plan, term: Term, key: Term) -> Term:
+    """A field of JSON or of a struct. JSON's null is NULL."""
+    if term.kind.is_numeric or term.kind.is_text:
+        raise mistake("This is no JSON, so it has no fields.", key.span or term.span)
+    if not term.kind.is_json:
+        return written("array_extract({0}, {1})", term, key)
+    if isinstance(key.formula, Constant) and isinstance(key.value, str):
+        key = plan.constant("/" + key.value.replace("~", "~0").replace("/", "~1"))
+    return without_null(written("json_extract({0}, {1})", term, key))
+
+
+def without_null(json: Term) -> Term:
+    return written("CAST(nullif(CAST({0} AS VARCHAR), 'null') AS JSON)", json, kind=JSON)

@@ -1,0 +1,49 @@
+"""USING SAMPLE and TABLESAMPLE: by the row, and the same every time for one seed."""
+
+from typing import NamedTuple
+
+import numpy as np
+from sqlglot import exp
+
+from tsf.chunk_encoder.records import Ints
+from tsf.query.expressions import Expressions
+from tsf.query.mistakes import mistake
+from tsf.query.sql_functions import whole_number
+
+
+class Sample(NamedTuple):
+    rows: int | None
+    percent: float
+    seed: int
+
+    @classmethod
+    def of(cls, node: exp.Expr, expressions: Expressions) -> "Sample":
+        given = {name: node.args.get(name) for name in ("size", "percent", "seed")}
+        size, percent, seed = (x and expressions.term(x) for x in given.values())
+        number = whole_number(seed, "A seed") if seed else 0
+        if size:
+            return cls(whole_number(size, "A sample's size"), 0, number)
+        if not percent or not percent.kind.is_numeric or not 0 <= (percent.value or 0) <= 100:
+            raise mistake(
+                "A sample is some ROWS, or from 0 to 100 PERCENT.", percent and percent.span
+            )
+        return cls(None, float(percent.value), number)
+
+    def among(self, count: int) -> Ints:
+        """NumPy keeps a bit generator's raw output the same in every version."""
+        draws = np.random.PCG64(self.seed).random_raw(count)
+        if self.rows is None:
+            return np.flatnonzero(draws >> 11 < self.percent / 100 * 2**53)
+        return (
+            np.sort(draws.argpartition(self.rows)[: self.rows])
+            if self.rows < count
+            else np.arange(count)
+        )
+
+    def written(self) -> exp.TableSample:
+        seed, number = exp.Literal.number(self.seed % 2**31), exp.Literal.number
+        if self.rows is None:
+            return exp.TableSample(
+                method=exp.var("BERNOULLI"), percent=number(self.percent), seed=seed
+            )
+        return exp.TableSample(method=exp.var("RESERVOIR"), size=number(self.rows), seed=seed)

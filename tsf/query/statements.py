@@ -1,0 +1,319 @@
+"""A statement's syntax tree to the SQL that DuckDB runs.
+
+A SELECT that does not group carries along, unseen, the number of each dataset row that it is
+made of. That is how a view knows its rows, how ties are settled, and how a tensor passes through
+joins and subqueries without being read.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from sqlglot import exp
+
+from tsf.query import combining
+from tsf.query.expressions import Expressions, connected
+from tsf.query.kinds import Kind
+from tsf.query.mistakes import mistake, pointing
+from tsf.query.outputs import selected
+from tsf.query.parsing import span_of
+from tsf.query.plans import Plan
+from tsf.query.results import Result
+from tsf.query.scopes import Field, Key, Relation, Scope, matching
+from tsf.query.sql_functions import is_aggregate, whole_number
+from tsf.query.tables import DATASET, Named, Tables
+from tsf.query.terms import Term, cast, cost_of, written
+
+_CLAUSES = {
+    *("with_", "expressions", "distinct", "from_", "joins", "sample", "where", "group"),
+    *("having", "windows", "qualify", "order", "limit", "offset"),
+}
+_MODIFIERS = ("order", "limit", "offset")
+
+
+@dataclass(frozen=True)
+class Statements:
+    plan: Plan
+    named: Named = field(default_factory=dict)
+
+    def query(self, node: exp.Expr, outer: Scope | None = None, *, top: bool = False) -> Result:
+        """The `top` one gives its rows in order."""
+        while isinstance(node, exp.Subquery | exp.Paren) and not _is_modified(node):
+            node = node.this
+        own, clause = self._with(node.args.get("with_"), outer)
+        if isinstance(node, exp.Select):
+            result = own._select(node, outer, top)
+        else:
+            whole = own._combined(node, outer) if isinstance(node, exp.SetOperation) else None
+            modifiers = {name: node.args.get(name) for name in _MODIFIERS}
+            select = exp.Select(expressions=[exp.Star()], **modifiers)
+            result = own._select(select, outer, top, whole or own._wrapped(node, outer))
+        result.node.set("with_", clause)
+        return result
+
+    def _wrapped(self, node: exp.Expr, outer: Scope | None) -> Relation:
+        if not isinstance(node, exp.Subquery | exp.Values):
+            raise mistake("A SELECT is expected here.", span_of(node))
+        bare = exp.Subquery(this=node.this) if isinstance(node, exp.Subquery) else node
+        return self._tables(outer).joined(bare, [])[0]
+
+    def _combined(self, node: exp.SetOperation, outer: Scope | None) -> Relation:
+        sides = [self.query(side, outer) for side in (node.this, node.expression)]
+        return combining.combined(self.plan, node, *sides)
+
+    def _with(
+        self, clause: exp.With | None, outer: Scope | None
+    ) -> tuple["Statements", exp.With | None]:
+        own, done = self, []
+        for cte in clause.expressions if clause else []:
+            name, body = self.plan.name_for(cte.alias), cte.this
+            recurs = any(table.name == cte.alias for table in body.find_all(exp.Table))
+            if clause and clause.recursive and recurs and isinstance(body, exp.Union):
+                result = _renamed(own.query(body.this, outer), cte)
+                result.expose_all()
+                result.rows, result.order, result.streams, result.unique = [], [], False, False
+                step = replace(own, named={**own.named, cte.alias: (name, result)}).query(
+                    body.expression, outer
+                )
+                node: exp.Expr = combining.operation(body, result, step)
+            else:
+                node = (result := _renamed(own.query(body, outer), cte)).node
+            done.append(
+                exp.CTE(this=node, alias=exp.TableAlias(this=exp.to_identifier(name, True)))
+            )
+            own = replace(own, named={**own.named, cte.alias: (name, result)})
+        return own, clause and exp.With(expressions=done, recursive=clause.recursive)
+
+    def _tables(self, outer: Scope | None) -> Tables:
+        return Tables(self.plan, self.named, self.query, self._expressions, outer)
+
+    def _expressions(self, scope: Scope) -> Expressions:
+        return Expressions(self.plan, scope, self._subquery)
+
+    def _subquery(self, node: exp.Expr, scope: Scope) -> Term:
+        result = self.query(node, scope)
+        if not isinstance(node.parent, exp.Exists):
+            result.expose_all()
+        is_wrapped = isinstance(node, exp.Subquery)
+        kind = result.fields[0].term.kind if is_wrapped and result.fields else Kind()
+        return Term(lambda: exp.Subquery(this=result.node) if is_wrapped else result.node, kind)
+
+    def _select(
+        self, node: exp.Select, outer: Scope | None, top: bool, relation: Relation | None = None
+    ) -> Result:
+        for name in (name for name, value in node.args.items() if value and name not in _CLAUSES):
+            raise mistake(f"A statement cannot have this {name.rstrip('_')} clause.", span_of(node))
+        _inline_windows(node)
+        done = exp.Select()
+        relation = relation or self._from(node, done, outer, top)
+        done.set("from_", exp.From(this=relation.node))
+        aggregates = [part for part in _own_nodes(node) if _aggregates(part)]
+        groups = bool(aggregates or node.args.get("group") or node.args.get("having"))
+        scope = Scope(
+            relation.fields, relation.tables, outer, order=[] if groups else relation.order
+        )
+        expressions = self._expressions(scope)
+        items = [(item, selected(expressions, item)) for item in node.expressions]
+        result = Result(self.plan, done, [each for _, fields in items for each in fields])
+        if where := node.args.get("where"):
+            done.set("where", exp.Where(this=_filter(expressions, where.this, done)))
+        if group := node.args.get("group"):
+            done.set("group", _grouping(expressions, group, result.fields))
+        for name, clause in (("having", exp.Having), ("qualify", exp.Qualify)):
+            if given := node.args.get(name):
+                done.set(name, clause(this=expressions.condition(given.this).sql()))
+        if self.plan.for_view and any(map(_depends_on_order, _own_nodes(node))):
+            self.plan.serial = True
+        unnests = [fields for item, fields in items if item.find(exp.Explode, exp.Unnest)]
+        if not groups:
+            result.rows, result.order = relation.rows, relation.order
+            result.unique = relation.unique and not unnests
+            result.streams = relation.streams and not any(map(_shuffles, _own_nodes(node)))
+        for name, term in result.fields if groups else (each for x in unnests for each in x):
+            result.expose(term, name)
+        self._arrange(node, result, expressions, top)
+        return result
+
+    def _from(self, node: exp.Select, done: exp.Select, outer: Scope | None, top: bool) -> Relation:
+        joins, given = node.args.get("joins") or [], node.args.get("from_")
+        if not given and not joins and not (top and self.plan.for_view) and not _needs_rows(node):
+            return Relation(exp.select("1").subquery(), [], unique=True, streams=True)
+        tables = self._tables(outer)
+        relation, joins = tables.joined(given.this if given else exp.table_(DATASET), joins)
+        done.set("joins", joins)
+        if sample := node.args.get("sample"):
+            tables.sample(relation, sample, done)
+        return relation
+
+    def _arrange(
+        self, node: exp.Select, result: Result, expressions: Expressions, top: bool
+    ) -> None:
+        """DISTINCT, ORDER BY and LIMIT."""
+        keys, distinct = _sort_keys(expressions, node, result.fields), node.args.get("distinct")
+        if on := distinct and distinct.args.get("on"):
+            listed = on.expressions if isinstance(on, exp.Tuple) else [on.unnest()]
+            terms = [_output(expressions, x, result.fields) or expressions.term(x) for x in listed]
+            result.node.set("distinct", _distinct_on(terms))
+        elif distinct and self.plan.for_view and result.rows:
+            terms = [combining.identity(self.plan, term) for _, term in result.fields]
+            result.node.set("distinct", on := _distinct_on(terms))
+        elif distinct:
+            result.node.set("distinct", exp.Distinct())
+            result.rows, result.order, result.unique = [], [], False
+            result.expose_all()
+        is_cut = _limit(expressions, node, result.node)
+        result.streams = result.streams and not keys and not distinct
+        natural = result.order
+        result.order = [*keys, *natural] if natural or not distinct else []
+        is_direct = isinstance(result.node.args["from_"].this, exp.Table) and not self.named
+        if result.streams and is_cut:
+            self.plan.serial = self.plan.may_stop = True
+        elif (is_cut or on or (top and result.order) or (top and keys)) and not (
+            result.streams and is_direct
+        ):
+            for key in [*keys, *natural]:
+                result.sort_by(key)
+            if not result.unique:
+                result.settle_ties()
+
+
+def _is_modified(node: exp.Expr) -> bool:
+    return any(node.args.get(name) for name in (*_MODIFIERS, "with_"))
+
+
+def _renamed(result: Result, cte: exp.CTE) -> Result:
+    names = cte.alias_column_names
+    if len(names) > len(result.fields):
+        raise mistake(f"{cte.alias!r} has only {len(result.fields)} columns to name.", span_of(cte))
+    result.fields[: len(names)] = map(Field, names, [term for _, term in result.fields])
+    return result
+
+
+def _own_nodes(select: exp.Select) -> Iterator[exp.Expr]:
+    """Those of its expressions, but not of its tables or subqueries."""
+    for clause in select.iter_expressions():
+        if not isinstance(clause, exp.From | exp.Join | exp.With):
+            yield from clause.walk(prune=lambda node: isinstance(node, exp.Query))
+
+
+def _aggregates(node: exp.Expr) -> bool:
+    holder = node
+    while isinstance(
+        holder.parent, exp.Filter | exp.IgnoreNulls | exp.RespectNulls | exp.WithinGroup
+    ):
+        holder = holder.parent
+    is_windowed = isinstance(holder.parent, exp.Window) and holder.arg_key == "this"
+    return not is_windowed and is_aggregate(node)
+
+
+def _depends_on_order(node: exp.Expr) -> bool:
+    """A sum of floats does, in its last bits."""
+    is_free = isinstance(
+        node, exp.Count | exp.Min | exp.Max | exp.Rank | exp.DenseRank | exp.RowNumber
+    )
+    return not is_free and is_aggregate(node)
+
+
+def _shuffles(node: exp.Expr) -> bool:
+    """Whether DuckDB may work it out by a join or a sort."""
+    is_list = isinstance(node, exp.In) and not 1 < len(node.expressions) < 5
+    return is_list or isinstance(node, exp.Query | exp.Window)
+
+
+def _needs_rows(select: exp.Select) -> bool:
+    """Whether, having no FROM, it is about the dataset."""
+    if select.parent and isinstance(select.parent.parent, exp.Lateral):
+        return False
+    return any(
+        node.table in ("", DATASET) or not select.find_ancestor(exp.Select)
+        if isinstance(node, exp.Column)
+        else isinstance(node, exp.Star) or is_aggregate(node)
+        for node in _own_nodes(select)
+    )
+
+
+def _inline_windows(select: exp.Select) -> None:
+    named = [(window.name, window) for window in select.args.get("windows") or []]
+    for window in [node for node in _own_nodes(select) if isinstance(node, exp.Window)]:
+        for _ in named:
+            for base in matching(window.alias, named) if window.alias else []:
+                window.set("alias", base.args.get("alias"))
+                for part, value in base.copy().args.items():
+                    if part in ("partition_by", "order", "spec") and not window.args.get(part):
+                        window.set(part, value)
+
+
+def _filter(expressions: Expressions, node: exp.Expr, done: exp.Select) -> exp.Expr:
+    """What is dear to work out waits for the joins and the subqueries, which DuckDB would not do."""
+    node = node.unnest() if isinstance(node, exp.Paren) else node
+    terms = list(
+        map(expressions.condition, node.flatten() if isinstance(node, exp.And) else [node])
+    )
+    dear = [term for term in terms if cost_of(term.sql())]
+    guards = [term for term in terms if term not in dear and term.sql().find(exp.Query)]
+    free = [term for term in terms if term not in dear and term not in guards]
+    for on in (join.args.get("on") for join in done.args.get("joins") or []):
+        if on and not cost_of(on):  # Always true, but it needs both sides.
+            guards.append(written("hash({0}) IS NOT NULL", Term(on.copy)))
+    if dear and guards:
+        both = connected(exp.And, guards), connected(exp.And, dear)
+        terms = [*free, written("CASE WHEN {0} THEN {1} END", *both)]
+    return connected(exp.And, terms).sql()
+
+
+def _output(expressions: Expressions, node: exp.Expr, fields: list[Field]) -> Term | None:
+    """The item of the select list that a number or a bare name means."""
+    if isinstance(node, exp.Literal) and node.is_int:
+        if not 0 < int(node.name) <= len(fields):
+            raise mistake(
+                f"There is no column {node.name}: {len(fields)} are selected.", span_of(node)
+            )
+        return fields[int(node.name) - 1].term
+    is_name = isinstance(node, exp.Column) and not node.table
+    found = [term for name, term in fields if is_name and name == node.name]
+    if is_name and not found and not any(name == node.name for name, _ in expressions.scope.fields):
+        found = matching(node.name, fields)
+    return found[0] if len(found) == 1 else None
+
+
+def _sort_keys(expressions: Expressions, select: exp.Select, fields: list[Field]) -> list[Key]:
+    keys = []
+    for node in select.args["order"].expressions if select.args.get("order") else []:
+        with pointing(span_of(node)):
+            if isinstance(node.this, exp.Var) and node.this.name.upper() == "ALL":
+                keys += [expressions.key(node, term) for _, term in fields]
+            else:
+                term = _output(expressions, node.this, fields) or expressions.term(node.this)
+                keys += [] if term.is_constant else [expressions.key(node, term)]
+    return keys
+
+
+def _grouping(expressions: Expressions, node: exp.Expr, fields: list[Field]) -> exp.Expr:
+    if isinstance(node, exp.Group | exp.Rollup | exp.Cube | exp.GroupingSets | exp.Tuple):
+        listed = [_grouping(expressions, item, fields) for item in node.iter_expressions()]
+        return type(node)(expressions=listed, **{"all": True} if node.args.get("all") else {})
+    term = _output(expressions, node, fields) if isinstance(node, exp.Literal) else None
+    term = term or expressions.term(node)
+    return (cast(term, "VARCHAR") if term.is_constant else term).sql()
+
+
+def _distinct_on(terms: list[Term]) -> exp.Distinct:
+    listed = [(cast(term, "VARCHAR") if term.is_constant else term).sql() for term in terms]
+    return exp.Distinct(on=exp.Tuple(expressions=listed))
+
+
+def _limit(expressions: Expressions, select: exp.Select, done: exp.Select) -> bool:
+    """Returns whether there is a LIMIT or an OFFSET."""
+    for name, clause in (("limit", exp.Limit), ("offset", exp.Offset)):
+        if not (given := select.args.get(name)):
+            continue
+        options = given.args.get("limit_options")
+        if options and options.args.get("with_ties"):
+            raise mistake("For WITH TIES, use QUALIFY rank() OVER (...) <= n.", span_of(given))
+        count = given.args.get("count" if isinstance(given, exp.Fetch) else "expression")
+        term = expressions.term(count or exp.Literal.number(1))
+        is_percent = bool(options and options.args.get("percent"))
+        if term.value is not None and not is_percent:
+            whole_number(term, f"The {name.upper()}")
+        extra = {"limit_options": exp.LimitOptions(percent=True)} if is_percent else {}
+        done.set(name, clause(expression=term.sql(), **extra))
+    return bool(done.args.get("limit") or done.args.get("offset"))

@@ -1,0 +1,203 @@
+"""A FROM clause: its tables and joins."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import duckdb
+from sqlglot import exp
+
+from tsf.query import engine, sampling
+from tsf.query.bindings import as_table, is_table
+from tsf.query.coercions import comparable
+from tsf.query.expressions import Expressions, connected
+from tsf.query.formulas import Stored
+from tsf.query.kinds import Kind
+from tsf.query.mistakes import advice, mistake, pointing
+from tsf.query.parsing import span_of
+from tsf.query.plans import Plan
+from tsf.query.results import Result
+from tsf.query.scopes import Field, Key, Relation, Scope, field_named, matching, only
+from tsf.query.sql_functions import translated
+from tsf.query.terms import Term, blanked, column, written
+from tsf.table.selection import Selection
+
+DATASET = "ds"
+
+Named = Mapping[str, tuple[str, Result]]
+"""The queries of a WITH clause, each with its name in the SQL."""
+
+_TABLE_FUNCTIONS = ("json_each", "json_tree")
+
+
+@dataclass(frozen=True)
+class Tables:
+    plan: Plan
+    named: Named
+    query: Callable[[exp.Expr, Scope | None], Result]
+    expressions: Callable[[Scope], Expressions]
+    outer: Scope | None
+
+    def joined(self, first: exp.Expr, joins: list[exp.Join]) -> tuple[Relation, list[exp.Join]]:
+        left, written_joins = self._relation(first, Scope(outer=self.outer)), []
+        for join in [*(first.args.get("joins") or []), *joins]:
+            right = self._relation(join.this, Scope(left.fields, left.tables, self.outer))
+            left, done = self._join(left, right, join)
+            written_joins.append(done)
+        return left, written_joins
+
+    def _join(self, left: Relation, right: Relation, join: exp.Join) -> tuple[Relation, exp.Join]:
+        shared = join.args.get("using") or []
+        if join.method == "NATURAL":
+            shared = [exp.to_identifier(n) for n, _ in left.fields if matching(n, right.fields)]
+        ours, theirs, conditions = list(left.fields), list(right.fields), []
+        for name in shared:
+            a, b = field_named(name, left.fields), field_named(name, right.fields)
+            is_last_of_asof = join.method == "ASOF" and name is shared[-1]
+            template = "{0} >= {1}" if is_last_of_asof else "{0} = {1}"
+            conditions.append(written(template, *comparable(self.plan, a.term, b.term)))
+            either = {"RIGHT": b.term, "FULL": written("coalesce({0}, {1})", a.term, b.term)}
+            ours[left.fields.index(a)] = Field(a.name, either.get(join.side, a.term))
+            theirs = [each for each in theirs if each is not b]
+        tables = left.tables + right.tables
+        if on := join.args.get("on"):
+            scope = Scope(ours + theirs, tables, self.outer)
+            conditions.append(self.expressions(scope).condition(on))
+        options = {name: join.args.get(name) for name in ("side", "kind", "method")}
+        if join.method == "NATURAL":
+            options["method"], conditions = None, conditions or [self.plan.constant(True)]
+        on = connected(exp.And, conditions).sql() if conditions else None
+        if not on and not any(options.values()):
+            options["kind"] = "CROSS"
+        done = exp.Join(this=right.node, on=on, **options)
+        if join.kind in ("SEMI", "ANTI"):
+            return replace(left, streams=False), done
+        rows, order = left.rows + right.rows, left.order + right.order
+        return Relation(
+            left.node, ours + theirs, tables, rows, order, unique=left.unique and right.unique
+        ), done
+
+    def _relation(self, node: exp.Expr, beside: Scope) -> Relation:
+        """`beside` holds the tables on its left."""
+        with pointing(span_of(node)):
+            if node.args.get("pivots"):
+                raise mistake(
+                    "PIVOT is not supported. Use GROUP BY, with FILTER on the aggregates."
+                )
+            if isinstance(node, exp.Subquery) and isinstance(node.this, exp.Table):
+                relation, joins = self.joined(node.this, [])
+                relation.node.set("joins", joins)
+                return replace(relation, node=exp.Subquery(this=relation.node))
+            relation = self._source(node, beside)
+            renamed = node.alias_column_names
+            if len(renamed) > len(relation.fields):
+                raise mistake(f"{node.alias!r} has only {len(relation.fields)} columns to name.")
+            relation.fields[: len(renamed)] = map(Field, renamed, (t for _, t in relation.fields))
+            relation.tables = [(node.alias or node.name, relation.fields)]
+            if sample := node.args.get("sample"):
+                self.sample(relation, sample, relation.node)
+        return relation
+
+    def sample(self, relation: Relation, sample: exp.Expr, holder: exp.Expr) -> None:
+        scans = [scan for scan in self.plan.scans if relation.rows == [scan.slot]]
+        is_whole = scans and relation.streams and scans[0].sample is None
+        wanted = sampling.Sample.of(sample, self.expressions(Scope()))
+        if is_whole:
+            scans[0].sample = wanted.among(len(scans[0].rows))
+        else:
+            holder.set("sample", wanted.written())
+            self.plan.serial, relation.streams = True, False
+
+    def _source(self, node: exp.Expr, beside: Scope) -> Relation:
+        inner = node.this
+        if isinstance(node, exp.Table) and isinstance(inner, exp.Identifier):
+            return self._by_name(node)
+        if isinstance(node, exp.Lateral):
+            return self._source(inner, beside)
+        if isinstance(node, exp.Subquery):
+            result, name = self.query(inner, beside), self.plan.name_for(node.alias or "subquery")
+            return result.seen_as(name, exp.Subquery(this=result.node, alias=_alias(name)))
+        return self._made(inner if isinstance(node, exp.Table) else node, beside)
+
+    def _by_name(self, node: exp.Table) -> Relation:
+        plan, name = self.plan, node.name
+        if not node.db and (found := matching(name, self.named.items())):
+            own, result = only(found, node)
+            alias = plan.name_for(node.alias or name)
+            return result.seen_as(alias, exp.Table(this=_quoted(own), alias=_alias(alias)))
+        bound = {DATASET: plan.dataset, **plan.bindings}
+        if node.db or not (tables := matching(name, bound.items())):
+            known = [*self.named, *(each for each, value in bound.items() if is_table(value))]
+            raise mistake(
+                f"There is no table {'.'.join(part.name for part in node.parts)!r}: a statement "
+                f"can only read what was bound. {advice(name, known)}"
+            )
+        if isinstance(table := only(tables, node), Selection):
+            return self._stored(name, table)
+        alias, table = (
+            plan.name_for(name),
+            plan.once(name.casefold(), partial(as_table, name, table)),
+        )
+        plan.tables[alias] = table
+        kinds = map(Kind.of_sql, engine.types_in(table.schema))
+        relation = self._columns(
+            exp.Table(this=_quoted(alias)), list(zip(table.schema.names, kinds, strict=True))
+        )
+        return replace(relation, streams=True)
+
+    def _stored(self, name: str, rows: Selection) -> Relation:
+        plan = self.plan
+        scan = plan.add_scan(name, rows)
+        fields = [
+            Field(
+                name, plan.term_of(Stored(kind=Kind.of_tensor(tensor), slot=scan.slot, name=name))
+            )
+            for name, tensor in rows.snapshot.columns.items()
+        ]
+        order = [Key(plan.slots[scan.slot].term)]
+        return Relation(
+            exp.Table(this=_quoted(scan.name)), fields, [], [scan.slot], order, True, True
+        )
+
+    def _made(self, node: exp.Expr, beside: Scope) -> Relation:
+        """VALUES, UNNEST and the few table functions that read nothing."""
+        expressions = self.expressions(beside)
+        bare = type(node)(
+            **{k: v for k, v in node.copy().args.items() if k not in ("alias", "joins")}
+        )
+        is_function = isinstance(node, exp.GenerateSeries) or node.name.lower() in _TABLE_FUNCTIONS
+        if not is_function and not isinstance(node, exp.Values | exp.Unnest):
+            raise mistake(
+                "A statement can only read what was bound. Bind a file as an Arrow dataset."
+            )
+        if isinstance(node, exp.Unnest) and node.args.get("offset"):
+            bare.set("offset", True)
+        term = translated(expressions, bare)
+        done = term.sql() if not is_function else exp.Table(this=term.sql())
+        try:
+            columns = engine.columns_of(blanked(done))
+        except duckdb.Error as error:
+            raise mistake(str(error).splitlines()[0].partition(": ")[2]) from None
+        kinds = {name: Kind.of_sql(kind) for name, kind in columns.items()}
+        if isinstance(node, exp.Unnest):
+            first = next(iter(kinds))
+            kinds[first] = replace(
+                kinds[first], htype=expressions.term(node.expressions[0]).kind.htype
+            )
+        return self._columns(done, list(kinds.items()))
+
+    def _columns(self, node: exp.Expr, kinds: list[tuple[str, Kind]]) -> Relation:
+        table, own = self.plan.name_for("table"), [self.plan.name_for(name) for name, _ in kinds]
+        node.set("alias", exp.TableAlias(this=_quoted(table), columns=list(map(_quoted, own))))
+        terms = [
+            Term(partial(column, n, table), kind) for n, (_, kind) in zip(own, kinds, strict=True)
+        ]
+        return Relation(node, list(map(Field, (name for name, _ in kinds), terms)))
+
+
+def _quoted(name: str) -> exp.Identifier:
+    return exp.Identifier(this=name, quoted=True)
+
+
+def _alias(name: str) -> exp.TableAlias:
+    return exp.TableAlias(this=_quoted(name))

@@ -1,0 +1,98 @@
+"""An expression whose names are resolved, ready to be written as SQL or evaluated as a formula."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from sqlglot import exp
+
+from tsf.query import engine
+from tsf.query.formulas import Constant, Formula
+from tsf.query.kinds import NULL, Kind
+from tsf.query.mistakes import Span
+
+
+class Term:
+    """Its SQL is written only when it is asked for, since that is what makes a tensor be read."""
+
+    def __init__(
+        self,
+        write: Callable[[], exp.Expr],
+        kind: Kind | None = None,
+        formula: Formula | None = None,
+        span: Span | None = None,
+    ) -> None:
+        self._write, self.known, self.formula, self.span = write, kind, formula, span
+
+    @cached_property
+    def _node(self) -> exp.Expr:
+        node = self._write()
+        if self.known and self.known.type:
+            node.meta["type"] = "NULL" if self.known.type == NULL else f"NULL::{self.known.sql}"
+        return node
+
+    def sql(self) -> exp.Expr:
+        return self._node.copy()
+
+    def operand(self) -> exp.Expr:
+        """Safe to put beside any operator."""
+        node = self.sql()
+        is_atom = isinstance(node, exp.Column | exp.Paren | exp.Literal | exp.Anonymous | exp.Cast)
+        return node if is_atom else exp.Paren(this=node)
+
+    @cached_property
+    def kind(self) -> Kind:
+        """If it is not known, DuckDB is asked."""
+        return self.known or Kind.of_sql(engine.type_of(blanked(self._node)))
+
+    @property
+    def is_constant(self) -> bool:
+        return isinstance(self.formula, Constant)
+
+    @property
+    def value(self) -> Any:
+        """Of a constant; otherwise None."""
+        return self.formula.value if isinstance(self.formula, Constant) else None
+
+
+def written(template: str, *terms: Term, kind: Kind | None = None) -> Term:
+    """A term from SQL of our own, in which `{0}` and so on stand for other terms."""
+
+    def write() -> exp.Expr:
+        tree: exp.Expr = exp.maybe_parse(
+            template.format(*(f"_{number}" for number in range(len(terms)))), dialect="duckdb"
+        )
+        return exp.Paren(this=tree).transform(
+            lambda node: terms[int(node.name[1:])].operand() if type(node) is exp.Column else node
+        )
+
+    return Term(write, kind, span=terms[0].span if terms else None)
+
+
+def cast(term: Term, to: str) -> Term:
+    return Term(
+        lambda: exp.Cast(this=term.sql(), to=exp.Var(this=to)), Kind.of_sql(to), span=term.span
+    )
+
+
+def column(name: str, table: str | None = None) -> exp.Column:
+    return exp.column(name, table, quoted=True)
+
+
+def text_of(node: exp.Expr) -> str:
+    return node.sql("duckdb", comments=False)
+
+
+def blanked(tree: exp.Expr) -> str:
+    """As SQL that names nothing: each column and parameter is a NULL of its type."""
+
+    def blank(node: exp.Expr) -> exp.Expr:
+        is_kept = "type" not in node.meta or isinstance(node, exp.Literal)
+        return node if is_kept else exp.Var(this=node.meta["type"])
+
+    return text_of(tree.transform(blank))
+
+
+def cost_of(node: exp.Expr) -> float:
+    """About how many bytes a row is read for, beyond the scan."""
+    return float(sum(part.meta.get("cost", 0) for part in node.find_all(exp.Anonymous)))
