@@ -171,7 +171,7 @@ class Snapshot:
     def to_record(self) -> dict[str, Any]:
         assert self.stored_schema is not None
         columns = self.columns.values()
-        optional = {
+        optional: dict[str, list[Any]] = {
             "receipts": [c.receipts.to_record() if c.receipts else None for c in columns],
             "indexes": [{k: i.to_record(c.cells) for k, i in c.indexes.items()} for c in columns],
         }

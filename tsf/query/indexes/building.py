@@ -109,9 +109,10 @@ def _caught_up(snapshot: Snapshot, column: Column, kind: str) -> Index:
     segments = [replace(segment, unused=segment.ids - ids) for segment, ids in kept]
     while pending:
         rows = Selection(snapshot, snapshot.rows.find(_first(pending, _MOST_ROWS)))
-        count, *stored = _BUILDERS[kind](rows, column)
+        count, entry_bytes, chunks, centres, facts = _BUILDERS[kind](rows, column)
         done = _first(pending, count)
-        segments.append(Segment.of_new_chunks(column.cells.runs_of(done), *stored))
+        cells = column.cells.runs_of(done)
+        segments.append(Segment.of_new_chunks(cells, entry_bytes, chunks, centres, facts))
         pending -= done
     return Index(snapshot.reader, segments, column.cells.root)
 

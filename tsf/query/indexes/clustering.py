@@ -137,7 +137,7 @@ class _Trial:
 
     def reach(self, centres: Entries, buckets: Ints) -> int:
         """How many entries, nearest buckets first, hold nearly all of a query's neighbours."""
-        if len(self._places) < min(_TRIALS, LEAST_REACH) // 8:  # Too few rows have a vector.
+        if len(self._places) < _TRIALS // 8:  # Too few rows have a vector.
             return len(buckets)
         neighbours = np.take_along_axis(self._neighbours, _best_columns(self._scores), 1)
         needed = []
@@ -145,7 +145,7 @@ class _Trial:
             order = metrics.nearest_buckets(centres, query, self._metric)
             before = offsets_of(centres["id"][order])
             needed.append(before[order.argsort()[own]] + 1)
-        return math.ceil(np.quantile(needed, _RECALL))
+        return math.ceil(float(np.quantile(needed, _RECALL)))
 
 
 def _best_columns(scores: Vectors) -> Ints:

@@ -30,7 +30,7 @@ def store_hashed(store: Store, entries: Entries) -> list[Chunk]:
 def matching(entries: Entries, hashes: Hashes) -> Entries:
     """`hashes` ascend, and are not empty."""
     nearest = hashes.take(hashes.searchsorted(entries["hash"]), mode="clip")
-    return entries[nearest == entries["hash"]]
+    return entries.compress(nearest == entries["hash"])
 
 
 def found_in(reader: Reader, segment: Segment, hashes: Hashes, entry: np.dtype[np.void]) -> Entries:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from datetime import date, timedelta
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -107,7 +109,7 @@ def _of_numbers(values: NDArray[Any], owners: Ints | int) -> Entries:
     else:
         bits = values.astype("<i8").view("<u8")
     entries["id"], entries["hash"] = owners, bits
-    return entries[values == values]
+    return entries.compress(values == values)  # NaN and NaT equal nothing.
 
 
 def _of_strings(strings: Iterable[Bytes], owners: Ints | int) -> Entries:
@@ -135,11 +137,11 @@ def _numbers(keys: Any, htype: Htype) -> NDArray[Any]:
     for key in keys:
         if isinstance(htype, ClassLabel) and isinstance(key, str):
             numbers.append(np.frombuffer(htype.encode(key).data, htype.dtype))
-        elif isinstance(key, str | bytes | dict) and htype.known_dtype is not None:
-            raise SchemaError(f"The key {key!r} is no value of the dtype {htype.dtype}.")
-        elif key is not None:
+        elif isinstance(key, Number | np.number | np.bool_ | np.datetime64 | date | timedelta):
             with suppress(SchemaError):
-                numbers.append(_as_stored([key], htype))
+                numbers.append(_as_stored(key, htype))
+        elif key is not None and htype.known_dtype is not None:
+            raise SchemaError(f"The key {key!r} is no value of the dtype {htype.dtype}.")
     return np.concatenate(numbers)
 
 

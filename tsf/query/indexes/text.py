@@ -149,4 +149,4 @@ def _entries_of(texts: list[str], ids: Ints) -> Entries:
 
 def _hashes(terms: list[str]) -> Hashes:
     """The top bit tells them from blocks of ids."""
-    return np.fromiter(map(checksum, map(str.encode, terms)), np.uint64, len(terms)) | 1 << 63
+    return np.fromiter(map(checksum, map(str.encode, terms)), np.uint64) | np.uint64(1 << 63)

@@ -11,19 +11,20 @@ from typing import Any
 import numpy as np
 
 from tsf.chunk_encoder.id_set import IdSet
+from tsf.chunk_encoder.records import Ints, offsets_of
 from tsf.errors import SchemaError, ShapeError
 from tsf.htypes.casting import as_array
 from tsf.htypes.htype import Htype
 from tsf.query.indexes import clustering, metrics
 from tsf.query.indexes.scope import Hits, Scope, Scores, by_id
 from tsf.table import vector_codes
-from tsf.table.segment import Entries, Segment
+from tsf.table.segment import Segment
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
 
 _DOUBT = 4 / math.sqrt(12)  # Four standard deviations of a rounding.
 _SEEK_BYTES = {True: 256 << 10, False: 16 << 10}  # What a read costs, by whether it is remote.
-_GROUP_BYTES = 8 << 20
+_GROUP_BYTES = 1 << 20
 
 
 def holds_vectors(htype: Htype) -> bool:
@@ -93,34 +94,48 @@ class _Probe:
             return wanted
         if scan_bytes <= entries_to_read * segment.entry_bytes:
             return wanted
-        return self._best_of(self._nearest_entries(segment, wanted, reach))
+        return self._among_the_best(*self._read_nearest(segment, wanted, reach))
 
-    def _nearest_entries(self, segment: Segment, wanted: IdSet, reach: float) -> Iterator[Entries]:
-        """Reads on until `reach` entries are of wanted rows, which a filter may keep far away."""
-        reader = self._scope.reader
-        centres = segment.read_centres(reader, self._entry)
+    def _read_nearest(self, segment: Segment, wanted: IdSet, reach: float) -> tuple[Hits, Scores]:
+        """Rough scores and their scales, for at least `reach` wanted rows, nearest buckets first.
+
+        A filter, or a query unlike the data, spreads the best rows over more buckets. That shows
+        in their being found late, and then twice as much is read.
+        """
+        centres = segment.read_centres(self._scope.reader, self._entry)
         order = metrics.nearest_buckets(centres, self._query, self._metric)
-        ends = np.cumsum(centres["id"][order])
-        step = max(1, _GROUP_BYTES * len(order) // (segment.nbytes + 1))
-        share, done, seen = len(wanted) / len(segment.ids), 0, 0
-        while seen < reach and done < len(order):
-            enough = (ends[done - 1] if done else 0) + (reach - seen) / share
-            stop = min(len(order), int(ends.searchsorted(enough * (1.1 if done else 1))) + 1)
-            buckets = segment.read(reader, order[done:stop], self._entry)
-            while group := [bucket.data for bucket in islice(buckets, step)]:
-                entries = np.frombuffer(b"".join(group), self._entry)
-                if share < 1:
-                    entries = entries.take(np.flatnonzero(wanted.holds(entries["id"])))
-                seen += len(entries)
-                yield entries
-            done = stop
+        before, share = offsets_of(centres["id"][order]), len(wanted) / len(segment.ids)
+        hits, scales, done = Hits.joined([]), np.empty(0), 0
+        while done < len(order):
+            if len(hits.rows) >= reach:
+                if not self._are_found_late(hits):
+                    break
+                reach = 2 * len(hits.rows)
+            more = max(reach - len(hits.rows), reach / 8)
+            stop = min(len(order), int(before.searchsorted(before[done] + more / share)))
+            parts = [(hits, scales), *self._rough(segment, order[done:stop], wanted)]
+            hits = Hits.joined([found for found, _ in parts])
+            scales, done = np.concatenate([own for _, own in parts]), stop
+        return hits, scales
 
-    def _best_of(self, groups: Iterator[Entries]) -> IdSet:
-        """Those whose score may, for all that their codes tell, be as high as the k-th."""
-        lows, highs, doubt = [], [], _DOUBT * math.hypot(*self._query.tolist())
-        for entries in groups:
-            scores = metrics.rough_scores(entries, self._query, self._metric)
-            lows.append(Hits(entries["id"].copy(), scores - doubt * entries["scale"]))
-            highs.append(Hits(lows[-1].rows, scores + doubt * entries["scale"]))
-        bar, high = Hits.joined(lows).best(self._k).scores.min(initial=np.inf), Hits.joined(highs)
-        return IdSet.of(high.rows[high.scores >= bar])
+    def _rough(self, segment: Segment, buckets: Ints, ids: IdSet) -> Iterator[tuple[Hits, Scores]]:
+        step = max(1, _GROUP_BYTES * segment.bucket_count // (segment.nbytes + 1))
+        each = segment.read(self._scope.reader, buckets, self._entry)
+        while group := [bucket.data for bucket in islice(each, step)]:
+            entries = np.frombuffer(b"".join(group), self._entry)
+            if len(ids) < len(segment.ids):
+                entries = entries.compress(ids.holds(entries["id"]))
+            scores = metrics.rough_scores(entries, self._query, self._metric).astype(np.float64)
+            yield Hits(entries["id"].copy(), scores), entries["scale"].astype(np.float64)
+
+    def _are_found_late(self, hits: Hits) -> bool:
+        """Whether a fifth of the best were in the latter half of what was read."""
+        count = min(max(self._k, clustering.NEIGHBOURS), len(hits.rows))
+        late = hits.scores.argpartition(-count)[-count:] >= len(hits.rows) // 2
+        return bool(late.mean() >= 0.2)
+
+    def _among_the_best(self, rough: Hits, scales: Scores) -> IdSet:
+        """The rows whose score may, for all that their codes tell, be as high as the k-th."""
+        doubt = _DOUBT * math.hypot(*self._query.tolist()) * scales
+        bar = Hits(rough.rows, rough.scores - doubt).best(self._k).scores.min(initial=np.inf)
+        return IdSet.of(rough.rows[rough.scores + doubt >= bar])

@@ -8,7 +8,7 @@ from tsf.chunk_encoder.open_chunk import AnyChunk
 from tsf.chunk_encoder.reader import Erasures, Reader
 from tsf.chunk_encoder.records import offsets_of
 from tsf.table import vector_codes
-from tsf.table.segment import Segment, store_chunk
+from tsf.table.segment import Entries, Segment, store_chunk
 
 
 def purged(reader: Reader, segment: Segment, erasures: Erasures) -> dict[bytes, Chunk]:
@@ -24,7 +24,8 @@ def purged(reader: Reader, segment: Segment, erasures: Erasures) -> dict[bytes, 
         assert isinstance(chunk, Chunk)
         return Slots(reader.index(erasures.chunks.get(chunk.name, chunk)), chunk.slots)
 
-    made, centres = {}, []
+    made: dict[bytes, Chunk] = {}
+    centres: list[Entries] = []
     for chunk in segment.chunks:
         slots = slots_of(chunk)
         assert isinstance(slots.index, ChunkIndex)
