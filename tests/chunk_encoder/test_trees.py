@@ -72,6 +72,11 @@ def test_row_list_acts_as_a_list(memory_url, small_pages, seed):
         some = np.sort(order[:20])
         asked = np.array([*(model[i] for i in some), 5, 2**62 + 5])
         assert sorted(tree.find(IdSet.of(asked))) == some.tolist()
+        assert tree.id_set_at(some).ids().tolist() == sorted(asked[:-2])
+        stretch = range(len(model) // 3, len(model) // 2)
+        assert tree.id_set_at(stretch).ids().tolist() == sorted(model[stretch.start : stretch.stop])
+    left = tree.without_ids(IdSet.of(asked))
+    assert left.ids_at(np.arange(len(left))).tolist() == np.delete(model, some).tolist()
     for (old, before), (new, after) in zip(history, history[3:], strict=False):
         deleted, added = old.changes_to(new)
         assert [before[i] for i in deleted.slots()] == sorted(set(before) - set(after))

@@ -54,6 +54,11 @@ class Chunk(NamedTuple):
     def stored_bytes(self) -> int:
         return self.index_offset + self.index_size
 
+    @property
+    def index_memory(self) -> int:
+        """A guess, before it is read. Unless samples are of one size, it has an offset for each."""
+        return 8 * self.index_size + (8 * self.slots if self.nbytes % self.slots else 0)
+
     @classmethod
     def from_record(cls, record: list[Any]) -> "Chunk":
         name, offset, size, digest, slots, nbytes, bounds = record

@@ -23,7 +23,6 @@ Contents = ChunkIndex | ChunkBuffer | Links
 _METADATA_CACHE_BYTES = 64 << 20
 _BLOCK_CACHE_BYTES = 4 << 20
 _PAGE_MEMORY = 64 << 10  # For a page that does not say.
-_INDEX_SWELLING = 10  # About how many times larger an index is in memory than as stored.
 
 
 class Location(NamedTuple):
@@ -127,8 +126,8 @@ class Reader:
 
     def has_room_for(self, chunks: Sequence[AnyChunk]) -> bool:
         """Whether their whole indexes can be held at once, beside those of another tensor."""
-        stored = sum(c.index_size for c in map(self.current, chunks) if isinstance(c, Chunk))
-        return _INDEX_SWELLING * stored <= self._metadata.capacity / 2
+        needed = sum(c.index_memory for c in map(self.current, chunks) if isinstance(c, Chunk))
+        return needed <= self._metadata.capacity / 2
 
     def excerpts(
         self, wanted: Sequence[tuple[AnyChunk, list[range]]], read: ReadRange
@@ -170,8 +169,8 @@ class Reader:
         state, cache = self.current(chunk), self._metadata
         assert isinstance(state, Chunk)
         index = self._read_index(state, read)
-        is_all = ranges == [range(state.slots)]
-        if type(index) is not ChunkIndex or is_all or cache.size < cache.capacity / 2:
+        has_room = cache.size + index.memory <= cache.capacity / 2
+        if type(index) is not ChunkIndex or has_room or ranges == [range(state.slots)]:
             cache.put(state.name, index, index.memory)
             return [index] * len(ranges)
         excerpts = [index.excerpt(slots) for slots in ranges]

@@ -78,7 +78,7 @@ def pack_ints(values: Ints) -> bytes:
 def unpack_ints(data: bytes) -> Ints:
     planes = np.frombuffer(data, np.uint8, offset=1).reshape(data[0], -1)
     if len(planes) == 1:
-        return planes[0].astype(np.int64)
+        return np.array(planes[0], np.int64)
     values = np.zeros((planes.shape[1], 8), np.uint8)
     for byte, plane in enumerate(planes):
         values[:, byte] = plane
@@ -87,7 +87,7 @@ def unpack_ints(data: bytes) -> Ints:
 
 def sorting_order(values: Ints) -> Ints:
     """A stable `argsort`, several times as quick. Values are often in order already."""
-    order = np.arange(len(values))
+    order: Ints = np.arange(len(values))
     if (values[1:] >= values[:-1]).all():
         return order
     if len(values) < _MANY:
@@ -102,7 +102,7 @@ def sorting_order(values: Ints) -> Ints:
     keys.sort()
     order = (keys & np.uint64((1 << place_bits) - 1)).view(np.int64)
     if lost_bits and ((keys[1:] ^ keys[:-1]) >> np.uint64(place_bits) == 0).any():
-        return order[values[order].argsort(kind="stable")]
+        order = order[values[order].argsort(kind="stable")]
     return order
 
 

@@ -1,0 +1,71 @@
+"""The order of datasets so large that a shuffle goes back to the same places for a while."""
+
+import numpy as np
+import pytest
+
+from tsf.loader import order
+from tsf.loader.order import Layout, Traversal
+
+PHOTOS = 400_000_000
+
+
+def traversal(rows, *, lanes=1, span=6, window=6400, shuffle=True):
+    return Traversal(Layout(shuffle, 7, lanes, 64, span, window), [rows], [rows])
+
+
+def window_of(shuffle, number, *, lanes=1, rank=0):
+    """A row of positions for each of its batches."""
+    steps = 100 * number + np.arange(100)[:, None]
+    return shuffle.positions(0, ((steps * lanes + rank) * 64 + np.arange(64)).ravel()).reshape(
+        -1, 64
+    )
+
+
+@pytest.mark.parametrize("rows", [199, 640, 1023, 5003, 20_001])
+@pytest.mark.parametrize("lanes", [1, 3])
+def test_each_row_comes_once(monkeypatch, rows, lanes):
+    monkeypatch.setattr(order, "_FEWEST_OPEN_TRACTS", 5)
+    monkeypatch.setattr(order, "_FEWEST_ROUNDS", 2)
+    shuffle = traversal(rows, lanes=lanes, span=3, window=20)
+    for epoch in 0, 1:
+        assert np.array_equal(np.sort(shuffle.positions(epoch, np.arange(rows))), np.arange(rows))
+
+
+def test_the_order_never_changes():
+    """Saved states and published runs depend on it."""
+    first = window_of(traversal(PHOTOS, lanes=16), 50, lanes=16, rank=3)[0, :4]
+    assert first.tolist() == [317323640, 208052537, 232329464, 55054071]
+
+
+@pytest.mark.parametrize("lanes", [1, 16, 1024])
+@pytest.mark.parametrize("classes", [100, 1000])
+def test_batches_of_rows_sorted_by_class_are_well_mixed(lanes, classes):
+    shuffle = traversal(PHOTOS, lanes=lanes)
+    windows = [window_of(shuffle, number, lanes=lanes, rank=lanes // 2) for number in (0, 31, 50)]
+    found = [len(set(batch)) for batch in np.concatenate(windows) * classes // PHOTOS]
+    assert np.mean(found) >= 0.95 * classes * (1 - (1 - 1 / classes) ** 64)
+
+
+def test_windows_go_back_to_the_same_places_and_then_move_on():
+    def shared(shuffle, one, other):
+        first, second = (set(window_of(shuffle, n).ravel() // 1000) for n in (one, other))
+        return len(first & second) / len(first)
+
+    assert shared(traversal(PHOTOS), 0, 1) > 0.95
+    assert shared(traversal(PHOTOS), 0, 33) < 0.02
+    assert shared(traversal(PHOTOS, span=1, shuffle="exact"), 0, 1) < 0.03
+
+
+def test_a_mix_of_many_billions_of_rows_does_not_overflow():
+    sizes = [30_000_000_001, 10_000_000_003]
+    total = sum(sizes)
+    tickets = range(total - 1000, total)
+    mix = Traversal(Layout(False, 0, 1, 1, 1, 1), sizes, sizes)
+    expected = [
+        before if (ticket + 1) * sizes[0] // total > before else sizes[0] + ticket - before
+        for ticket in tickets
+        for before in [ticket * sizes[0] // total]
+    ]
+    assert mix.positions(0, np.array(tickets)).tolist() == expected
+    shuffled = traversal(total, span=1, window=64).positions(0, np.array(tickets))
+    assert len(set(shuffled)) == 1000 and shuffled.min() >= 0 and shuffled.max() < total
