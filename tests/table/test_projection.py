@@ -9,8 +9,9 @@ import PIL.Image
 import pytest
 
 import tsf
+from tests.support.streaming import chunk_bytes
 from tsf.dataset.front import view_of
-from tsf.table.projection import Computed, Given, Kept, project
+from tsf.table.projection import Computed, Given, Joined, Kept, project
 
 PICKED = [7, 3, 3, 11, 0, 3, 19]
 LOSSES = [0.5, 1.5, 2.5, None, 4.5, 5.5, 6.5]
@@ -134,6 +135,25 @@ def test_a_crop_takes_decode_ops_and_is_stacked_only_if_its_shapes_agree(ds):
     (batch,) = view[:3].batches(batch_size=3, decode=decode)
     np.testing.assert_array_equal(batch["told"][2].transpose(1, 2, 0), picture(2)[4:6, 4:6])
     assert batch["untold.shape"].tolist() == [[8, 9, 3], [9, 9, 3], [10, 9, 3]]
+
+
+def test_another_datasets_pictures_are_joined_as_they_are_and_only_when_read(ds, local_url, spy):
+    other = filled(tsf.create(local_url), 5)
+    places = np.array([4, -1, 0, 4])
+    spy.reset()
+    outputs = {name: Joined(other[::-1], name, places) for name in ("images", "id")}
+    view = view_of(project(filled(ds)[:4], outputs))[::-1]
+    assert chunk_bytes(spy) < 200
+    assert list(view["id"]) == [0, 4, None, 0]
+    assert view["images"].shapes() == [(8, 9, 3), (12, 9, 3), None, (8, 9, 3)]
+    files = [
+        row if row is None else tsf.open(local_url)["images"].tobytes(row) for row in view["id"]
+    ]
+    (batch,) = pickle.loads(pickle.dumps(view)).batches(batch_size=4, decode={"images": "bytes"})
+    assert batch["images"] == [view["images"].tobytes(row) for row in range(4)] == files
+    view.save_view("joined")
+    tsf.delete(local_url)
+    np.testing.assert_array_equal(ds.load_view("joined")["images"][1], picture(4))
 
 
 def test_views_with_own_tensors_mix(ds):

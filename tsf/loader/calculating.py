@@ -19,8 +19,8 @@ def is_costly(feed: Feed, name: str) -> bool:
     """Whether the tensor is calculated, and from enough to be worth spreading over threads."""
     if (inputs := feed.inputs(name)) is None:
         return False
-    facts = list(map(feed.facts, inputs))
-    return not facts or any(not f.htype.plain or f.mean_bytes > _LIGHT_BYTES for f in facts)
+    facts = list(map(feed.facts, [name, *inputs]))
+    return not inputs or any(not f.htype.plain or f.mean_bytes > _LIGHT_BYTES for f in facts)
 
 
 def calculated_cells(window: "Window", name: str, rows: slice, errors: dict[int, Error]) -> Cells:

@@ -18,7 +18,7 @@ from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes, shape_array
 from tsf.errors import CorruptionError, DecodeError, UnsupportedError
 from tsf.htypes.htype import Htype
 from tsf.table.cell import Cell
-from tsf.table.derived import Calculated, Derived, Listed, held, renumbered, samples_of
+from tsf.table.derived import Calculated, Listed, bounds_of, held, renumbered, samples_of
 from tsf.table.positions import identity_of
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
@@ -150,8 +150,7 @@ class StoredRows(Feed):
 
     def facts(self, name: str) -> TensorFacts:
         column = self._column(name)
-        summary = column if isinstance(column, Derived) else column.cells.root
-        largest = summary.bounds.greatest if summary else None
+        largest = bounds_of(column).greatest
         overhang = overhang_bytes(column.mean_bytes, column.htype.chunk_compression)
         return TensorFacts(column.htype, column.mean_bytes, largest or (), overhang)
 

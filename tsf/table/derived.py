@@ -24,7 +24,6 @@ from tsf.table.snapshot import Column
 if TYPE_CHECKING:
     from tsf.table.selection import Selection
 
-Evaluate = Callable[["Selection"], Sequence[Any]]
 TellShapes = Callable[["Selection"], Sequence[Shape | None]]
 
 
@@ -85,7 +84,7 @@ class Calculated(Derived):
     """Worked out from its inputs whenever it is read."""
 
     inputs: tuple[Column, ...]
-    evaluate: Evaluate
+    calculate: Callable[["Selection"], Samples]
     tell_shapes: TellShapes | None
     working_bytes: float
     """About what a row takes while it is worked out."""
@@ -107,10 +106,16 @@ def renumbered(column: Column, numbers: Positions) -> Column:
     return column.renumbered(numbers) if isinstance(column, Derived) else column
 
 
+def bounds_of(column: Column) -> Bounds:
+    """As far as is known without reading anything."""
+    summary = column if isinstance(column, Derived) else column.cells.root
+    return summary.bounds if summary else Bounds()
+
+
 def split_gaps(values: Any) -> tuple[Any, Mask]:
     """The values that are neither None nor masked, and which of the rows those are."""
     if isinstance(values, np.ndarray) and values.dtype.kind not in "OSU":
-        present = ~np.ma.getmaskarray(values).any(axis=tuple(range(1, values.ndim)))
+        present: Mask = ~np.asarray(np.ma.getmaskarray(values).any(tuple(range(1, values.ndim))))
         return np.ma.getdata(values)[present], present
     values = values.tolist() if isinstance(values, np.ndarray) else values
     present = np.fromiter((value is not None for value in values), bool, len(values))
@@ -125,6 +130,10 @@ def encoded(htype: Htype, values: Any) -> Samples:
         sizes = np.array([len(sample.data) for sample in each], np.int64)
         shapes = distinct_shapes(shape_array([sample.shape for sample in each]))
         samples = Samples(b"".join([sample.data for sample in each]), sizes, *shapes, None)
+    return with_gaps(samples, present)
+
+
+def with_gaps(samples: Samples, present: Mask) -> Samples:
     if present.all():
         return samples
     sizes, numbers = np.zeros(len(present), np.int64), np.full(len(present), len(samples.shapes))

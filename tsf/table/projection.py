@@ -2,38 +2,30 @@
 
 import math
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from numbers import Real
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tsf import htypes
-from tsf.chunk_encoder.records import checksum
-from tsf.chunk_encoder.shapes import Bounds
-from tsf.errors import CorruptionError, DecodeError, located
-from tsf.htypes.casting import as_array, storable_dtype
-from tsf.htypes.generic import Generic
-from tsf.htypes.htype import Htype
+from tsf.chunk_encoder.fetch import Fetch
+from tsf.chunk_encoder.records import Ints, checksum
+from tsf.chunk_encoder.shapes import Bounds, Shapes
+from tsf.errors import located
+from tsf.htypes.htype import Htype, Samples
 from tsf.htypes.image import Image
-from tsf.table.derived import (
-    Calculated,
-    Evaluate,
-    Listed,
-    NoMap,
-    TellShapes,
-    encoded,
-    held,
-    renumbered,
-    split_gaps,
-)
+from tsf.table import derived
+from tsf.table.derived import Calculated, Listed, NoMap, TellShapes
+from tsf.table.first_values import Evaluate, first_values, htype_of
 from tsf.table.origin import digest
+from tsf.table.positions import identity_of
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column, check_name
 
-_FIRST_ROWS, _FIRST_BYTES = 64, 4 << 20
 _ROWS_AT_A_TIME = 1 << 16
+_LIGHT_CELL_BYTES = 256
+_MOST_COMPRESSION = 20
 
 
 class Kept(NamedTuple):
@@ -41,8 +33,8 @@ class Kept(NamedTuple):
 
 
 class Given(NamedTuple):
-    values: Sequence[Any] | Any
-    """One value or None for each row. Without an `htype`, they decide it."""
+    values: Any
+    """A list or array, with a value for each row. Without an `htype`, they decide it."""
     htype: Htype | None = None
 
 
@@ -60,102 +52,134 @@ class Computed(NamedTuple):
     htype: Htype | None = None
 
 
-def project(rows: Selection, outputs: Mapping[str, Kept | Given | Computed]) -> Selection:
+class Joined(NamedTuple):
+    """A tensor of other rows, perhaps another dataset's. A heavy one is read when it is needed."""
+
+    source: Selection
+    name: str
+    places: Ints
+    """For each row, its partner's place in `source`, or -1."""
+
+
+def project(rows: Selection, outputs: Mapping[str, Kept | Given | Computed | Joined]) -> Selection:
     """The same rows, whose tensors are exactly `outputs`."""
-    snapshot, columns, contents = rows.snapshot, {}, []
+    columns, contents = {}, []
     for name, output in outputs.items():
         check_name(name, "tensor")
-        with located(dataset=snapshot.url, tensor=name):
+        with located(dataset=rows.snapshot.url, tensor=name):
             if isinstance(output, Kept):
-                column, content = replace(snapshot.column(output.name), name=name), output.name
-                column = renumbered(column, rows.numbers)
+                column, content = _kept(rows, output)
             elif isinstance(output, Given):
-                column, content = _listed(rows, name, output)
+                column, content = _given(rows, output)
+            elif isinstance(output, Computed):
+                column, content = _computed(rows, output)
             else:
-                column, content = _calculated(rows, name, output), digest(output.inputs)
-        columns[name] = column
+                column, content = _joined(rows, output)
+        columns[name] = replace(column, name=name)
         contents.append([name, type(output).__name__, content])
     return rows.with_tensors(columns, digest(rows.tensors_id, contents))
 
 
-def _listed(rows: Selection, name: str, given: Given) -> tuple[Column, str]:
-    """And a checksum of the values."""
-    assert len(given.values) == len(rows), "A given tensor has one value for each row."
-    htype = _htype_of(split_gaps(given.values)[0], given.htype)
-    starts = range(0, len(rows), _ROWS_AT_A_TIME)
-    parts = [encoded(htype, given.values[start : start + _ROWS_AT_A_TIME]) for start in starts]
-    content = digest([(checksum(part.data), checksum(part.sizes.data)) for part in parts])
-    return Listed.like(_blank(rows, name, htype), held(parts)), content
+_Made = tuple[Column, object]
+"""A tensor, and JSON data that tells its values from others'."""
 
 
-def _calculated(rows: Selection, name: str, computed: Computed) -> Column:
-    inputs = tuple(map(rows.snapshot.column, computed.inputs))
-    working_bytes = sum(map(_decoded_bytes, inputs))
-    values = _first_values(rows.reading(inputs), computed, working_bytes)
-    htype = _htype_of(values, computed.htype)
+def _kept(rows: Selection, kept: Kept) -> _Made:
+    return derived.renumbered(rows.snapshot.column(kept.name), rows.numbers), kept.name
+
+
+def _given(rows: Selection, given: Given) -> _Made:
+    values = given.values
+    assert len(values) == len(rows), "A given tensor has one value for each row."
+    htype = htype_of(derived.split_gaps(values)[0], given.htype)
+    return _listed(rows, htype, (derived.encoded(htype, values[part]) for part in _parts(rows)))
+
+
+def _listed(rows: Selection, htype: Htype, samples: Iterable[Samples]) -> _Made:
+    parts = list(samples)
+    content = [(checksum(part.data), checksum(part.sizes.data)) for part in parts]
+    blank = Column(secrets.randbits(63), "", htype, {}, NoMap(rows.snapshot.reader))
+    return Listed.like(blank, derived.held(parts)), content
+
+
+def _parts(rows: Selection) -> list[slice]:
+    return [slice(start, start + _ROWS_AT_A_TIME) for start in range(0, len(rows), _ROWS_AT_A_TIME)]
+
+
+def _computed(rows: Selection, computed: Computed) -> _Made:
+    inputs, declared = tuple(map(rows.snapshot.column, computed.inputs)), computed.htype
+    input_bytes = sum(map(_decoded_bytes, inputs))
+    # With a dtype given, the first values only say how large a cell is.
+    tried = rows[:1000] if declared and declared.known_dtype else rows
+    values = first_values(tried.reading(inputs), computed.evaluate, input_bytes)
+    htype = htype_of(values, declared)
     for source in (column.htype for column in inputs):
         # Pictures keep their own bit depth, so later ones may be deeper than the first.
         if isinstance(source, Image) and htype.dtype == np.uint8:
             htype = htype.admitting(source.dtype)
-    samples, blank = encoded(htype, values), _blank(rows, name, htype)
+    samples = derived.encoded(htype, values)
     cell_bytes = len(samples.data) / max(1, len(values))
-    return Calculated(
-        blank.id,
-        name,
-        htype,
-        {},
-        blank.cells,
+    column = Calculated(
+        *(secrets.randbits(63), "", htype, {}, NoMap(rows.snapshot.reader)),
         cell_bytes=cell_bytes,
         bounds=Bounds.of(samples.shapes),
         inputs=inputs,
-        evaluate=computed.evaluate,
+        calculate=partial(_evaluated, computed.evaluate, htype),
         tell_shapes=computed.shapes,
-        working_bytes=working_bytes + cell_bytes,
-    ).renumbered(rows.numbers)
+        working_bytes=input_bytes + cell_bytes,
+    )
+    return column.renumbered(rows.numbers), computed.inputs
 
 
-def _blank(rows: Selection, name: str, htype: Htype) -> Column:
-    return Column(secrets.randbits(63), name, htype, {}, NoMap(rows.snapshot.reader))
+def _evaluated(evaluate: Evaluate, htype: Htype, part: Selection) -> Samples:
+    values = evaluate(part)
+    assert len(values) == len(part), "A computed tensor has one value for each row."
+    return derived.encoded(htype, values)
 
 
 def _decoded_bytes(column: Column) -> float:
     if isinstance(column, Calculated):
         return column.working_bytes
-    root, htype = column.cells.root, column.htype
-    if htype.plain or not root or not htype.holds_arrays:
+    htype = column.htype
+    if htype.plain or not htype.holds_arrays:
         return column.mean_bytes
-    largest = math.prod(root.bounds.greatest or ()) * htype.dtype.itemsize
-    return min(largest, 20 * column.mean_bytes)
+    largest = math.prod(derived.bounds_of(column).greatest or ()) * htype.dtype.itemsize
+    return min(largest, _MOST_COMPRESSION * column.mean_bytes)
 
 
-def _first_values(rows: Selection, computed: Computed, row_bytes: float) -> Any:
-    """A few that are not None, if there are any. A damaged row fails only when it is read."""
-    start, step = 0, max(1, min(_FIRST_ROWS, int(_FIRST_BYTES / (row_bytes + 1))))
-    most = max(1, int(8 * _FIRST_BYTES / (row_bytes + 500)))
-    failures = 0
-    while start < len(rows):
-        try:
-            values = computed.evaluate(rows[start : start + step])
-        except (CorruptionError, DecodeError):
-            if (failures := failures + 1) > min(_FIRST_ROWS, len(rows)):
-                raise
-            start, step = start + (step == 1), 1
-            continue
-        if len(present := split_gaps(values)[0]):
-            return present
-        start, step = start + step, min(2 * step, most)
-    return []
-
-
-def _htype_of(values: Any, declared: Htype | None) -> Htype:
-    """With the one dtype that holds all these values, none of which is None."""
-    are_numbers = isinstance(values, np.ndarray) or all(
-        issubclass(kind, Real | np.bool_) for kind in set(map(type, values))
+def _joined(rows: Selection, joined: Joined) -> _Made:
+    source, places = joined.source, joined.places
+    column = source.snapshot.column(joined.name)
+    if not isinstance(column, Calculated) and column.mean_bytes <= _LIGHT_CELL_BYTES:
+        parts = (_partners_cells(source, column, places[part]) for part in _parts(rows))
+        return _listed(rows, column.htype, parts)
+    partners, content = _given(rows, Given(places.astype(np.int64)))
+    lazy = Calculated(
+        *(secrets.randbits(63), "", column.htype, column.info, NoMap(rows.snapshot.reader)),
+        cell_bytes=column.mean_bytes,
+        bounds=derived.bounds_of(column),
+        inputs=(partners,),
+        calculate=partial(_of_partners, _partners_cells, source, column),
+        tell_shapes=partial(_of_partners, _partners_shapes, source, column),
+        working_bytes=_decoded_bytes(column),
     )
-    htype = declared or (Generic.declare() if are_numbers else htypes.infer(values[0]))
-    if htype.known_dtype is not None or not htype.plain:
-        return htype
-    # `[]` says nothing about the dtype.
-    arrays = [values] if are_numbers else (v for v in values if not isinstance(v, list) or v)
-    dtypes = {storable_dtype(as_array(array).dtype) for array in arrays}
-    return htype.admitting(np.result_type(*dtypes or [htype.dtype]))
+    origin = source.base.id, source.tensors_id, identity_of(source.positions)
+    return lazy, [*origin, joined.name, content]
+
+
+def _of_partners(read: Any, source: Selection, column: Column, part: Selection) -> Any:
+    (partners,) = part.snapshot.columns.values()
+    places = [-1 if place is None else place for place in part.values(partners)]
+    return read(source, column, np.array(places, np.int64))
+
+
+def _partners_cells(source: Selection, column: Column, places: Ints) -> Samples:
+    partners, reader = source[places[places >= 0]], source.snapshot.reader
+    cells = reader.following_erasures(lambda: Fetch(partners.extents(column)).cells(reader.store))
+    return derived.with_gaps(derived.samples_of(cells), places >= 0)
+
+
+def _partners_shapes(source: Selection, column: Column, places: Ints) -> Shapes:
+    shapes: Shapes = np.empty(len(places), object)
+    shapes[places >= 0] = source[places[places >= 0]].shapes(column)
+    return shapes

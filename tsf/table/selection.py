@@ -24,7 +24,7 @@ from tsf.htypes.htype import Samples
 from tsf.table import origin
 from tsf.table.cell import Cell
 from tsf.table.crop import Crop
-from tsf.table.derived import Calculated, Derived, Listed, encoded, held
+from tsf.table.derived import Calculated, Derived, Listed, held
 from tsf.table.positions import Positions, expanded, identity_of, pick, positions_of
 from tsf.table.snapshot import Column, Snapshot
 
@@ -135,9 +135,7 @@ class Selection:
     def _calculate(self, column: Calculated) -> Samples:
         row = int(self.positions[0]) if len(self) == 1 else None
         with located(dataset=self.snapshot.url, tensor=column.name, row=row):
-            values = column.evaluate(self.reading(column.inputs))
-            assert len(values) == len(self), "A calculated tensor has one value for each row."
-            return encoded(column.htype, values)
+            return column.calculate(self.reading(column.inputs))
 
     def extents(self, column: Column, read: ReadRange = read_range) -> Extents:
         """Where these rows' cells lie. Reads pages and chunks' indexes, but no sample."""
