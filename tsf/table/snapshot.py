@@ -132,12 +132,19 @@ class Snapshot:
         if name in self.columns:
             raise AlreadyExistsError(f"There is a tensor {name!r} already.").at(dataset=self.url)
 
-    def without_rows(self, positions: Ints) -> "Snapshot":
+    def without_rows(self, positions: Ints | range) -> "Snapshot":
         if not len(positions):
             return self
-        ids = IdSet.of(self.rows.ids_at(positions))
+        return self._without(self.rows.without(positions), self.rows.id_set_at(positions))
+
+    def without_ids(self, ids: IdSet) -> "Snapshot":
+        """Those that are not here are no error."""
+        ids = self.rows.placed(ids).id_set()
+        return self._without(self.rows.without_ids(ids), ids) if ids else self
+
+    def _without(self, rows: RowList, ids: IdSet) -> "Snapshot":
         columns = {name: replace(c, cells=c.cells.without(ids)) for name, c in self.columns.items()}
-        return replace(self, rows=self.rows.without(positions), columns=columns)
+        return replace(self, rows=rows, columns=columns)
 
     def erased_positions(self) -> Ints:
         return self.rows.find(self.reader.erasures.rows)

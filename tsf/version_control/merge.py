@@ -127,7 +127,7 @@ class _Merge:
         gone = (self._we_deleted - revived) | (self._they_deleted - spared)
         new = theirs.rows.placed((self._they_added - self._we_added) | revived)
         new = new[new.first_slots().argsort()]
-        rows = ours.rows.without(ours.rows.find(gone - self._we_deleted))
+        rows = ours.rows.without_ids(gone - self._we_deleted)
         columns = [
             replace(
                 c.column,
