@@ -9,6 +9,8 @@ from tsf.query.plans import Plan
 from tsf.query.scopes import Key
 from tsf.query.terms import Term, cast, written
 
+_WIDE = ("BIGINT", "HUGEINT", "UHUGEINT")
+
 JSON, TEXT = Kind("JSON"), Kind("VARCHAR")
 JSON_TEXT = Kind("VARCHAR")
 """This very object marks what `->>` gives: text that may stand for a number."""
@@ -60,7 +62,7 @@ def ordering(key: Key) -> Key:
 def widened(term: Term) -> Term:
     """So that a sum of two bytes does not overflow."""
     dtype = term.kind.dtype
-    if dtype is None or dtype.kind not in "biu" or term.kind.ndim or dtype == np.int64:
+    if dtype is None or dtype.kind not in "biu" or term.kind.ndim or term.kind.type in _WIDE:
         return term
     return cast(term, "HUGEINT" if dtype == np.uint64 else "BIGINT")
 

@@ -16,12 +16,11 @@ from tsf.query.parsing import span_of
 from tsf.query.plans import Plan
 from tsf.query.results import Result
 from tsf.query.scopes import Field, Key, Relation, matching
-from tsf.query.terms import Term, column, written
+from tsf.query.terms import Term, column, subquery_named, written
 
 
 def combined(plan: Plan, node: exp.SetOperation, left: Result, right: Result) -> Relation:
     name = plan.name_for("combined")
-    alias = exp.TableAlias(this=exp.to_identifier(name, quoted=True))
     if node.args.get("by_name"):
         _line_up(plan, left, right)
     if formulas := _of_same_rows(plan, node, left, right):
@@ -35,10 +34,10 @@ def combined(plan: Plan, node: exp.SetOperation, left: Result, right: Result) ->
         slot = plan.add_slot(number, plan.slots[slots[0]].scan)
         terms = [plan.term_of(formula.moved(slot)) for formula in formulas]
         fields = list(map(Field, (name for name, _ in left.fields), terms))
-        subquery = exp.Subquery(this=_written(node, left, right), alias=alias)
+        subquery = subquery_named(name, _written(node, left, right))
         return Relation(subquery, fields, [], [slot], [Key(number)], unique=True)
     kinds = _united(plan, node, left, right)
-    subquery = exp.Subquery(this=operation(node, left, right), alias=alias)
+    subquery = subquery_named(name, operation(node, left, right))
     fields = [
         Field(own, Term(partial(column, left.expose(term), name), kind))
         for (own, term), kind in zip(left.fields, kinds, strict=True)
@@ -76,10 +75,10 @@ def _line_up(plan: Plan, left: Result, right: Result) -> None:
 
 
 def _united(plan: Plan, node: exp.Expr, left: Result, right: Result) -> list[Kind]:
-    """Each column's kind. Labels whose numbers mean different classes become names."""
+    """Each column's kind."""
     _check_widths(node, left, right)
     kinds = []
-    for number, (ours, theirs) in enumerate(zip(left.fields, right.fields, strict=True)):
+    for ours, theirs in zip(left.fields, right.fields, strict=True):
         a, b = ours.term.kind, theirs.term.kind
         if a.labels and b.labels and a.labels.disagrees_with(b.labels):
             raise mistake(f"The classes of {ours.name!r} differ. Select class_name({ours.name}).")

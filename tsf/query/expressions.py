@@ -73,7 +73,7 @@ class Expressions:
                 return self._parameter(node.name)
             case exp.Paren(this=inner) if not isinstance(inner, exp.Query):
                 term = self.term(inner)
-                return Term(term.operand, term.known, term.formula)
+                return term.like(term.operand)
             case exp.Query():
                 return self.subquery(node, self.scope)
             case exp.Bracket():
@@ -107,8 +107,7 @@ class Expressions:
         if isinstance(node.this, exp.Star):
             raise mistake("A star cannot stand here.")
         term, rest = self.scope.resolve(node.parts)
-        formula = term.formula
-        term = Term(term.operand, term.known, formula, span_of(node))
+        term = term.like(term.operand, span_of(node))
         for part in rest:
             term = operations.member(self.plan, term, self.plan.constant(part.name, span_of(part)))
         return term

@@ -96,14 +96,17 @@ class Constant(Formula):
     key: object
 
     @classmethod
-    def of(cls, value: Any, kind: Kind | None = None) -> "Constant":
+    def of(cls, value: Any) -> "Constant":
         if value is None:
             return cls(kind=Kind(NULL, blank=True), value=None, key=None)
         is_array = isinstance(value, np.ndarray | np.generic | bool | int | float | str | bytes)
         array = np.asarray(value if is_array else None)
         key = (array.shape, array.tobytes()) if array.dtype.kind in "biufcmM" else repr(value)
         key = repr(array.tolist()) if array.ndim and array.dtype.kind in "OUS" else key
-        return cls(kind=kind or Kind.of_dtype(array.dtype, array.ndim), value=value, key=key)
+        kind = Kind.of_dtype(array.dtype, array.ndim)
+        if type(value) is int and abs(value) < 2**31:  # As many of DuckDB's functions want it.
+            kind = replace(kind, type="INTEGER")
+        return cls(kind=kind, value=value, key=key)
 
     @property
     def row(self) -> Array:

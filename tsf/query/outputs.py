@@ -6,7 +6,6 @@ from tsf.query.expressions import Expressions
 from tsf.query.mistakes import mistake
 from tsf.query.parsing import span_of
 from tsf.query.scopes import Field, field_named
-from tsf.query.terms import Term
 
 
 def selected(expressions: Expressions, item: exp.Expr) -> list[Field]:
@@ -49,7 +48,7 @@ def _starred(expressions: Expressions, item: exp.Expr) -> list[Field]:
         fields[number] = fields[number]._replace(name=alias.alias)
     for name in star.args.get("except_") or []:
         del fields[place(name)]
-    return [Field(name, Term(term.sql, term.known, term.formula)) for name, term in fields]
+    return [Field(name, term.like(term.sql)) for name, term in fields]
 
 
 def distinct_names(fields: list[Field]) -> list[str]:

@@ -18,7 +18,7 @@ OURS = "tsf:"
 
 _T = TokenType
 _OPERAND_ENDS = (_T.VAR, _T.NUMBER, _T.STRING, _T.IDENTIFIER, _T.R_PAREN, _T.R_BRACKET)
-_QUERY_STARTS = (_T.SELECT, _T.WITH, _T.FROM, _T.VALUES)
+_QUERY_STARTS = (_T.SELECT, _T.WITH, _T.FROM)
 _SET_OPERATORS = (_T.UNION, _T.EXCEPT, _T.INTERSECT)
 _WORD = re.compile(r"[^\W\d]\w*")
 
@@ -35,6 +35,13 @@ class _Parser(DuckDBParser):
         if (node := parse()) is not None and first:
             node.meta["span"] = first.start, self._prev.end + 1
         return node
+
+    def _parse_star_op(self, *keywords: str) -> list[exp.Expr] | None:
+        """In `SELECT * EXCEPT SELECT`, the star has no options."""
+        rest = (t.token_type for t in self._tokens[self._index + 1 :] if t.token_type != _T.L_PAREN)
+        if next(rest, None) in (*_QUERY_STARTS, _T.ALL, _T.DISTINCT):
+            return None
+        return super()._parse_star_op(*keywords)
 
     def _parse_unary(self) -> exp.Expr | None:
         return self._noting_span(super()._parse_unary)

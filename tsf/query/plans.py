@@ -82,6 +82,9 @@ class Plan:
     def sources(self, formula: Formula) -> dict[int, Selection]:
         return {n: scan.rows for n in formula.slots if (scan := self.slots[n].scan) is not None}
 
+    def is_heavy(self, formula: Formula) -> bool:
+        return weight(formula, self.sources(formula)) > LIGHT_BYTES
+
     def constant(self, value: Any, span: Span | None = None) -> Term:
         formula = Constant.of(value)
 
@@ -143,9 +146,7 @@ class Plan:
         if scan is None or scan.slot != formula.slots[0]:
             return None
         columns = scan.rows.snapshot.columns
-        if weight(formula, {scan.slot: scan.rows}) > LIGHT_BYTES or any(
-            map(_may_fail, formula.walk())
-        ):
+        if self.is_heavy(formula) or any(map(_may_fail, formula.walk())):
             return None
         leaves = (part for part in formula.walk() if isinstance(part, Stored))
         return None if any(isinstance(columns[x.name], Calculated) for x in leaves) else scan

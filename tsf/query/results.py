@@ -30,6 +30,14 @@ class Result:
     def is_begun(self) -> bool:
         return bool(self._exposed)
 
+    @property
+    def viewed_slot(self) -> int | None:
+        """That of the dataset's rows. In a join with itself, of the side that is selected first."""
+        scans = ((slot, self.plan.slots[slot].scan) for slot in self.rows)
+        own = [slot for slot, scan in scans if scan is not None and scan.rows is self.plan.dataset]
+        used = (slot for _, term in self.fields if term.formula for slot in term.formula.slots)
+        return next((slot for slot in [*used, *own] if slot in own), None)
+
     def expose(self, term: Term, name: str = "column") -> str:
         """The name under which the SQL gives the term."""
         if term not in self._exposed:
@@ -61,7 +69,7 @@ class Result:
         plan = self.plan
 
         def outside(term: Term, name: str = "column") -> Term:
-            return Term(lambda: column(self.expose(term, name), table), term.known or term.kind)
+            return Term(lambda: column(self.expose(term, name), table), lambda: term.kind)
 
         slots = {
             slot: plan.add_slot(outside(plan.slots[slot].term, "row"), plan.slots[slot].scan)
@@ -72,6 +80,8 @@ class Result:
             seen, formula = outside(term, name), term.formula
             if formula and len(formula.slots) == 1 and formula.slots[0] in slots:
                 seen.formula = formula.moved(slots[formula.slots[0]])
+                if self.node.args.get("limit") and plan.is_heavy(formula):
+                    seen = plan.term_of(seen.formula)  # For only the rows that are kept.
             fields.append(Field(name, seen))
         order = [key._replace(term=outside(key.term)) for key in self.order]
         return Relation(node, fields, [], list(slots.values()), order, self.streams, self.unique)

@@ -147,7 +147,9 @@ def _fitted(plan: Plan, node: exp.Expr, terms: list[Term]) -> list[Term]:
         return [operations.truth(plan, terms[0])]
     if isinstance(node, exp.Avg) and terms[0].kind.type == "BOOLEAN":
         return [coercions.widened(terms[0])]
-    if isinstance(node, _OF_NUMBERS) or isinstance(node.parent, _OF_NUMBERS):
+    if isinstance(node, _OF_NUMBERS) or (
+        isinstance(node, exp.Distinct) and isinstance(node.parent, _OF_NUMBERS)
+    ):
         return list(map(as_number, terms))
     if isinstance(node, _OF_ONE_TYPE):
         return alike(terms)

@@ -10,18 +10,18 @@ from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
-from tsf.query import combining
-from tsf.query.expressions import Expressions, connected
+from tsf.query import clauses, combining
+from tsf.query.expressions import Expressions
 from tsf.query.kinds import Kind
-from tsf.query.mistakes import mistake, pointing
+from tsf.query.mistakes import mistake
 from tsf.query.outputs import selected
 from tsf.query.parsing import span_of
 from tsf.query.plans import Plan
 from tsf.query.results import Result
-from tsf.query.scopes import Field, Key, Relation, Scope, matching
-from tsf.query.sql_functions import is_aggregate, whole_number
+from tsf.query.scopes import Field, Relation, Scope, matching
+from tsf.query.sql_functions import is_aggregate
 from tsf.query.tables import DATASET, Named, Tables
-from tsf.query.terms import Term, cast, cost_of, written
+from tsf.query.terms import Term, subquery_named
 
 _CLAUSES = {
     *("with_", "expressions", "distinct", "from_", "joins", "sample", "where", "group"),
@@ -34,6 +34,17 @@ _MODIFIERS = ("order", "limit", "offset")
 class Statements:
     plan: Plan
     named: Named = field(default_factory=dict)
+
+    def whole(self, tree: exp.Query) -> Result:
+        """Under a LIMIT, a table's heavy columns are read only for the rows that it keeps."""
+        plan, result = self.plan, self.query(tree, top=True)
+        formulas = (term.formula for _, term in result.fields if term.formula)
+        may_wait = result.rows and result.node.args.get("limit") and not plan.for_view
+        if not may_wait or not any(map(plan.is_heavy, formulas)):
+            return result
+        name = plan.name_for("kept")
+        relation = result.seen_as(name, subquery_named(name, result.node))
+        return self._select(exp.Select(expressions=[exp.Star()]), None, True, relation)
 
     def query(self, node: exp.Expr, outer: Scope | None = None, *, top: bool = False) -> Result:
         """The `top` one gives its rows in order."""
@@ -115,9 +126,9 @@ class Statements:
         items = [(item, selected(expressions, item)) for item in node.expressions]
         result = Result(self.plan, done, [each for _, fields in items for each in fields])
         if where := node.args.get("where"):
-            done.set("where", exp.Where(this=_filter(expressions, where.this, done)))
+            done.set("where", exp.Where(this=clauses.row_filter(expressions, where.this, done)))
         if group := node.args.get("group"):
-            done.set("group", _grouping(expressions, group, result.fields))
+            done.set("group", clauses.grouping(expressions, group, result.fields))
         for name, clause in (("having", exp.Having), ("qualify", exp.Qualify)):
             if given := node.args.get(name):
                 done.set(name, clause(this=expressions.condition(given.this).sql()))
@@ -130,7 +141,7 @@ class Statements:
             result.streams = relation.streams and not any(map(_shuffles, _own_nodes(node)))
         for name, term in result.fields if groups else (each for x in unnests for each in x):
             result.expose(term, name)
-        self._arrange(node, result, expressions, top)
+        clauses.arrange(node, result, expressions, top)
         return result
 
     def _from(self, node: exp.Select, done: exp.Select, outer: Scope | None, top: bool) -> Relation:
@@ -143,37 +154,6 @@ class Statements:
         if sample := node.args.get("sample"):
             tables.sample(relation, sample, done)
         return relation
-
-    def _arrange(
-        self, node: exp.Select, result: Result, expressions: Expressions, top: bool
-    ) -> None:
-        """DISTINCT, ORDER BY and LIMIT."""
-        keys, distinct = _sort_keys(expressions, node, result.fields), node.args.get("distinct")
-        if on := distinct and distinct.args.get("on"):
-            listed = on.expressions if isinstance(on, exp.Tuple) else [on.unnest()]
-            terms = [_output(expressions, x, result.fields) or expressions.term(x) for x in listed]
-            result.node.set("distinct", _distinct_on(terms))
-        elif distinct and self.plan.for_view and result.rows:
-            terms = [combining.identity(self.plan, term) for _, term in result.fields]
-            result.node.set("distinct", on := _distinct_on(terms))
-        elif distinct:
-            result.node.set("distinct", exp.Distinct())
-            result.rows, result.order, result.unique = [], [], False
-            result.expose_all()
-        is_cut = _limit(expressions, node, result.node)
-        result.streams = result.streams and not keys and not distinct
-        natural = result.order
-        result.order = [*keys, *natural] if natural or not distinct else []
-        is_direct = isinstance(result.node.args["from_"].this, exp.Table) and not self.named
-        if result.streams and is_cut:
-            self.plan.serial = self.plan.may_stop = True
-        elif (is_cut or on or (top and result.order) or (top and keys)) and not (
-            result.streams and is_direct
-        ):
-            for key in [*keys, *natural]:
-                result.sort_by(key)
-            if not result.unique:
-                result.settle_ties()
 
 
 def _is_modified(node: exp.Expr) -> bool:
@@ -240,80 +220,3 @@ def _inline_windows(select: exp.Select) -> None:
                 for part, value in base.copy().args.items():
                     if part in ("partition_by", "order", "spec") and not window.args.get(part):
                         window.set(part, value)
-
-
-def _filter(expressions: Expressions, node: exp.Expr, done: exp.Select) -> exp.Expr:
-    """What is dear to work out waits for the joins and the subqueries, which DuckDB would not do."""
-    node = node.unnest() if isinstance(node, exp.Paren) else node
-    terms = list(
-        map(expressions.condition, node.flatten() if isinstance(node, exp.And) else [node])
-    )
-    dear = [term for term in terms if cost_of(term.sql())]
-    guards = [term for term in terms if term not in dear and term.sql().find(exp.Query)]
-    free = [term for term in terms if term not in dear and term not in guards]
-    for on in (join.args.get("on") for join in done.args.get("joins") or []):
-        if on and not cost_of(on):  # Always true, but it needs both sides.
-            guards.append(written("hash({0}) IS NOT NULL", Term(on.copy)))
-    if dear and guards:
-        both = connected(exp.And, guards), connected(exp.And, dear)
-        terms = [*free, written("CASE WHEN {0} THEN {1} END", *both)]
-    return connected(exp.And, terms).sql()
-
-
-def _output(expressions: Expressions, node: exp.Expr, fields: list[Field]) -> Term | None:
-    """The item of the select list that a number or a bare name means."""
-    if isinstance(node, exp.Literal) and node.is_int:
-        if not 0 < int(node.name) <= len(fields):
-            raise mistake(
-                f"There is no column {node.name}: {len(fields)} are selected.", span_of(node)
-            )
-        return fields[int(node.name) - 1].term
-    is_name = isinstance(node, exp.Column) and not node.table
-    found = [term for name, term in fields if is_name and name == node.name]
-    if is_name and not found and not any(name == node.name for name, _ in expressions.scope.fields):
-        found = matching(node.name, fields)
-    return found[0] if len(found) == 1 else None
-
-
-def _sort_keys(expressions: Expressions, select: exp.Select, fields: list[Field]) -> list[Key]:
-    keys = []
-    for node in select.args["order"].expressions if select.args.get("order") else []:
-        with pointing(span_of(node)):
-            if isinstance(node.this, exp.Var) and node.this.name.upper() == "ALL":
-                keys += [expressions.key(node, term) for _, term in fields]
-            else:
-                term = _output(expressions, node.this, fields) or expressions.term(node.this)
-                keys += [] if term.is_constant else [expressions.key(node, term)]
-    return keys
-
-
-def _grouping(expressions: Expressions, node: exp.Expr, fields: list[Field]) -> exp.Expr:
-    if isinstance(node, exp.Group | exp.Rollup | exp.Cube | exp.GroupingSets | exp.Tuple):
-        listed = [_grouping(expressions, item, fields) for item in node.iter_expressions()]
-        return type(node)(expressions=listed, **{"all": True} if node.args.get("all") else {})
-    term = _output(expressions, node, fields) if isinstance(node, exp.Literal) else None
-    term = term or expressions.term(node)
-    return (cast(term, "VARCHAR") if term.is_constant else term).sql()
-
-
-def _distinct_on(terms: list[Term]) -> exp.Distinct:
-    listed = [(cast(term, "VARCHAR") if term.is_constant else term).sql() for term in terms]
-    return exp.Distinct(on=exp.Tuple(expressions=listed))
-
-
-def _limit(expressions: Expressions, select: exp.Select, done: exp.Select) -> bool:
-    """Returns whether there is a LIMIT or an OFFSET."""
-    for name, clause in (("limit", exp.Limit), ("offset", exp.Offset)):
-        if not (given := select.args.get(name)):
-            continue
-        options = given.args.get("limit_options")
-        if options and options.args.get("with_ties"):
-            raise mistake("For WITH TIES, use QUALIFY rank() OVER (...) <= n.", span_of(given))
-        count = given.args.get("count" if isinstance(given, exp.Fetch) else "expression")
-        term = expressions.term(count or exp.Literal.number(1))
-        is_percent = bool(options and options.args.get("percent"))
-        if term.value is not None and not is_percent:
-            whole_number(term, f"The {name.upper()}")
-        extra = {"limit_options": exp.LimitOptions(percent=True)} if is_percent else {}
-        done.set(name, clause(expression=term.sql(), **extra))
-    return bool(done.args.get("limit") or done.args.get("offset"))

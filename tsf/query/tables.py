@@ -19,7 +19,7 @@ from tsf.query.plans import Plan
 from tsf.query.results import Result
 from tsf.query.scopes import Field, Key, Relation, Scope, field_named, matching, only
 from tsf.query.sql_functions import translated
-from tsf.query.terms import Term, blanked, column, written
+from tsf.query.terms import Term, blanked, column, subquery_named, written
 from tsf.table.selection import Selection
 
 DATASET = "ds"
@@ -116,7 +116,7 @@ class Tables:
             return self._source(inner, beside)
         if isinstance(node, exp.Subquery):
             result, name = self.query(inner, beside), self.plan.name_for(node.alias or "subquery")
-            return result.seen_as(name, exp.Subquery(this=result.node, alias=_alias(name)))
+            return result.seen_as(name, subquery_named(name, result.node))
         return self._made(inner if isinstance(node, exp.Table) else node, beside)
 
     def _by_name(self, node: exp.Table) -> Relation:

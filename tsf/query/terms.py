@@ -18,11 +18,16 @@ class Term:
     def __init__(
         self,
         write: Callable[[], exp.Expr],
-        kind: Kind | None = None,
+        kind: Kind | Callable[[], Kind] | None = None,
         formula: Formula | None = None,
         span: Span | None = None,
     ) -> None:
-        self._write, self.known, self.formula, self.span = write, kind, formula, span
+        self._write, self._kind, self.formula, self.span = write, kind, formula, span
+
+    @cached_property
+    def known(self) -> Kind | None:
+        """Its kind, if that was given."""
+        return self._kind() if callable(self._kind) else self._kind
 
     @cached_property
     def _node(self) -> exp.Expr:
@@ -33,6 +38,10 @@ class Term:
 
     def sql(self) -> exp.Expr:
         return self._node.copy()
+
+    def like(self, write: Callable[[], exp.Expr], span: Span | None = None) -> "Term":
+        """Another mention of it."""
+        return Term(write, lambda: self.known, self.formula, span)
 
     def operand(self) -> exp.Expr:
         """Safe to put beside any operator."""
@@ -77,6 +86,10 @@ def cast(term: Term, to: str) -> Term:
 
 def column(name: str, table: str | None = None) -> exp.Column:
     return exp.column(name, table, quoted=True)
+
+
+def subquery_named(name: str, query: exp.Expr) -> exp.Subquery:
+    return exp.Subquery(this=query, alias=exp.TableAlias(this=exp.to_identifier(name, quoted=True)))
 
 
 def text_of(node: exp.Expr) -> str:

@@ -1,0 +1,104 @@
+"""A query's answer out as a file, and files in as a table to join."""
+
+import base64
+import csv
+import decimal
+import io
+import json
+import math
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+from tsf.errors import DecodeError
+from tsf.formats.files import Files
+from tsf.formats.tables.formulas import escaped
+from tsf.formats.tables.text_export import json_line
+
+_BATCH_ROWS = 1024
+_ARROW_FORMATS = {"parquet": "parquet", "csv": "csv", "jsonl": "json"}
+
+
+def format_of(path: str) -> str | None:
+    return _ARROW_FORMATS.get(path.lower().removesuffix(".gz").rpartition(".")[2])
+
+
+def files_at(url: str) -> Any:
+    """One file, or a folder of them, as an Arrow dataset."""
+    import fsspec
+    import pyarrow.dataset
+
+    files = Files.at(url, None)
+    keys = [files.only] if files.only else list(files.walk())
+    if not (formats := [found for found in map(format_of, keys) if found]):
+        raise DecodeError(
+            f"{files.url(files.only or '')} is no dataset, Parquet, CSV or JSON Lines."
+        )
+    system, root = (None, files.root) if files.is_local else fsspec.core.url_to_fs(files.root)
+    paths = [f"{root}/{key}" for key in keys if format_of(key) == formats[0]]
+    return pyarrow.dataset.dataset(
+        paths, format=formats[0], filesystem=system, partitioning="hive", partition_base_dir=root
+    )
+
+
+def _rows(table: Any) -> Iterator[dict[str, Any]]:
+    for batch in table.to_batches(_BATCH_ROWS):
+        yield from batch.to_pylist()
+
+
+def _data(value: Any) -> Any:
+    """As JSON holds it. That has no NaN or infinity, so those are null; bytes go in base64."""
+    if isinstance(value, list | tuple):
+        return list(map(_data, value))
+    if isinstance(value, dict):
+        return {name: _data(item) for name, item in value.items()}
+    if isinstance(value, decimal.Decimal):
+        return int(value) if value == value.to_integral() else float(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+def _write_json(table: Any, file: IO[bytes]) -> None:
+    file.write(b"[")
+    for number, row in enumerate(_rows(table)):
+        file.write((b",\n  " if number else b"\n  ") + json.dumps(_data(row)).encode())
+    file.write(b"\n]\n")
+
+
+def _write_jsonl(table: Any, file: IO[bytes]) -> None:
+    for row in _rows(table):
+        file.write(json_line(_data(row)).encode())
+
+
+def _write_csv(table: Any, file: IO[bytes]) -> None:
+    def cell(value: Any) -> str:
+        if isinstance(value, int | float | decimal.Decimal) and not isinstance(value, bool):
+            return escaped("-inf") if value == -math.inf else str(value)
+        data = _data(value)
+        if isinstance(data, str):
+            return escaped(data) or "'"
+        return "" if data is None else json.dumps(data, ensure_ascii=False)
+
+    text = io.TextIOWrapper(file, "utf-8", newline="")
+    writer = csv.writer(text)
+    writer.writerow(map(escaped, table.column_names))
+    writer.writerows(map(cell, row.values()) for row in _rows(table))
+    text.detach()
+
+
+def _write_parquet(table: Any, file: IO[bytes]) -> None:
+    import pyarrow.parquet
+
+    pyarrow.parquet.write_table(table, file)
+
+
+WRITERS: dict[str, Callable[[Any, IO[bytes]], None]] = {
+    "csv": _write_csv,
+    "json": _write_json,
+    "jsonl": _write_jsonl,
+    "parquet": _write_parquet,
+}

@@ -1,0 +1,135 @@
+"""WHERE, GROUP BY, DISTINCT, ORDER BY and LIMIT."""
+
+from functools import partial
+
+from sqlglot import exp
+
+from tsf.query import combining
+from tsf.query.expressions import Expressions, connected
+from tsf.query.mistakes import mistake, pointing
+from tsf.query.parsing import span_of
+from tsf.query.results import Result
+from tsf.query.scopes import Field, Key, matching
+from tsf.query.sql_functions import whole_number
+from tsf.query.terms import Term, cast, column, cost_of, written
+
+
+def arrange(select: exp.Select, result: Result, expressions: Expressions, top: bool) -> None:
+    """Sorts only where the order can be seen, and then leaves no tie to chance."""
+    plan, keys = result.plan, _sort_keys(expressions, select, result)
+    picks_first = _distinct(expressions, select, result)
+    is_cut = _limit(expressions, select, result.node)
+    natural = result.order
+    if top and result.node.args.get("joins") and (slot := result.viewed_slot) is not None:
+        natural = [Key(plan.slots[slot].term), *natural]
+    is_merged = select.args.get("distinct") and not picks_first
+    result.order = [] if is_merged else [*keys, *natural]
+    result.streams = result.streams and not keys and not select.args.get("distinct")
+    source = result.node.args["from_"].this
+    if result.streams and is_cut:
+        plan.serial = plan.may_stop = True
+    elif result.streams and (
+        source.name in plan.tables or any(source.name == s.name for s in plan.scans)
+    ):
+        return
+    elif is_cut or picks_first or (top and (keys or natural)):
+        for key in [*keys, *natural]:
+            result.sort_by(key)
+        if not result.unique:
+            result.settle_ties()
+
+
+def _distinct(expressions: Expressions, select: exp.Select, result: Result) -> bool:
+    """Returns whether the first of equal rows is kept, rather than just their values."""
+    if not (distinct := select.args.get("distinct")):
+        return False
+    if on := distinct.args.get("on"):
+        listed = on.expressions if isinstance(on, exp.Tuple) else [on.unnest()]
+        terms = [_output(expressions, x, result.fields) or expressions.term(x) for x in listed]
+    elif result.plan.for_view and result.rows:
+        terms = [combining.identity(result.plan, term) for _, term in result.fields]
+    else:
+        result.node.set("distinct", exp.Distinct())
+        result.rows, result.order, result.unique = [], [], False
+        result.expose_all()
+        return False
+    result.node.set("distinct", exp.Distinct(on=exp.Tuple(expressions=list(map(_key, terms)))))
+    return True
+
+
+def _key(term: Term) -> exp.Expr:
+    """A bare number would be taken for a column's."""
+    return (cast(term, "VARCHAR") if term.is_constant else term).sql()
+
+
+def row_filter(expressions: Expressions, node: exp.Expr, done: exp.Select) -> exp.Expr:
+    """What is dear to work out waits for the joins and the subqueries, which DuckDB would not do."""
+    node = node.unnest() if isinstance(node, exp.Paren) else node
+    terms = list(
+        map(expressions.condition, node.flatten() if isinstance(node, exp.And) else [node])
+    )
+    dear = [term for term in terms if cost_of(term.sql())]
+    guards = [term for term in terms if term not in dear and term.sql().find(exp.Query)]
+    free = [term for term in terms if term not in dear and term not in guards]
+    for on in (join.args.get("on") for join in done.args.get("joins") or []):
+        if on and not cost_of(on):  # Always true, but it needs both sides.
+            guards.append(written("hash({0}) IS NOT NULL", Term(on.copy)))
+    if dear and guards:
+        both = connected(exp.And, guards), connected(exp.And, dear)
+        terms = [*free, written("CASE WHEN {0} THEN {1} END", *both)]
+    return connected(exp.And, terms).sql()
+
+
+def _output(expressions: Expressions, node: exp.Expr, fields: list[Field]) -> Term | None:
+    """The item of the select list that a number or a bare name means."""
+    if isinstance(node, exp.Literal) and node.is_int:
+        if not 0 < int(node.name) <= len(fields):
+            raise mistake(
+                f"There is no column {node.name}: {len(fields)} are selected.", span_of(node)
+            )
+        return fields[int(node.name) - 1].term
+    is_name = isinstance(node, exp.Column) and not node.table
+    found = [term for name, term in fields if is_name and name == node.name]
+    if is_name and not found and not any(name == node.name for name, _ in expressions.scope.fields):
+        found = matching(node.name, fields)
+    return found[0] if len(found) == 1 else None
+
+
+def _sort_keys(expressions: Expressions, select: exp.Select, result: Result) -> list[Key]:
+    keys, fields = [], result.fields
+    for node in select.args["order"].expressions if select.args.get("order") else []:
+        with pointing(span_of(node)):
+            if isinstance(node.this, exp.Var) and node.this.name.upper() == "ALL":
+                keys += [expressions.key(node, term) for _, term in fields]
+            else:
+                term = _output(expressions, node.this, fields) or expressions.term(node.this)
+                if any(term is own for _, own in fields) and term.sql().find(exp.Rand):
+                    term = Term(partial(column, result.expose(term)))  # Lest it be drawn anew.
+                keys += [] if term.is_constant else [expressions.key(node, term)]
+    return keys
+
+
+def grouping(expressions: Expressions, node: exp.Expr, fields: list[Field]) -> exp.Expr:
+    if isinstance(node, exp.Group | exp.Rollup | exp.Cube | exp.GroupingSets | exp.Tuple):
+        listed = [grouping(expressions, item, fields) for item in node.iter_expressions()]
+        return type(node)(expressions=listed, **{"all": True} if node.args.get("all") else {})
+    term = _output(expressions, node, fields) if isinstance(node, exp.Literal) else None
+    return _key(term or expressions.term(node))
+
+
+def _limit(expressions: Expressions, select: exp.Select, done: exp.Select) -> bool:
+    """Returns whether there is a LIMIT or an OFFSET."""
+    for name, clause in (("limit", exp.Limit), ("offset", exp.Offset)):
+        if not (given := select.args.get(name)):
+            continue
+        options = given.args.get("limit_options")
+        if options and options.args.get("with_ties"):
+            raise mistake("For WITH TIES, use QUALIFY rank() OVER (...) <= n.", span_of(given))
+        count = given.args.get("count" if isinstance(given, exp.Fetch) else "expression")
+        term = expressions.term(count or exp.Literal.number(1))
+        is_percent = bool(options and options.args.get("percent"))
+        if term.value is not None and not is_percent:
+            whole_number(term, f"The {name.upper()}")
+        extra = {"limit_options": exp.LimitOptions(percent=True)} if is_percent else {}
+        done.set(name, clause(expression=term.sql(), **extra))
+    return bool(done.args.get("limit") or done.args.get("offset"))
