@@ -16,7 +16,7 @@ from tsf.dataset.view import Readable, View
 from tsf.errors import located
 from tsf.query import upserting
 from tsf.table import writing
-from tsf.table.positions import Rows, expanded, positions_of
+from tsf.table.positions import Rows, positions_of
 from tsf.table.snapshot import Snapshot
 from tsf.version_control.workspace import Savepoint, Workspace
 
@@ -119,8 +119,8 @@ class Dataset(Indexed, Ingesting, Computing):
 
         def without(snapshot: Snapshot) -> Snapshot:
             if isinstance(rows, View):
-                return snapshot.without_rows(snapshot.rows.find(self._ids_of(rows)))
-            return snapshot.without_rows(expanded(positions_of(rows, len(snapshot))))
+                return snapshot.without_ids(self._ids_of(rows))
+            return snapshot.without_rows(positions_of(rows, len(snapshot)))
 
         edit(self._source, without)
 

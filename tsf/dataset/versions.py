@@ -187,6 +187,7 @@ class Versioned(Readable):
             return repository.snapshot_of(repository.resolve(version).commit)
 
     def _ids_of(self, view: View) -> IdSet:
-        if (origin := view._source.schema().url) != self._workspace.url:
+        rows = view._source.selection()
+        if (origin := rows.snapshot.url) != self._workspace.url:
             raise SchemaError(f"The view is of another dataset, {origin!r}.")
-        return IdSet.of(view.row_ids)
+        return rows.snapshot.rows.id_set_at(rows.positions)
