@@ -10,6 +10,7 @@ import torch
 
 import tsf
 from tests.support.computing import Doubler, numbers, values
+from tsf.compute import batches
 
 
 def test_fills_a_new_tensor_and_commits(url):
@@ -152,9 +153,12 @@ def test_a_declared_tensor_keeps_its_type(ds):
     assert [picture.shape for picture in ds["picture"]] == [(1, 2, 3), (2, 2, 3)]
 
 
-def test_large_samples_come_in_smaller_batches(ds):
+@pytest.mark.parametrize("htype", ["generic", "image"])
+def test_large_samples_come_in_smaller_batches(ds, monkeypatch, htype):
+    monkeypatch.setattr(batches, "_BATCH_BYTES", 160_000)
     with ds:
-        ds.extend({"x": np.zeros((9, 3 << 20), np.uint8)})
+        ds.create_tensor("x", htype=htype)
+        ds.extend({"x": np.zeros((9, 100, 100, 3), np.uint8)})
 
     ds.compute("y", lambda batch: [len(batch["x"])] * len(batch["x"]), "x")
 
@@ -254,6 +258,24 @@ def test_a_value_that_does_not_fit_is_named_by_its_row_and_spoils_no_other(ds):
     assert (caught.value.tensor, caught.value.row) == ("y", 10)
     assert values(ds[[2, 5, 7, 10]], "y") == [40, 100, 14, 20]
     assert ds.lineage("y").stale == 2
+
+
+def test_a_batch_that_fails_half_way_leaves_none_of_its_values(ds):
+    numbers(ds, 40)
+
+    with pytest.raises(tsf.SchemaError) as caught:
+        ds.compute("y", lambda b: [x if x == 26 else f"#{x}" for x in b["x"]], "x", batch_size=4)
+
+    assert caught.value.row == 26
+    assert values(ds, "y") == [*(f"#{x}" for x in range(24)), *[None] * 16]
+
+
+def test_a_function_may_use_one_buffer_for_every_batch(ds):
+    buffer = np.empty(4, np.int64)
+
+    numbers(ds, 40).compute("y", lambda b: np.add(b["x"], 1, out=buffer), "x", batch_size=4)
+
+    assert values(ds, "y") == list(range(1, 41))
 
 
 def test_an_interrupted_run_goes_on_from_what_it_had_done(ds):

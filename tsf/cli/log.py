@@ -29,9 +29,9 @@ def run(arguments: argparse.Namespace) -> None:
     ds = open_dataset(arguments)
     repository = ds._workspace.repository
     refs = repository.refs()
-    everything = (stored.commit for stored in repository.history.ancestors(refs.heads))
+    everything = (stored.commit for stored in repository.history.ancestors(refs.versions))
     commits = islice(everything if arguments.all else ds.log(), arguments.max_count)
-    computed = {ds.commit_id: [] if arguments.oneline else _computed(ds)}
+    computed = {ds.commit_id: [] if arguments.oneline and not arguments.json else _computed(ds)}
     if arguments.json:
         print_json([vars(c) | _lineage_entry(computed.get(c.id, [])) for c in commits])
         return
@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> None:
         *((f"tag: {t}", c) for t, c in refs.tags.items()),
     ]:
         notes[commit_id].append(name)
-    if ds.commit_id is None and not (arguments.all and refs.heads):
+    if ds.commit_id is None and not (arguments.all and refs.versions):
         say("No commits yet.")
     graph = Graph()
     for commit in commits:

@@ -1,6 +1,6 @@
 """A worker's part of `compute`: it reads its rows' inputs, and calls the function by batch."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from time import perf_counter
@@ -11,16 +11,18 @@ import numpy as np
 from tsf.chunk_encoder.id_set import IdSet
 from tsf.chunk_encoder.records import Ints
 from tsf.compute.pieces_in_order import Fill
-from tsf.errors import Error, SchemaError
+from tsf.errors import Error, SchemaError, ShapeError
 from tsf.processes.failures import name_place, portable
 from tsf.table import writing
 from tsf.table.columns import is_column
 from tsf.table.draft import Draft
+from tsf.table.listing import sizes_in_memory
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column, Snapshot
 
 Function = Callable[[dict[str, Any]], Any]
 
+_BATCH_ROWS, _BATCH_BYTES = 256, 256 << 20
 _SHOWN_RANGES = 5
 _ROWS_THAT_SHOW_RAGGEDNESS = 4096
 
@@ -29,6 +31,10 @@ class Outcome(NamedTuple):
     seconds: float
     failure: Exception | None = None
     """What the batch after the piece's last raised."""
+
+    def is_refusal(self) -> bool:
+        """Whether a tensor of another type might have taken the values."""
+        return isinstance(self.failure, SchemaError | ShapeError)
 
 
 @dataclass(frozen=True)
@@ -77,12 +83,28 @@ class Filler:
             yield np.stack(batch) if len(shapes) == 1 and None not in shapes else batch
 
     def _write(self, scratch: Draft, values: Any, positions: Ints) -> None:
-        before = scratch.next_position
+        """All or none. A transaction for each batch would cost more than a cheap function does."""
+        start, htype = scratch.next_position, scratch.schema.column(self.name).htype
         try:
-            writing.extend(scratch, {self.name: values})
-        except Error as error:
-            error.row = int(positions[0 if error.row is None else error.row - before])
+            writing._extend_columns(scratch, {self.name: values})
+        except Exception as error:
+            scratch.add_rows(len(positions))
+            scratch.edit(lambda state: state.without_rows(start + np.arange(len(positions))))
+            scratch.set_htype(self.name, htype)
+            if isinstance(error, Error) and error.row is not None:
+                error.row = int(positions[error.row - start])
+            else:
+                name_place(error, f"in storing {self.name!r} for {rows_named(positions)}")
             raise
+
+
+def usual_batch_size(snapshot: Snapshot, inputs: Iterable[Column]) -> int:
+    """A file, such as a video, may be far larger once it is decoded."""
+    first, row_bytes = Selection.of_all(snapshot)[:_BATCH_ROWS], 0.0
+    for column in inputs:
+        is_encoded = column.htype.holds_arrays and not column.htype.plain
+        row_bytes += sizes_in_memory(first, column).mean() if is_encoded else column.mean_bytes
+    return max(1, min(_BATCH_ROWS, int(_BATCH_BYTES / max(1, row_bytes))))
 
 
 def rows_named(positions: Ints) -> str:

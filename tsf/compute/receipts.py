@@ -71,7 +71,7 @@ def _stamps_at(runs: Runs, ids: Ints) -> Ints:
     if not len(runs):
         return np.zeros(len(ids), np.int64)
     run, held = runs.holding(ids)
-    return runs.places[run, STAMP] * held
+    return np.where(held, runs.places[run, STAMP], 0)
 
 
 def _runs(ids: Ints, counts: Ints, stamps: Ints) -> Runs:

@@ -4,15 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, NoReturn
 
 from tsf import progress
 from tsf.chunk_encoder.cell_map import CellMap
 from tsf.chunk_encoder.id_set import IdSet
-from tsf.chunk_encoder.runs import Runs
 from tsf.compute import receipts
 from tsf.compute.backlog import Backlog
-from tsf.compute.batches import Filler, Function, rows_named
+from tsf.compute.batches import Filler, Function, Outcome, rows_named, usual_batch_size
 from tsf.compute.engines import Engine
 from tsf.compute.job import Intervals
 from tsf.compute.landing import land, overtaken
@@ -26,8 +25,7 @@ from tsf.table import lineage
 from tsf.table.snapshot import Column, Snapshot, check_name
 from tsf.version_control.workspace import Workspace
 
-_BATCH_ROWS, _BATCH_BYTES = 256, 16 << 20
-_PIECE_INPUT_BYTES = 64 << 20
+_TASK_INPUT_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -71,14 +69,11 @@ class Compute:
         self._start = start = workspace.draft.base
         self._intervals = Intervals(request.commit_every)
         self._inputs = [start.column(name) for name in dict.fromkeys(request.inputs)]
-        self._row_bytes = 1 + sum(column.mean_bytes for column in self._inputs)
-        fitting = max(1, min(_BATCH_ROWS, int(_BATCH_BYTES / self._row_bytes)))
-        self._batch_size = int(request.batch_size or fitting)
         self._old = old = start.columns.get(request.name)
-        self._due = receipts.due(start, old and old.receipts, self._inputs, request.version)
+        held = old.receipts if old else None
+        self._due = receipts.due(start, held, self._inputs, request.version)
         self._backlog = Backlog(start.rows, self._due.id_set())
-        self._earned: list[Runs] = []  # The receipts of the rows that are not yet committed.
-        self._done = 0
+        self._done = self._uncommitted = 0
 
     def run(self, engine: Engine) -> ComputeReport:
         """However it ends, the batches that were finished are committed."""
@@ -90,88 +85,83 @@ class Compute:
                 try:
                     self._fill(engine)
                 finally:
-                    if self._earned:
+                    if self._uncommitted:
                         self._commit()
             elif not (self._old and self._is_recorded_in(self._old)):
                 self._commit()
         return ComputeReport(self._workspace.version.commit_id, self._done)
 
     def _fill(self, engine: Engine) -> None:
-        name, fn = self._request.name, self._request.fn
+        name, fn, total = self._request.name, self._request.fn, self._backlog.total
+        size = int(self._request.batch_size or usual_batch_size(self._start, self._inputs))
         inputs = tuple(column.name for column in self._inputs)
-        filler = Filler(self._start, name, fn, inputs, self._batch_size, engine.is_inline)
-        tensor_id = self._draft.schema.column(name).id
-        self._show()
-        with makers(engine, self._draft, filler.set_up, [name]) as workers:
-            pace = Pace(workers.workers.count)
-            for positions, piece, outcome in workers.made(
-                self._tasks(pace),
-                refused=lambda outcome: isinstance(outcome.failure, SchemaError),
-                instead=self._give_up,
-            ):
-                self._add(positions, piece)
+        filler = Filler(self._start, name, fn, inputs, size, engine.is_inline)
+        progress.report(f"Computing {name}", 0, total)
+        with makers(engine, self._draft, filler.set_up, [name]) as working:
+            pace = Pace(working.workers.count)
+            tasks = self._tasks(pace, size)
+            made = working.made(tasks, refused=Outcome.is_refusal, instead=self._give_up)
+            for positions, piece, outcome in made:
+                if piece.rows:
+                    self._add(positions, piece)
                 if outcome.failure is not None:
                     raise outcome.failure
                 pace.note(piece.rows, outcome.seconds, piece.nbytes)
-                if self._intervals.is_due and self._done < self._backlog.total:
-                    self._commit()
-                    now = self._draft.schema.columns.get(name)
-                    if not (now and now.has_id(tensor_id)):
-                        raise overtaken(name)
-                self._show()
+                progress.report(f"Computing {name}", self._done, total)
+                if self._intervals.is_due and self._done < total:
+                    self._commit_on_the_way()
 
-    def _tasks(self, pace: Pace) -> Iterator[IdSet]:
+    def _tasks(self, pace: Pace, batch_size: int) -> Iterator[IdSet]:
         """Each is whole batches, so the function gets the same ones whatever the timing."""
+        most = int(_TASK_INPUT_BYTES / (1 + sum(column.mean_bytes for column in self._inputs)))
         while self._backlog:
-            rows = min(pace.count(len(self._backlog)), int(_PIECE_INPUT_BYTES / self._row_bytes))
-            yield self._backlog.take(max(1, rows // self._batch_size) * self._batch_size)
+            rows = min(pace.count(len(self._backlog)), most)
+            yield self._backlog.take(max(1, rows // batch_size) * batch_size)
 
-    def _give_up(self, positions: IdSet, how: WorkerLost) -> list[IdSet]:
+    def _give_up(self, positions: IdSet, how: WorkerLost) -> NoReturn:
         where = f"{self._request.name!r} for {rows_named(positions.ids())}"
         raise RuntimeError(f"A worker {how} in computing {where}, each time.") from how
 
     def _add(self, positions: IdSet, piece: Piece) -> None:
-        if piece.rows:
-            ids = self._start.rows.ids_at(positions.ids()[: piece.rows])
-            with self._draft.transaction():
-                piece.write_to(self._draft, ids)
-            self._earned.append(receipts.among(self._due, IdSet.of(ids)))
-            self._done += piece.rows
+        """Cells and their receipts go in together."""
+        ids = self._start.rows.ids_at(positions.ids()[: piece.rows])
+        with self._draft.transaction():
+            piece.write_to(self._draft, ids)
+            held = self._column.receipts or CellMap(self._start.reader)
+            self._set(receipts=held.assigned(receipts.among(self._due, IdSet.of(ids))))
+        self._done += piece.rows
+        self._uncommitted += piece.rows
 
-    def _show(self) -> None:
-        progress.report(f"Computing {self._request.name}", self._done, self._backlog.total)
+    @property
+    def _column(self) -> Column:
+        return self._draft.schema.column(self._request.name)
+
+    def _set(self, **fields: Any) -> None:
+        name = self._request.name
+        self._draft.edit(lambda state: state.with_column(replace(state.column(name), **fields)))
+
+    def _commit_on_the_way(self) -> None:
+        name, before = self._request.name, self._column
+        self._commit()
+        self._intervals.start_next()
+        if name not in self._draft.schema.columns or not self._column.has_id(before.id):
+            raise overtaken(name)
 
     def _commit(self) -> None:
-        earned, self._earned = Runs.concatenate([Runs.of_no_cells(), *self._earned]), []
-        name, record = self._request.name, self._record()
-
-        def noted(state: Snapshot) -> Snapshot:
-            column = state.column(name)
-            held = (column.receipts or CellMap(state.reader)).assigned(earned[earned.ids.argsort()])
-            return state.with_column(replace(column, lineage=record, receipts=held or None))
-
-        self._draft.edit(noted)
-        rows = int(earned.counts.sum())
+        request, rows, self._uncommitted = self._request, self._uncommitted, 0
+        what = {"function": lineage.function_name(request.fn), "version": request.version}
+        inputs = [{"id": column.id, "name": column.name} for column in self._inputs]
+        read_at = self._start.commit_id
+        self._set(lineage={"kind": "compute", **what, "inputs": inputs, "commit": read_at})
         metadata = {
-            "tensor": name,
-            "function": record["function"],
-            "version": record["version"],
+            "tensor": request.name,
+            **what,
             "inputs": [column.name for column in self._inputs],
-            "inputs_commit": record["commit"],
+            "inputs_commit": read_at,
             "rows": rows,
         }
-        message = f"Compute {name} for {'1 row' if rows == 1 else f'{rows:,} rows'}"
-        land(self._workspace, name, message, metadata)
-        self._intervals.start_next()
-
-    def _record(self) -> dict[str, Any]:
-        return {
-            "kind": "compute",
-            "function": lineage.function_name(self._request.fn),
-            "version": self._request.version,
-            "inputs": [{"id": column.id, "name": column.name} for column in self._inputs],
-            "commit": self._start.commit_id,
-        }
+        message = f"Compute {request.name} for {'1 row' if rows == 1 else f'{rows:,} rows'}"
+        land(self._workspace, request.name, message, metadata)
 
     def _is_recorded_in(self, column: Column) -> bool:
         ids = lineage.input_ids(column)
