@@ -20,7 +20,7 @@ from benchmarks.sources import SOURCES, load_photographs
 from benchmarks.studies import in_fresh_process, stored
 
 FOLDER = BUCKETS / "study-inspecting"
-TILE = 160
+TILE, FACES = 160, 100
 
 
 def run(
@@ -71,7 +71,7 @@ def at_ten_times(count: int) -> str:
             ds.create_tensor("images", htype="image")
             ds.extend({"images": file} for file in small_pictures(size, kind == "alike"))
         groups, nbytes, seconds, growth = in_fresh_process(measure, url)
-        target = "" if size == count else "about 10 times the time; memory well under the data's"
+        target = "" if size == count else "under 20 times the time, and 100 MB"
         figures = f"{nbytes / 1e6:.0f}", f"{groups}", f"{seconds:.2f}", f"{growth / 1e6:.0f}"
         rows.append([kind, f"{size:,}", *figures, target])
         shutil.rmtree(url)
@@ -129,18 +129,19 @@ CHANGES: dict[str, Callable[[Image.Image], bytes | Image.Image]] = {
 def near_copies() -> str:
     """Precision and recall are over pairs of rows, so one wrong link of two groups costs four."""
     originals = different_pictures()
-    rows = [["Each picture's copy", "Precision", "Recall"]]
+    rows = [["Each picture's copy", "Precision", "Recall: photographs and tiles", "Recall: faces"]]
     for number, (name, change) in enumerate(CHANGES.items()):
         with tsf.create(FOLDER / f"copies-{number}") as ds:
             ds.create_tensor("images", htype="image")
             ds.extend({"images": [*originals, *map(change, originals)]})
         groups = [f.rows for f in ds.inspect().findings if f.kind.endswith("duplicate")]
         pairs = {pair for group in groups for pair in combinations(group, 2)}
-        right = sum(second - first == len(originals) for first, second in pairs)
-        rows.append([name, f"{right / max(1, len(pairs)):.3f}", f"{right / len(originals):.3f}"])
+        found = np.array([(row, row + len(originals)) in pairs for row in range(len(originals))])
+        shares = found.sum() / max(1, len(pairs)), found[:-FACES].mean(), found[-FACES:].mean()
+        rows.append([name, *(f"{share:.2f}" for share in shares)])
     about = (
         f"Near duplicates among {len(originals)} real pictures and a copy of each: nine photographs"
-        f", tiles of {TILE} pixels cut from them, skies and all, and 100 faces of 25 pixels."
+        f", tiles of {TILE} pixels cut from them, skies and all, and {FACES} faces of 25 pixels."
     )
     return f"{about}\n\n{report.table(rows)}"
 
@@ -154,5 +155,5 @@ def different_pictures() -> list[Image.Image]:
         for top in range(0, photograph.shape[0] - TILE + 1, TILE)
         for left in range(0, photograph.shape[1] - TILE + 1, TILE)
     ]
-    faces = (255 * np.load(files("skimage") / "data" / "lfw_subset.npy")[:100]).astype(np.uint8)
+    faces = (255 * np.load(files("skimage") / "data" / "lfw_subset.npy")[:FACES]).astype(np.uint8)
     return list(map(Image.fromarray, [*photographs, *tiles, *faces]))

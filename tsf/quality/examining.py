@@ -63,6 +63,7 @@ def _tally(rows: Selection, column: Column, part: range) -> Tally:
             tally.flag("corrupt", piece.cause, piece.rows)
         elif isinstance(piece, Huge):
             tally.note_shapes(np.array([piece.row]), [piece.shape], np.zeros(1, np.int64))
+            tally.nbytes += piece.nbytes
             examiner.look_at_huge(piece)
         else:
             tally.note_shapes(piece.rows, *distinct_shapes(piece.cells.shapes))

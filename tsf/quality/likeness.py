@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tsf.chunk_encoder.records import Ints
 
-_SIDE, _FINEST = 32, 13
+_SIDE, _FINEST = 32, 10
 _WAVES = [(u, v) for u in range(_FINEST + 1) for v in range(_FINEST + 1 - u) if u or v]
 PRINT_BYTES = len(_WAVES) + 2
 """The last two are the tint."""
@@ -42,24 +42,32 @@ def gray_of(pixels: NDArray[Any]) -> NDArray[Any]:
 
 
 def shrunk(gray: NDArray[Any], height: int = _SIDE) -> Floats:
-    """Every pixel counts. Averaging is quick only over whole blocks, so that is made so first."""
+    """Every pixel counts. OpenCV averages quickly only by halves."""
     import cv2
 
-    blocks = -(-gray.shape[1] // _SIDE) * _SIDE, -(-gray.shape[0] // height) * height
-    even = cv2.resize(gray, blocks, interpolation=cv2.INTER_LINEAR).astype(np.float32)
-    return np.asarray(cv2.resize(even, (_SIDE, height), interpolation=cv2.INTER_AREA), np.float32)
+    wanted = _SIDE, height
+    while True:
+        size = gray.shape[::-1]
+        half = [n // 2 if n >= 4 * want else n for n, want in zip(size, wanted, strict=True)]
+        if half == list(size):
+            break
+        gray = cv2.resize(gray, half, interpolation=cv2.INTER_LINEAR)
+    if size == wanted:
+        return gray.astype(np.float32)
+    way = cv2.INTER_CUBIC if max(size) < _SIDE else cv2.INTER_AREA
+    return np.asarray(cv2.resize(gray.astype(np.float32), wanted, interpolation=way), np.float32)
 
 
 def prints_of(thumbnails: Floats, tints: NDArray[Any]) -> NDArray[np.int8]:
     """From what `shrunk` gave. A tint is mean red and mean blue less mean green, in 8 bits."""
     down, across = np.array(_WAVES).T
     cosines = np.cos(np.outer(np.arange(_FINEST + 1), np.arange(_SIDE) + 0.5) * np.pi / _SIDE)
-    values = np.nan_to_num(thumbnails.astype(np.float64), posinf=0, neginf=0)
-    values -= values.mean(axis=(1, 2), keepdims=True)
-    # Finer waves are weaker in every photograph, so they are raised to have an equal say.
-    waves = (cosines @ values @ cosines.T)[:, down, across] * np.hypot(down, across)
+    values = np.subtract(thumbnails, thumbnails[:, :1, :1], dtype=np.float64)
+    # Finer waves are weaker in every photograph, so they are raised to have a say.
+    with np.errstate(invalid="ignore"):
+        waves = (cosines @ values @ cosines.T)[:, down, across] * np.hypot(down, across) ** 0.75
     peaks = np.abs(waves).max(axis=1, keepdims=True)
-    has_waves = peaks > 1e-3 * _SIDE**2 * values.std(axis=(1, 2))[:, None]
+    has_waves = np.isfinite(peaks) & (peaks > 0.1 * np.ptp(thumbnails, axis=(1, 2))[:, None])
     scaled = np.divide(127 * waves, peaks, out=np.zeros_like(waves), where=has_waves)
     return np.rint(np.hstack([scaled, np.clip(tints, -127, 127)])).astype(np.int8)
 

@@ -23,7 +23,7 @@ from tsf.table.derived import Derived
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
 
-_PART_BYTES, _MOST_PART_ROWS = 4 << 20, 1 << 15
+_PART_BYTES, _MOST_PART_ROWS, _MOST_PART_FILES = 4 << 20, 1 << 15, 256
 
 
 class Batch(NamedTuple):
@@ -37,6 +37,8 @@ class Huge(NamedTuple):
     row: int
     cell: Cell
     shape: Shape
+    nbytes: int
+    is_tiled: bool
 
 
 class Damaged(NamedTuple):
@@ -50,9 +52,11 @@ def cause_of(error: Error) -> str:
 
 
 def parts_of(rows: Selection, column: Column) -> Iterator[range]:
-    start = 0
+    """Small enough to share among threads. A few bytes of a file may be much to decode."""
+    are_files = column.htype.holds_arrays and not column.htype.plain
+    most = _MOST_PART_FILES if are_files else _MOST_PART_ROWS
+    start, step = 0, max(1, min(most, int(_PART_BYTES / (column.mean_bytes + 100))))
     for large in rows.parts(column):
-        step = max(1, min(_MOST_PART_ROWS, int(_PART_BYTES / (column.mean_bytes + 100))))
         for first in range(0, len(large), step):
             yield range(start + first, start + min(first + step, len(large)))
         start += len(large)
@@ -82,26 +86,30 @@ def read(rows: Selection, column: Column, part: range) -> Iterator[Batch | Huge 
 
 
 def _in_order(rows: Selection, column: Column, numbers: Ints) -> Iterator[Batch | Huge]:
-    start = 0
-    for stop in [*_huge_rows(rows, column), len(rows)]:
+    start, huge = 0, _huge_among(rows, column, numbers)
+    for stop in [*huge, len(rows)]:
         for part, cells in rows[start:stop].batches(column):
             yield Batch(numbers[start : start + len(part)], cells)
             start += len(part)
-        if stop < len(rows):
-            cell = rows.cell(column, stop)
-            yield Huge(int(numbers[stop]), cell, cell.shape() or ())
+        if stop in huge:
+            yield huge[stop]
             start += 1
 
 
-def _huge_rows(rows: Selection, column: Column) -> list[int]:
+def _huge_among(rows: Selection, column: Column, numbers: Ints) -> dict[int, Huge]:
+    """A file that can only be decoded whole is not among them."""
     htype = column.htype
     if isinstance(column, Derived) or not htype.holds_arrays:
-        return []
-    extents = rows.extents(column)
-    in_parts = np.full(len(rows), htype.plain or htype.seeks)
-    for contents, which in extents.chunks:
-        in_parts[which] |= isinstance(contents, TiledIndex)
-    return np.flatnonzero(in_parts & (extents.stops - extents.starts > damage.HUGE_BYTES)).tolist()
+        return {}
+    chunks, starts, stops, shapes = rows.extents(column)
+    sizes, are_tiled = stops - starts, np.zeros(len(rows), bool)
+    for contents, which in chunks:
+        are_tiled[which] = isinstance(contents, TiledIndex)
+    are_huge = (sizes > damage.HUGE_BYTES) & (are_tiled | htype.plain | htype.seeks)
+    return {
+        i: Huge(int(numbers[i]), rows.cell(column, i), shapes[i], int(sizes[i]), are_tiled[i])
+        for i in np.flatnonzero(are_huge).tolist()
+    }
 
 
 def _lost_with_first(rows: Selection, column: Column, error: Error) -> Mask:
@@ -144,7 +152,7 @@ def slabs(huge: Huge, lead: tuple[int, ...] = ()) -> Iterator[NDArray[Any]]:
     """The sample's elements in C order, in pieces that have all its axes."""
     htype, shape = huge.cell.column.htype, huge.shape[len(lead) :]
     step = damage.HUGE_BYTES // max(1, math.prod(shape[1:]) * htype.dtype.itemsize)
-    if not step and (htype.plain or not htype.seeks):
+    if not step and (htype.plain or huge.is_tiled):
         for index in range(shape[0]):
             yield from slabs(huge, (*lead, index))
         return

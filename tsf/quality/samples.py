@@ -61,9 +61,8 @@ class Examiner:
 
     def look_at_huge(self, huge: Huge) -> None:
         def look(stored: StoredSample) -> None:
-            self._tally.nbytes += stored.size
-            file = RangedFile(stored)
-            is_file = isinstance(self._htype, Media) and file.format != "npy"
+            file, is_media = RangedFile(stored), isinstance(self._htype, Media)
+            is_file = is_media and not huge.is_tiled and file.format != "npy"
             self._sample(huge.row, huge.shape, self._played(file) if is_file else slabs(huge))
 
         self._guarded(huge.row, partial(huge.cell.read_parts, look))
@@ -72,7 +71,6 @@ class Examiner:
         if self._pictures:
             rows, thumbnails, tints = map(np.array, zip(*self._pictures, strict=True))
             self._tally.note_prints(rows, likeness.prints_of(thumbnails, tints))
-            self._pictures.clear()
 
     def _guarded(self, row: int, look: Callable[[], None]) -> None:
         try:
@@ -126,7 +124,7 @@ class Examiner:
         if is_flat and (not colours or self._ends_if_flat(np.concatenate(colours)) is not None):
             tally.flag("blank", _BLANK[type(htype)], row)
         elif strips:
-            self._note_picture(row, likeness.shrunk(np.concatenate(strips)), (0, 0))
+            self._pictures.append((row, likeness.shrunk(np.concatenate(strips)), (0, 0)))
 
     def _picture(self, row: int, data: memoryview, shape: Shape) -> None:
         """Pictures are equal if they show the same pixels, in whatever file and channels."""
@@ -153,12 +151,7 @@ class Examiner:
         if is_unseen or self._ends_if_flat(pixels, is_colour=shape[2] >= 3) is not None:
             self._tally.flag("blank", _BLANK[Image], row)
         else:
-            self._note_picture(row, likeness.shrunk(likeness.gray_of(pixels)), tint)
-
-    def _note_picture(self, row: int, thumbnail: NDArray[Any], tint: tuple[float, float]) -> None:
-        self._pictures.append((row, thumbnail, tint))
-        if len(self._pictures) >= 256:
-            self.finish()
+            self._pictures.append((row, likeness.shrunk(likeness.gray_of(pixels)), tint))
 
     def _values(self, row: int, values: NDArray[Any]) -> None:
         self._tally.spread.add(values)

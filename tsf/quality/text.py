@@ -35,7 +35,9 @@ def report_text(report: "Report") -> str:
             lines.append(f"  and {len(found) - _SHOWN:,} more")
         blocks.append("\n".join(map(printable, lines)))
     total = f"{extent_text(findings)}." if findings else "No findings."
-    if "leak" in report.unchecked:  # Users know whether they have boxes, but not what counts here.
+    if "leak" in report.unchecked and len(
+        rows
+    ):  # Users know whether they have boxes, but not what counts here.
         total += " No tensor names splits, so leaks were not looked for."
     return "\n\n".join([*blocks, total])
 
