@@ -17,7 +17,7 @@ def test_fills_a_new_tensor_and_commits(url):
     ds = numbers(tsf.create(url), 600)
     before, double = ds.commit_id, Doubler()
 
-    report = ds.compute("y", double, ["x"])
+    report = ds.compute("y", double, ["x"], commit_every=1000)
 
     assert (report.rows, report.commit_id, ds.has_changes) == (600, ds.commit_id, False)
     assert double.batches == [256, 256, 88]

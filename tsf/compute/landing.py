@@ -13,14 +13,15 @@ from tsf.version_control.workspace import Workspace
 _TRIES = 8
 
 
-def land(workspace: Workspace, name: str, message: str, metadata: Mapping[str, Any]) -> str:
+def land(workspace: Workspace, name: str, message: str, metadata: Mapping[str, Any]) -> None:
     """A cell gives way if its row has been deleted meanwhile, or another writer has set it."""
     draft, repository = workspace.draft, workspace.repository
     newest, tries = draft.base, 0
     while True:
         draft.edit(partial(_giving_way, name, draft.base, newest))
         try:
-            return workspace.commit(message, metadata)
+            workspace.commit(message, metadata)
+            return
         except ConflictError as error:
             kinds, tries = {conflict.kind for conflict in error.conflicts}, tries + 1
             if not kinds or "schema" in kinds or tries == _TRIES:

@@ -5,14 +5,17 @@ computed. So it needs no history, and rows that were written together share one 
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice, product
 
 import numpy as np
 import xxhash
 
+from tsf.chunk_encoder import pages
 from tsf.chunk_encoder.cell_map import CellMap
 from tsf.chunk_encoder.id_set import IdSet, pieces_between
+from tsf.chunk_encoder.pages import Node
+from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.runs import STAMP, Runs
 from tsf.table.snapshot import Column, Snapshot
@@ -26,7 +29,7 @@ def due(
     snapshot: Snapshot, held: CellMap | None, inputs: Sequence[Column], version: Version
 ) -> Runs:
     """The stale rows in order of id, with the receipts that computing them now would earn."""
-    rows = _ids_of(snapshot)
+    rows = snapshot.rows.id_set_at(range(len(snapshot)))
     maps = [_stamp_runs(cells) for cells in (held, *(column.cells for column in inputs))]
     edges = (edge for runs in maps for edge in (runs.ids, runs.ids + runs.counts))
     lefts, rights = pieces_between(rows.starts, rows.stops, *edges)
@@ -48,23 +51,24 @@ def among(runs: Runs, ids: IdSet) -> Runs:
 
 
 def _digests(version: Version, tensor_ids: Sequence[int], stamps: Ints) -> Ints:
-    """One for each row of `stamps`. None is 0, which is what a row with no receipt has."""
+    """One for each row of `stamps`. Never 0, which stands for no receipt."""
     order = np.argsort(tensor_ids)
     start = json.dumps(version).encode() + np.array(tensor_ids, "<i8")[order].tobytes()
     hashes = (xxhash.xxh3_64_intdigest(start + row.tobytes()) for row in stamps[:, order])
     return np.array([number >> 1 or 1 for number in hashes], np.int64)
 
 
-def _ids_of(snapshot: Snapshot) -> IdSet:
-    no_rows = Runs.of_rows(np.empty(0, np.int64), np.empty(0, np.int64))
-    return Runs.concatenate([no_rows, *(runs for runs, _ in snapshot.rows.leaves())]).id_set()
-
-
 def _stamp_runs(cells: CellMap | None) -> Runs:
     """Without their chunks, runs join wherever their stamps are equal."""
-    leaves = cells.leaves() if cells else []
-    parts = (_runs(runs.ids, runs.counts, runs.places[:, STAMP]) for runs, _ in leaves)
+    leaves = _leaves_below([cells.root], cells.reader) if cells and cells.root else ()
+    parts = (_runs(runs.ids, runs.counts, runs.places[:, STAMP]) for runs in leaves)
     return Runs.concatenate([Runs.of_no_cells(), *parts]).tidied()
+
+
+def _leaves_below(nodes: Sequence[Node], reader: Reader) -> Iterator[Runs]:
+    """A branch's at a time, since all of a large tensor's would not fit in memory."""
+    for page in pages.load(nodes, reader):
+        yield from [page] if isinstance(page, Runs) else _leaves_below(page.children, reader)
 
 
 def _stamps_at(runs: Runs, ids: Ints) -> Ints:
