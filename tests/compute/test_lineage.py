@@ -74,6 +74,7 @@ def test_imports_ingests_and_materialized_views_name_their_source(tmp_path):
     ds.compute("y", Doubler(), "x")
     ds.ingest([4], lambda x: {"x": x, "y": None}, job="more")
     assert (ds.lineage("x").kind, ds.lineage("x").source) == ("ingest", "more")
+    assert str(ds.lineage("x")).endswith("<lambda> in the job more")
     assert (ds.lineage("y").kind, ds.lineage("y").stale) == ("compute", 1)
 
     made = ds.query("SELECT * WHERE x > 1").materialize(tmp_path / "made")

@@ -37,7 +37,8 @@ class Lineage:
         parts = {
             "by": self.function,
             "version": None if self.version is None else repr(self.version),
-            "from": ", ".join(self.inputs) or self.source,
+            "in the job" if self.kind == "ingest" else "from": ", ".join(self.inputs)
+            or self.source,
             "at": self.commit and self.commit[:8],
             "with": self.query,
         }
