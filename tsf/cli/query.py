@@ -42,7 +42,16 @@ def _pair(text: str) -> tuple[str, str]:
     return name, value
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> int:
+    try:
+        _answer(arguments)
+    except tsf.QueryError as error:  # Its lines must stay apart, for one points into another.
+        print(*map(printable, f"tsf: {error}".split("\n")), sep="\n", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _answer(arguments: argparse.Namespace) -> None:
     from tsf.query.explaining import explain, preview  # DuckDB is slow to import.
 
     format = _format(arguments)

@@ -71,9 +71,13 @@ def row_filter(expressions: Expressions, node: exp.Expr, done: exp.Select) -> ex
     dear = [term for term in terms if cost_of(term.sql())]
     guards = [term for term in terms if term not in dear and term.sql().find(exp.Query)]
     free = [term for term in terms if term not in dear and term not in guards]
-    for on in (join.args.get("on") for join in done.args.get("joins") or []):
-        if on and not cost_of(on):  # Always true, but it needs both sides.
-            guards.append(written("hash({0}) IS NOT NULL", Term(on.copy)))
+    for join in done.args.get("joins") or []:
+        links = [join.args["on"]] if join.args.get("on") else [term.sql() for term in free]
+        guards += [  # Always true, but only once both sides are there.
+            written("hash({0}) IS NOT NULL", Term(link.copy))
+            for link in links
+            if not cost_of(link) and not link.find(exp.Rand)
+        ]
     if dear and guards:
         both = connected(exp.And, guards), connected(exp.And, dear)
         terms = [*free, written("CASE WHEN {0} THEN {1} END", *both)]

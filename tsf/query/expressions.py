@@ -51,11 +51,16 @@ class Expressions:
         term.span = term.span or span
         return term
 
-    def condition(self, node: exp.Expr) -> Term:
+    def condition(self, node: exp.Expr, *, negated: bool = False) -> Term:
+        """NOT moves inwards, since DuckDB works out all that is under one for every row."""
         node = node.unnest() if isinstance(node, exp.Paren) else node
         if isinstance(node, exp.And | exp.Or):
-            return connected(type(node), list(map(self.condition, node.flatten())))
-        return operations.truth(self.plan, self.term(node))
+            terms = [self.condition(part, negated=negated) for part in node.flatten()]
+            return connected(exp.And if isinstance(node, exp.And) != negated else exp.Or, terms)
+        if isinstance(node, exp.Not):
+            return self.condition(node.this, negated=not negated)
+        term = operations.truth(self.plan, self.term(node))
+        return written("NOT {0}", term, kind=BOOLEAN) if negated else term
 
     def key(self, node: exp.Expr, term: Term | None = None) -> Key:
         descending, nulls_first = (bool(node.args.get(name)) for name in ("desc", "nulls_first"))

@@ -83,7 +83,10 @@ class Plan:
         return {n: scan.rows for n in formula.slots if (scan := self.slots[n].scan) is not None}
 
     def is_heavy(self, formula: Formula) -> bool:
-        return weight(formula, self.sources(formula)) > LIGHT_BYTES
+        sources = self.sources(formula)
+        htypes = (sources[x.slot].snapshot.columns[x.name].htype for x in formula.sampled())
+        decodes = any(htype.holds_arrays and not htype.plain for htype in htypes)
+        return decodes or weight(formula, sources) > LIGHT_BYTES
 
     def constant(self, value: Any, span: Span | None = None) -> Term:
         formula = Constant.of(value)
