@@ -35,6 +35,7 @@ from tsf.loader.ops import CenterCrop, Pad, RandomResizedCrop, Resize
 from tsf.loader.samplers import Balanced, Buckets, Weighted
 from tsf.query.functions import register_function
 from tsf.version_control.commit import Commit
+from tsf.version_control.saved_views import SavedView
 
 __version__ = "0.1.0"
 
@@ -62,6 +63,7 @@ __all__ = [
     "ReadOnlyError",
     "Resize",
     "Sample",
+    "SavedView",
     "SchemaError",
     "ShapeError",
     "StorageError",

@@ -26,7 +26,7 @@ CASES = {
     "filter": "SELECT id FROM ds WHERE score > 0.99 AND label < 500",
     "group by label": "SELECT label, count(*), avg(score) FROM ds GROUP BY label",
     "group by text": "SELECT camera, count(*), avg(score) FROM ds GROUP BY camera",
-    "join": "SELECT label, avg(loss) FROM ds JOIN p ON id = key GROUP BY label",
+    "join": "SELECT label, avg(loss) FROM ds JOIN p ON id = row_key GROUP BY label",
 }
 HEAVY = {
     "filter": "SELECT * WHERE array_max(emb) > 0.99999",
@@ -40,7 +40,7 @@ def run(rows: int = 10_000_000, cap_bytes: int = 256_000_000) -> str:
 
 def beside_peers(rows: int) -> str:
     folder = made_once(FOLDER / f"table-{rows}", lambda folder: write_table(folder, rows))
-    losses = pa.table({name: np.load(folder / f"{name}.npy") for name in ("key", "loss")})
+    losses = pa.table({name: np.load(folder / f"{name}.npy") for name in ("row_key", "loss")})
     ds, database = tsf.open(folder / "tsf"), duckdb.connect()
     database.execute(f"CREATE VIEW ds AS FROM '{folder / 'table.parquet'}'")
     database.register("p", losses)
@@ -93,7 +93,10 @@ def write_table(folder: Path, rows: int) -> None:
         "score": rng.random(rows, np.float32),
         "camera": np.array([f"camera-{n}" for n in range(50)])[rng.integers(0, 50, rows)],
     }
-    losses = {"key": rng.choice(rows, rows // 10, replace=False), "loss": rng.random(rows // 10)}
+    losses = {
+        "row_key": rng.choice(rows, rows // 10, replace=False),
+        "loss": rng.random(rows // 10),
+    }
     for name, values in (columns | losses).items():
         np.save(folder / f"{name}.npy", values)
     pa.parquet.write_table(pa.table(columns), folder / "table.parquet")

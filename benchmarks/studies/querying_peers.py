@@ -25,7 +25,7 @@ def lance_cases(folder: Path, write: bool) -> dict:
     if write:
         table = pa.table(columns(folder, ["id", "label", "score", "camera"]))
         lance.write_dataset(table, folder / "lance", mode="overwrite")
-    ds, losses = lance.dataset(folder / "lance"), pa.table(columns(folder, ["key", "loss"]))
+    ds, losses = lance.dataset(folder / "lance"), pa.table(columns(folder, ["row_key", "loss"]))
 
     def grouped(key: str) -> pa.Table:
         table = ds.to_table([key, "score"])
@@ -37,7 +37,7 @@ def lance_cases(folder: Path, write: bool) -> dict:
         "group by text": lambda: grouped("camera"),
         "join": lambda: (
             ds.to_table(["id", "label"])
-            .join(losses, "id", "key", "inner")
+            .join(losses, "id", "row_key", "inner")
             .group_by("label")
             .aggregate([("loss", "mean")])
         ),
@@ -55,7 +55,7 @@ def deeplake4_cases(folder: Path, write: bool) -> dict:
             "score": types.Float32(),
             "camera": types.Text(),
         },
-        "deeplake4-losses": {"key": types.Int64(), "loss": types.Float64()},
+        "deeplake4-losses": {"row_key": types.Int64(), "loss": types.Float64()},
     }
     for name, schema in tables.items() if write else []:
         ds, values = deeplake.create(str(folder / name), schema=schema), columns(folder, [*schema])
@@ -68,7 +68,7 @@ def deeplake4_cases(folder: Path, write: bool) -> dict:
         *map(folder.joinpath, tables),
     )
     join = (
-        f'SELECT d.label, AVG(p.loss) AS m FROM "{own}" AS d JOIN "{losses}" AS p ON d.id = p.key '
+        f'SELECT d.label, AVG(p.loss) AS m FROM "{own}" AS d JOIN "{losses}" AS p ON d.id = p.row_key '
         "GROUP BY d.label"
     )
     return {

@@ -76,7 +76,7 @@ def statement(draw):
             f"SELECT {x}, t FROM ds WHERE {c} {both} SELECT {y}, t FROM ds WHERE {d}",
             f"SELECT id, {window} OVER (PARTITION BY t ORDER BY ds.a NULLS LAST) FROM ds WHERE {c}",
             f"WITH k AS (SELECT *, {x} AS x FROM ds WHERE {c}) SELECT x, t FROM k ds WHERE {d}",
-            f"SELECT u.id, v.x FROM ds u JOIN (SELECT t, max({x}) x FROM ds GROUP BY t) v USING (t)",
+            f"SELECT id, x FROM ds JOIN (SELECT t, max({x}) x FROM ds GROUP BY t) v USING (t)",
         ]
     )
 

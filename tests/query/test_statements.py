@@ -106,19 +106,34 @@ def test_rows(pets, text, rows):
         ("SELECT iou(boxes, boxes), boxes[area(boxes) > 9] WHERE id = 2", [[[[1, 1]] * 2], [[]]]),
         ("SELECT dot(emb, :q), l2_distance(emb, [0, 4, 0]) WHERE id = 4", [[4], [32**0.5]]),
         ("SELECT array_mean(grid[5:]), array_sum(grid[5:]) LIMIT 1", [[None], [0]]),
-        ("SELECT grid[0:n, 0], grid[:n - 1, 0], grid[None, -1] LIMIT 1", [[[0, 3]], [3], [[[3, 4, 5]]]]),
+        (
+            "SELECT grid[0:n, 0], grid[:n - 1, 0], grid[None, -1] LIMIT 1",
+            [[[0, 3]], [3], [[[3, 4, 5]]]],
+        ),
         ("SELECT text[-1], text[0:1], split(text, ' ')[1] LIMIT 1", [["0"], ["t"], ["0"]]),
         ("SELECT class_name(kind), class_name(labels) WHERE id = 1", [["dog"], [["dog", "cat"]]]),
-        ("SELECT l, count(*) FROM ds, unnest(labels) u(l) WHERE l = 'dog' GROUP BY ALL", [[1], [15]]),
-        ("SELECT meta.city, max(meta.n), avg(meta->>'n') GROUP BY 1 ORDER BY 1", [["a", "b"], [20, 25], [10, 15]]),
+        (
+            "SELECT l, count(*) FROM ds, unnest(labels) u(l) WHERE l = 'dog' GROUP BY ALL",
+            [[1], [15]],
+        ),
+        (
+            "SELECT meta.city, max(meta.n), avg(meta->>'n') GROUP BY 1 ORDER BY 1",
+            [["a", "b"], [20, 25], [10, 15]],
+        ),
         ("SELECT row_number() OVER (ORDER BY kind)", [[1, 4, 2, 5, 3, 6]]),
         ("SELECT kind, count(grid) GROUP BY ROLLUP (kind) ORDER BY ALL", [[0, 1, None], [3, 2, 5]]),
         ("SELECT id, array_mean(images) ORDER BY f DESC LIMIT 2", [[3, 5], [150, 250]]),
-        ("WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n < 3) FROM r", [[1, 2, 3]]),
-        ("SELECT id WHERE id < 1 UNION BY NAME SELECT text WHERE id = 1 ORDER BY id", [[0, None], [None, "t 1"]]),
+        (
+            "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n < 3) FROM r",
+            [[1, 2, 3]],
+        ),
+        (
+            "SELECT id WHERE id < 1 UNION BY NAME SELECT text WHERE id = 1 ORDER BY id",
+            [[0, None], [None, "t 1"]],
+        ),
         ("SELECT sum(i) FROM range(5) t(i), (VALUES (1), (2))", [[20]]),
     ],
-)  # fmt: skip
+)
 def test_tables(pets, text, columns):
     assert list(pets.sql(text, **BOUND).to_pydict().values()) == columns
 

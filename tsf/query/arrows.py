@@ -118,7 +118,7 @@ def to_values(array: Any, kind: Kind) -> Any:
     present = array.drop_null().to_numpy(zero_copy_only=False)
     if not array.null_count:
         return present
-    values = np.ma.masked_all(len(array), present.dtype)
+    values = np.ma.array(np.zeros(len(array), present.dtype), mask=True)
     values[array.is_valid().to_numpy(zero_copy_only=False)] = present
     return values
 

@@ -63,7 +63,7 @@ def _key(term: Term) -> exp.Expr:
 
 
 def row_filter(expressions: Expressions, node: exp.Expr, done: exp.Select) -> exp.Expr:
-    """What is dear to work out waits for the joins and the subqueries, which DuckDB would not do."""
+    """Makes what is dear wait for the joins and subqueries. DuckDB would push it below them."""
     node = node.unnest() if isinstance(node, exp.Paren) else node
     terms = list(
         map(expressions.condition, node.flatten() if isinstance(node, exp.And) else [node])

@@ -214,7 +214,7 @@ class Index(Formula):
     """The first operand, indexed by the others. An index that is out of range gives NULL."""
 
     form: tuple[str, ...]
-    """For each item: `...`, `None`, `i`, or a slice's bounds such as `i::i`. An `i` is an operand."""
+    """Each item is `...`, `None`, `i`, or a slice such as `i::i`. An `i` takes an operand."""
 
     @cached_property
     def crop(self) -> Crop | None:

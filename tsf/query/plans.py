@@ -144,7 +144,7 @@ class Plan:
         return {slot: cast(term, _carried(term.kind)) for slot, term in terms.items()}
 
     def _scan_for(self, formula: Formula) -> Scan | None:
-        """The scan that should work a formula out for all rows: if that is cheap and cannot fail."""
+        """The one to work the formula out for all rows, if that is cheap and cannot fail."""
         scan = self.slots[formula.slots[0]].scan if len(formula.slots) == 1 else None
         if scan is None or scan.slot != formula.slots[0]:
             return None

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from tsf.htypes.generic import Generic
 from tsf.htypes.htype import Htype
 from tsf.htypes.json import Json
 from tsf.htypes.text import Text
@@ -15,7 +16,7 @@ from tsf.query.outputs import distinct_names
 from tsf.query.results import Result
 from tsf.query.scopes import Field
 from tsf.query.terms import Term
-from tsf.table.projection import Computed, Given, Kept, project
+from tsf.table.projection import Computed, Given, Joined, Kept, project
 from tsf.table.selection import Selection
 
 _USE_SQL = "Use sql(), which returns a table."
@@ -70,26 +71,23 @@ class Viewing:
             return self._plan.slots[formula.slots[0]].term
         return term
 
-    def _output(self, term: Term, found: Any) -> Kept | Given | Computed:
+    def _output(self, term: Term, found: Any) -> Kept | Given | Computed | Joined:
         formula = term.formula
+        if isinstance(formula, Stored) and formula.slot == self._slot:
+            return Kept(formula.name)
         if isinstance(formula, Stored):
-            return (
-                Kept(formula.name) if formula.slot == self._slot else self._joined(formula, found)
-            )
+            source = self._plan.sources(formula)[formula.slot]
+            return Joined(source, formula.name, found.fill_null(-1).to_numpy())
         if formula is not None and self._is_lazy(formula):
             lazy = Lazy(formula, self._plan.text)
             inputs = dict.fromkeys(x.name for x in formula.walk() if isinstance(x, Stored))
             shapes = lazy.shapes if formula.steady else None
-            return Computed(tuple(inputs), lazy.values, shapes, _htype(formula.kind))
+            htype, dtype = _htype(formula.kind), formula.kind.dtype
+            if htype is None and dtype is not None:
+                htype = Generic.declare().admitting(dtype)
+            return Computed(tuple(inputs), lazy.values, shapes, htype)
         values = arrows.to_values(arrows.plain(found).combine_chunks(), term.kind)
         return Given(values, _htype(term.kind))
-
-    def _joined(self, tensor: Stored, numbers: Any) -> Given:
-        source = self._plan.sources(tensor)[tensor.slot]
-        column = source.snapshot.columns[tensor.name]
-        values = source[numbers.drop_null().to_numpy()].values(column)
-        present = numbers.is_valid().to_pylist()
-        return Given([next(values) if is_there else None for is_there in present], column.htype)
 
 
 def _htype(kind: Kind) -> Htype | None:

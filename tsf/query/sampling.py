@@ -8,6 +8,7 @@ from sqlglot import exp
 from tsf.chunk_encoder.records import Ints
 from tsf.query.expressions import Expressions
 from tsf.query.mistakes import mistake
+from tsf.query.parsing import span_of
 from tsf.query.sql_functions import whole_number
 
 
@@ -24,9 +25,7 @@ class Sample(NamedTuple):
         if size:
             return cls(whole_number(size, "A sample's size"), 0, number)
         if not percent or not percent.kind.is_numeric or not 0 <= (percent.value or 0) <= 100:
-            raise mistake(
-                "A sample is some ROWS, or from 0 to 100 PERCENT.", percent and percent.span
-            )
+            raise mistake("A sample is some ROWS, or from 0 to 100 PERCENT.", span_of(node))
         return cls(None, float(percent.value), number)
 
     def among(self, count: int) -> Ints:

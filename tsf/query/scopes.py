@@ -56,7 +56,7 @@ def matching(name: str, named: Iterable[tuple[str, Thing]]) -> list[Thing]:
 def only(found: Sequence[Thing], node: exp.Expr) -> Thing:
     if len(found) > 1:
         raise mistake(
-            f"{node.name!r} could mean several things. Spell it exactly, or put its table before it.",
+            f"{node.name!r} could mean several things. Name its table, or match its case.",
             span_of(node),
         )
     return found[0]

@@ -39,7 +39,12 @@ _ELEMENTWISE: dict[type[exp.Expr], str] = {
     exp.IsNan: "isnan",
     exp.IsInf: "isinf",
 }
-_INSIDE_A_SAMPLE = {exp.Sum: "sum", exp.Avg: "mean", exp.Min: "min", exp.Max: "max"}
+_INSIDE_A_SAMPLE: dict[type[exp.Expr], str] = {
+    exp.Sum: "sum",
+    exp.Avg: "mean",
+    exp.Min: "min",
+    exp.Max: "max",
+}
 _OF_NUMBERS = (
     *(exp.Sum, exp.Avg, exp.Median, exp.Quantile, exp.PercentileCont, exp.Stddev, exp.StddevPop),
     *(exp.StddevSamp, exp.Variance, exp.VariancePop, exp.Corr, exp.Log, exp.Sign),
@@ -113,9 +118,7 @@ def _of_one(plan: Plan, node: exp.Expr, terms: list[Term]) -> Term | None:
     first, kind = terms[0], terms[0].known
     if kind and kind.is_array:
         if name := _INSIDE_A_SAMPLE.get(type(node)):
-            raise mistake(
-                f"This goes across rows, and takes no array. Inside a sample, use array_{name}(...)."
-            )
+            raise mistake(f"This goes across rows. Inside one sample, use array_{name}(...).")
         if (name := _ELEMENTWISE.get(type(node))) and len(terms) == OPERATORS[name].arity:
             return operations.call(plan, OPERATORS[name], terms, span_of(node))
         if isinstance(node, exp.Length) or (isinstance(node, exp.ArraySize) and len(terms) == 1):

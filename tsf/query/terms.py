@@ -18,7 +18,7 @@ class Term:
     def __init__(
         self,
         write: Callable[[], exp.Expr],
-        kind: Kind | Callable[[], Kind] | None = None,
+        kind: Kind | Callable[[], Kind | None] | None = None,
         formula: Formula | None = None,
         span: Span | None = None,
     ) -> None:
