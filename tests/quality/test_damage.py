@@ -61,15 +61,16 @@ def test_a_damaged_chunk_costs_its_rows_and_few_reads(local_url, found, monkeypa
 
 def test_a_damaged_page_stops_nothing(local_url, small_pages):
     with tsf.create(local_url) as ds:
-        ds.create_tensor("x")
-        for start in range(0, 600, 30):
-            ds.extend({"x": np.arange(start, start + 30.0)})
-    for pack in Path(local_url).glob("packs/*"):
-        flip(pack, 0.2, 0.6)
+        ds.extend({"x": np.arange(600.0)})
+        ds["x"][np.random.default_rng(0).permutation(600)[:150]] = np.zeros(150)
+    for pack in Path(local_url).glob("pages/*"):
+        flip(pack, 0.4)
     ds = tsf.open(local_url)
     lost = unreadable(ds["x"])
     assert 0 < len(lost) < 600
     assert corrupt_rows(ds) == lost
+    order = np.random.default_rng(0).permutation(600)
+    assert sorted(order[corrupt_rows(ds[order])]) == lost
 
 
 def test_files_that_do_not_decode_or_have_lost_a_part(ds, found, path):

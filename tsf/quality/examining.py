@@ -1,6 +1,7 @@
 """Looks at every sample of one tensor, once, on all the cores."""
 
 import json
+import math
 from collections import Counter, deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,21 +23,26 @@ from tsf.htypes.text import Text
 from tsf.loader.host import usable_cores
 from tsf.quality.reading import Batch, Damaged, Elements, Huge, cause_of, parts_of, read
 from tsf.quality.roles import LABEL_NAMES
-from tsf.quality.samples import NOT_FINITE, Examiner, seed_of
-from tsf.quality.tally import Tally
+from tsf.quality.samples import Examiner
+from tsf.quality.tally import NOT_FINITE, Tally, seed_of
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
 
 _MOST_THREADS = 16
+_MOST_CLASSES, _LONGEST_CLASS = 1000, 200  # Beyond these, texts and numbers are no classes.
 
 
 def examine(rows: Selection, column: Column) -> Tally:
-    whole, doing = Tally(range(len(rows))), f"Inspecting {column.name}"
+    whole, doing = _empty_tally(column, range(len(rows))), f"Inspecting {column.name}"
     progress.report(doing, 0, len(rows))
     for tally in _tallies(rows, column):
         whole.absorb(tally)
         progress.report(doing, tally.part.stop, len(rows))
     return whole
+
+
+def _empty_tally(column: Column, part: range) -> Tally:
+    return Tally(part, math.inf if isinstance(column.htype, ClassLabel) else _MOST_CLASSES)
 
 
 def _tallies(rows: Selection, column: Column) -> Iterator[Tally]:
@@ -56,7 +62,7 @@ def _tallies(rows: Selection, column: Column) -> Iterator[Tally]:
 
 
 def _tally(rows: Selection, column: Column, part: range) -> Tally:
-    tally, htype = Tally(part), column.htype
+    tally, htype = _empty_tally(column, part), column.htype
     examiner = Examiner(htype, tally)
     for piece in read(rows, column, part):
         if isinstance(piece, Damaged):
@@ -99,7 +105,7 @@ def _arrays(column: Column, batch: Batch, tally: Tally) -> None:
     if is_label or (
         is_scalar and values.dtype.kind in "biu" and column.name.lower() in LABEL_NAMES
     ):
-        tally.note_classes(values)
+        tally.note_labels(values)
     if is_label or (is_scalar and values.itemsize <= 8):
         tally.note_digests(rows, elements.each(np.add, _scrambled(values)))
     else:
@@ -114,11 +120,11 @@ def _scrambled(numbers: NDArray[Any]) -> NDArray[np.uint64]:
     odd = np.uint64(0x9E3779B97F4A7C15)
     bits = (numbers.view(f"u{numbers.itemsize}").astype(np.uint64) + odd) * odd
     bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
-    return bits ^ (bits >> np.uint64(29))
+    return np.asarray(bits ^ (bits >> np.uint64(29)))
 
 
 def _texts(batch: Batch, tally: Tally) -> None:
-    present = np.not_equal(batch.cells.shapes, None)
+    present = np.flatnonzero([shape is not None for shape in batch.cells.shapes])
     rows, datas = batch.rows[present], [data for data, _ in batch.cells.take(present).samples()]
     texts = list(map(partial(str, encoding="utf-8"), datas))
     lengths = np.fromiter(map(len, texts), np.int64, len(texts))
@@ -127,7 +133,7 @@ def _texts(batch: Batch, tally: Tally) -> None:
     tally.flag("blank", "The text is empty, or only white space.", rows[blank])
     tally.note_digests(rows[~blank], digests[~blank])
     tally.spread.add(lengths)
-    tally.note_texts(Counter(texts) if lengths.max(initial=0) <= 200 else None)
+    tally.note_classes(Counter(texts) if lengths.max(initial=0) <= _LONGEST_CLASS else None)
 
 
 def _objects(column: Column, batch: Batch, tally: Tally) -> None:

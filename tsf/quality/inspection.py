@@ -37,7 +37,8 @@ def inspect(
     names += [split] if isinstance(split, str) else []
     columns = [rows.snapshot.column(name) for name in dict.fromkeys(names)]
     checks = _Checks(rows, split)
-    profiles, found = [], []
+    profiles: list[dict[str, Any]] = []
+    found: list[Found] = []
     for column in columns:
         seen = Seen(column, examine(rows, column))
         profiles.append(profile_of(seen))
@@ -75,7 +76,8 @@ class _Checks:
         for (kind, message), flagged in seen.tally.flagged.items():
             yield Found(kind, seen.name, np.concatenate(flagged), message)
         if seen.name == self._split or roles.is_split_tensor(seen):
-            if self._splits is None and self._split in (None, seen.name):
+            is_best_guess = self._split is None and (self._splits is None or seen.name == "split")
+            if seen.name == self._split or is_best_guess:
                 self._splits = Splits.in_tensor(self._rows, seen)
             return
         columns = self._rows.snapshot.columns.values()

@@ -41,25 +41,28 @@ def gray_of(pixels: NDArray[Any]) -> NDArray[Any]:
     return gray
 
 
-def shrunk(gray: NDArray[Any], height: int = _SIDE) -> Floats:
-    """Every pixel counts. OpenCV averages quickly only by halves."""
+def thumbnails_of(grays: NDArray[Any]) -> Floats:
+    """Of a stack. Every pixel counts, and OpenCV averages large pictures quickly only by halves."""
     import cv2
 
-    wanted = _SIDE, height
-    while True:
-        size = gray.shape[::-1]
-        half = [n // 2 if n >= 4 * want else n for n, want in zip(size, wanted, strict=True)]
-        if half == list(size):
-            break
-        gray = cv2.resize(gray, half, interpolation=cv2.INTER_LINEAR)
-    if size == wanted:
-        return gray.astype(np.float32)
-    way = cv2.INTER_CUBIC if max(size) < _SIDE else cv2.INTER_AREA
-    return np.asarray(cv2.resize(gray.astype(np.float32), wanted, interpolation=way), np.float32)
+    while len(grays) == 1 and max(grays.shape) >= 4 * _SIDE:
+        half = [n // 2 if n >= 4 * _SIDE else n for n in grays.shape[:0:-1]]
+        grays = cv2.resize(grays[0], half, interpolation=cv2.INTER_LINEAR)[None]
+    return narrowed(narrowed(grays).swapaxes(1, 2)).swapaxes(1, 2)
+
+
+def narrowed(gray: NDArray[Any]) -> Floats:
+    """With a thumbnail's width, and all its other axes as they were."""
+    import cv2
+
+    lines = np.ascontiguousarray(gray, np.float32).reshape(-1, gray.shape[-1])
+    way = cv2.INTER_CUBIC if lines.shape[1] < _SIDE else cv2.INTER_AREA
+    resized = cv2.resize(lines, (_SIDE, len(lines)), interpolation=way)
+    return np.asarray(resized, np.float32).reshape(*gray.shape[:-1], _SIDE)
 
 
 def prints_of(thumbnails: Floats, tints: NDArray[Any]) -> NDArray[np.int8]:
-    """From what `shrunk` gave. A tint is mean red and mean blue less mean green, in 8 bits."""
+    """A tint is two differences between colours of 8 bits."""
     down, across = np.array(_WAVES).T
     cosines = np.cos(np.outer(np.arange(_FINEST + 1), np.arange(_SIDE) + 0.5) * np.pi / _SIDE)
     values = np.subtract(thumbnails, thumbnails[:, :1, :1], dtype=np.float64)
@@ -69,7 +72,7 @@ def prints_of(thumbnails: Floats, tints: NDArray[Any]) -> NDArray[np.int8]:
     peaks = np.abs(waves).max(axis=1, keepdims=True)
     has_waves = np.isfinite(peaks) & (peaks > 0.1 * np.ptp(thumbnails, axis=(1, 2))[:, None])
     scaled = np.divide(127 * waves, peaks, out=np.zeros_like(waves), where=has_waves)
-    return np.rint(np.hstack([scaled, np.clip(tints, -127, 127)])).astype(np.int8)
+    return np.asarray(np.rint(np.hstack([scaled, np.clip(tints, -127, 127)])), np.int8)
 
 
 def groups_among(prints: NDArray[np.int8], rows: Ints) -> Ints:

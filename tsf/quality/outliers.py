@@ -67,8 +67,7 @@ def _nearly_all(values: Ints, counts: Ints) -> tuple[Mask, int] | None:
 
 def rare_classes(rows: Selection, seen: Seen) -> Iterator[Found]:
     """A class that no row has is not rare but unused, which the class balance shows."""
-    classes = seen.tally.classes or {}
-    if not classes:
+    if not (classes := seen.tally.classes):
         return
     counts = list(classes.values())
     usual, total = max(np.mean(counts), np.median(counts)), sum(counts)
@@ -76,11 +75,11 @@ def rare_classes(rows: Selection, seen: Seen) -> Iterator[Found]:
     if not rare:
         return
     if seen.column.htype.plain:
-        pairs = []
+        keys, pairs = np.array(rare, seen.column.htype.dtype), []
         for values, which, sizes in elements_of(rows, seen.column):
-            pairs.append(np.stack([values, which.repeat(sizes)])[:, np.isin(values, rare)])
-        labels, owners = np.concatenate(pairs, axis=1)
-        keys = np.array(rare)
+            are_rare = np.isin(values, keys)
+            pairs.append((values[are_rare], which.repeat(sizes)[are_rare]))
+        labels, owners = map(np.concatenate, zip(*pairs, strict=True))
     else:
         labels, owners = seen.tally.digests, np.arange(len(rows))
         keys = np.array([xxh3_64_intdigest(label.encode()) for label in rare], np.uint64)

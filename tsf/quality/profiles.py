@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tsf.htypes.text import Text
-from tsf.quality.roles import Seen
+from tsf.quality.roles import Seen, has_classes
 from tsf.quality.spread import histogram
 from tsf.quality.tally import GAP
 
@@ -52,9 +52,9 @@ def _shapes(seen: Seen) -> dict[str, Any] | None:
 
 
 def _classes(seen: Seen) -> list[dict[str, Any]] | None:
-    """The commonest first, and unused ones last. Texts are classes if they mostly repeat."""
+    """The commonest first, and unused ones last."""
     counts = seen.tally.classes
-    if not counts or (seen.is_a(Text) and 2 * len(counts) > counts.total()):
+    if not counts or not has_classes(seen):
         return None
     declared = range(len(getattr(seen.column.htype, "class_names", ())))
     ordered = sorted({**dict.fromkeys(declared, 0), **counts}.items(), key=lambda x: (-x[1], x[0]))

@@ -20,6 +20,7 @@ from tsf.chunk_encoder.tiled import TiledIndex
 from tsf.errors import CorruptionError, DecodeError, Error
 from tsf.table.cell import Cell
 from tsf.table.derived import Derived
+from tsf.table.positions import expanded
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
 
@@ -118,8 +119,7 @@ def _lost_with_first(rows: Selection, column: Column, error: Error) -> Mask:
     if isinstance(column, Derived):
         return lost
     if _places(rows[0], column) is None:
-        reached = bisect_left(range(len(rows)), True, key=lambda i: bool(_places(rows[i], column)))
-        lost[:reached] = True
+        lost[_on_first_page(rows, column)] = True
         return lost
     if (places := _places(rows, column)) is None:
         return lost
@@ -139,6 +139,21 @@ def _lost_with_first(rows: Selection, column: Column, error: Error) -> Mask:
         share_blocks = (firsts <= firsts[0]) & (lasts >= lasts[0])
         lost[neighbours[has_bytes]] = share_blocks | isinstance(error, MissingError)
     return lost
+
+
+def _on_first_page(rows: Selection, column: Column) -> Ints:
+    """A page covers neighbouring rows, so a few probes find where a damaged one ends."""
+    positions = expanded(rows.positions)
+    later = np.flatnonzero(positions >= positions[0])
+    later = later[positions[later].argsort(kind="stable")]
+
+    def is_found(row: int) -> bool:
+        return _places(rows[row], column) is not None
+
+    reach = 1
+    while reach < len(later) and not is_found(later[reach]):
+        reach *= 2
+    return later[: bisect_left(later[:reach], True, reach // 2, key=is_found)]
 
 
 def _places(rows: Selection, column: Column) -> Places | None:

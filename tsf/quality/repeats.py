@@ -62,7 +62,7 @@ class Repeats(NamedTuple):
     def among(cls, seen: Seen) -> "Repeats | None":
         """None where repeats are normal."""
         tally = seen.tally
-        equal, count = Groups.by(tally.digests), np.count_nonzero(tally.digests)
+        equal, count = Groups.by(tally.digests), int(np.count_nonzero(tally.digests))
         if not seen.is_a(*roles.MEDIA) and equal.are_the_rule(count, roles.is_short(seen)):
             return None
         if tally.prints is None:
@@ -78,7 +78,7 @@ class Repeats(NamedTuple):
     def of_rows(cls, tensor: str, digests: NDArray[np.uint64]) -> "Repeats | None":
         """For a table, whose samples are its rows."""
         equal = Groups.by(digests)
-        are_normal = equal.are_the_rule(np.count_nonzero(digests), are_short=True)
+        are_normal = equal.are_the_rule(int(np.count_nonzero(digests)), are_short=True)
         return None if are_normal else cls(tensor, equal, equal, "whole rows")
 
     def duplicates(self) -> Iterator[Found]:

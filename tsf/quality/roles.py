@@ -65,8 +65,15 @@ def can_name_classes(seen: Seen) -> bool:
     return seen.is_scalar and (seen.is_a(Text) or (htype.plain and htype.dtype.kind in "biu"))
 
 
+def has_classes(seen: Seen) -> bool:
+    """Texts are classes if they mostly repeat."""
+    counts = seen.tally.classes
+    return bool(counts and (not seen.is_a(Text) or 2 * len(counts) <= counts.total()))
+
+
 def is_label(seen: Seen) -> bool:
-    return seen.is_a(ClassLabel) or (seen.name.lower() in LABEL_NAMES and can_name_classes(seen))
+    is_named_so = seen.name.lower() in LABEL_NAMES and can_name_classes(seen)
+    return seen.is_a(ClassLabel) or (is_named_so and has_classes(seen))
 
 
 def is_split_tensor(seen: Seen) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64, xxh3_64_intdigest
+from xxhash import xxh3_64
 
 from tsf.chunk_encoder import damage
 from tsf.chunk_encoder.shapes import Shape
@@ -22,33 +22,26 @@ from tsf.htypes.media.ranged_file import RangedFile
 from tsf.htypes.media.video import Video
 from tsf.htypes.media.volume import Volume
 from tsf.htypes.segment_mask import SegmentMask
-from tsf.quality import likeness
+from tsf.quality import likeness, pictures
+from tsf.quality.flatness import ends_if_flat
 from tsf.quality.reading import Batch, Huge, cause_of, slabs
-from tsf.quality.tally import Tally
-
-NOT_FINITE = "There is a NaN or an infinity."
+from tsf.quality.tally import NOT_FINITE, Tally, seed_of
 
 _BLANK = {
-    Image: "The picture is one flat colour.",
+    Image: pictures.BLANK,
     Video: "Every frame is the same flat colour.",
     Audio: "The sound is silent.",
     Volume: "The volume holds one value throughout.",
 }
-_FAINT = 4
-"""Colours of 8 bits that differ by no more look the same. Gray may be a mask's numbers."""
 
 Pieces = Iterable[NDArray[Any]]
 """One sample's elements in C order. Each piece has all its axes."""
 
 
-def seed_of(shape: Shape) -> int:
-    return xxh3_64_intdigest(repr(shape).encode())
-
-
 class Examiner:
     def __init__(self, htype: Htype, tally: Tally) -> None:
         self._htype, self._tally = htype, tally
-        self._pictures: list[tuple[int, NDArray[Any], tuple[float, float]]] = []
+        self._pictures = pictures.Pictures(tally)
 
     def look_at_each(self, batch: Batch) -> None:
         for row, (data, shape) in zip(batch.rows.tolist(), batch.cells.samples(), strict=True):
@@ -68,9 +61,7 @@ class Examiner:
         self._guarded(huge.row, partial(huge.cell.read_parts, look))
 
     def finish(self) -> None:
-        if self._pictures:
-            rows, thumbnails, tints = map(np.array, zip(*self._pictures, strict=True))
-            self._tally.note_prints(rows, likeness.prints_of(thumbnails, tints))
+        self._pictures.finish()
 
     def _guarded(self, row: int, look: Callable[[], None]) -> None:
         try:
@@ -100,72 +91,43 @@ class Examiner:
 
     def _sample(self, row: int, shape: Shape, pieces: Pieces) -> None:
         htype, tally = self._htype, self._tally
+        pieces = (piece for piece in pieces if piece.size)
+        if isinstance(htype, SegmentMask):
+            for piece in pieces:
+                tally.note_labels(piece)
+        elif isinstance(htype, BinaryMask):
+            for piece in pieces:
+                tally.spread.add(piece)
+                if piece.shape[1:] == shape[1:] and not piece.any(axis=(1, 2)).all():
+                    tally.flag("blank", "An object's mask covers no pixel.", row)
+        else:
+            self._content(row, shape, pieces)
+
+    def _content(self, row: int, shape: Shape, pieces: Pieces) -> None:
+        htype, tally = self._htype, self._tally
         digest, colours, strips = xxh3_64(seed=seed_of(shape)), [], []
         is_flat = type(htype) in _BLANK
         for piece in pieces:
-            if not piece.size:
-                continue
-            if isinstance(htype, SegmentMask):
-                tally.note_classes(piece)
-                continue
-            self._values(row, piece)
-            if isinstance(htype, BinaryMask):
-                if piece.shape[1:] == shape[1:] and not piece.any(axis=(1, 2)).all():
-                    tally.flag("blank", "An object's mask covers no pixel.", row)
-                continue
+            tally.spread.add(piece)
+            if piece.dtype.kind in "fcmM" and not np.isfinite(piece).all():
+                tally.flag("non_finite", NOT_FINITE, row)
             digest.update(np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data)
-            if is_flat:
-                colours.append(ends := self._ends_if_flat(piece))
-                is_flat = ends is not None
+            by_channel = piece[..., None] if isinstance(htype, Volume) else piece
+            if is_flat and (ends := ends_if_flat(by_channel)) is not None:
+                colours.append(ends)
+            else:
+                is_flat = False
             if isinstance(htype, Image) and piece.shape[1:] == shape[1:]:
-                strips.append(likeness.shrunk(likeness.gray_of(piece), len(piece)))
-        if math.prod(shape) and not isinstance(htype, BinaryMask | SegmentMask):
+                strips.append(likeness.narrowed(likeness.gray_of(piece)))
+        if math.prod(shape):
             tally.note_digests(row, digest.intdigest())
-        if is_flat and (not colours or self._ends_if_flat(np.concatenate(colours)) is not None):
+        if is_flat and (not colours or ends_if_flat(np.concatenate(colours)) is not None):
             tally.flag("blank", _BLANK[type(htype)], row)
         elif strips:
-            self._pictures.append((row, likeness.shrunk(np.concatenate(strips)), (0, 0)))
+            self._pictures.add_huge(row, strips)
 
     def _picture(self, row: int, data: memoryview, shape: Shape) -> None:
-        """Pictures are equal if they show the same pixels, in whatever file and channels."""
-        import cv2
-
         pixels = image_decoding.decode(data, strict=True)
         if pixels.shape != shape:
             raise DecodeError(f"The image's header says {shape}, but it holds {pixels.shape}.")
-        if not pixels.size:
-            self._tally.flag("blank", _BLANK[Image], row)
-            return
-        self._values(row, pixels)
-        tint, is_unseen = (0.0, 0.0), False
-        if pixels.dtype == np.uint8 and shape[2] in (2, 4):
-            is_unseen = not pixels[:, :, -1].any()
-            pixels = pixels[:, :, :-1] if pixels[:, :, -1].min() == 255 else pixels
-        pixels = np.ascontiguousarray(pixels)
-        if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
-            red, green, blue, _ = cv2.mean(pixels)
-            tint = red - green, blue - green
-            if tint == (0, 0) and (pixels == pixels[:, :, :1]).all():
-                pixels = np.ascontiguousarray(pixels[:, :, :1])
-        self._tally.note_digests(row, xxh3_64_intdigest(pixels.data, seed_of(pixels.shape)))
-        if is_unseen or self._ends_if_flat(pixels, is_colour=shape[2] >= 3) is not None:
-            self._tally.flag("blank", _BLANK[Image], row)
-        else:
-            self._pictures.append((row, likeness.shrunk(likeness.gray_of(pixels)), tint))
-
-    def _values(self, row: int, values: NDArray[Any]) -> None:
-        self._tally.spread.add(values)
-        if values.dtype.kind in "fcmM" and not np.isfinite(values).all():
-            self._tally.flag("non_finite", NOT_FINITE, row)
-
-    def _ends_if_flat(self, piece: NDArray[Any], is_colour: bool = False) -> NDArray[Any] | None:
-        """The least and greatest of each channel, unless the piece shows something."""
-        channels = 1 if isinstance(self._htype, Volume) else piece.shape[-1]
-        values = piece.reshape(-1, channels)
-        is_faint = piece.dtype == np.uint8 and (is_colour or channels >= 3)
-        glance = values[:: max(1, len(values) // 5)].T.tolist()  # Nearly always, this settles it.
-        if any(abs(v - each[0]) > _FAINT * is_faint for each in glance for v in each):
-            return None
-        ends = np.array([[each.min(), each.max()] for each in values.T]).T
-        is_flat = (ends[1] - ends[0] <= _FAINT) if is_faint else (ends[0] == ends[1])
-        return ends if is_flat.all() else None
+        self._pictures.add(row, pixels)

@@ -1,11 +1,14 @@
 """What looking at a tensor's samples leaves behind: a few numbers a row, and no sample."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.shapes import Shape
@@ -13,7 +16,13 @@ from tsf.quality import likeness
 from tsf.quality.spread import Spread
 
 GAP, UNREAD = -1, -2
-MOST_CATEGORIES = 1000
+NOT_FINITE = "There is a NaN or an infinity."
+
+
+@lru_cache(1024)
+def seed_of(shape: Shape) -> int:
+    """For a digest, so that the same bytes in another shape have another."""
+    return xxh3_64_intdigest(repr(shape).encode())
 
 
 @dataclass
@@ -21,6 +30,7 @@ class Tally:
     """Of the rows `part`. Methods take rows as the whole selection numbers them."""
 
     part: range
+    most_classes: float
     shapes: dict[Shape, int] = field(default_factory=dict)
     shape_numbers: NDArray[np.int32] = field(init=False)
     """For each row its shape's number in `shapes`, or `GAP`, or `UNREAD`."""
@@ -31,7 +41,7 @@ class Tally:
     nbytes: int = 0
     spread: Spread = field(default_factory=Spread)
     classes: Counter[Any] | None = field(default_factory=Counter)
-    """How often each label or text occurs, unless there are too many different texts."""
+    """How often each label or text occurs, unless more than `most_classes` different ones do."""
     flagged: defaultdict[tuple[str, str], list[Ints]] = field(
         default_factory=lambda: defaultdict(list)
     )
@@ -59,19 +69,18 @@ class Tally:
             self.prints = np.zeros((len(self.part), likeness.PRINT_BYTES), np.int8)
         self.prints[rows - self.part.start] = prints
 
-    def note_classes(self, labels: NDArray[Any]) -> None:
-        if self.classes is not None:
-            if labels.dtype.kind == "u" and labels.itemsize <= 2:  # Masks: sorting is slow.
-                counts = np.bincount(labels.reshape(-1))
-                numbers, counts = np.flatnonzero(counts), counts[counts > 0]
-            else:
-                numbers, counts = np.unique(labels, return_counts=True)
-            self.classes.update(dict(zip(numbers.tolist(), counts.tolist(), strict=True)))
+    def note_labels(self, labels: NDArray[Any]) -> None:
+        if labels.dtype.kind == "u" and labels.itemsize <= 2:  # Sorting a mask would be slow.
+            counts = np.bincount(labels.reshape(-1))
+            numbers, counts = np.flatnonzero(counts), counts[counts > 0]
+        else:
+            numbers, counts = np.unique(labels, return_counts=True)
+        self.note_classes(dict(zip(numbers.tolist(), counts.tolist(), strict=True)))
 
-    def note_texts(self, counts: Counter[str] | None) -> None:
+    def note_classes(self, counts: Mapping[Any, int] | None) -> None:
         if self.classes is not None and counts is not None:
             self.classes.update(counts)
-        if counts is None or len(self.classes or ()) > MOST_CATEGORIES:
+        if counts is None or len(self.classes or ()) > self.most_classes:
             self.classes = None
 
     def absorb(self, other: "Tally") -> None:
@@ -83,10 +92,7 @@ class Tally:
             self.note_prints(rows, other.prints)
         self.nbytes += other.nbytes
         self.spread.absorb(other.spread)
-        if other.classes is None or isinstance(next(iter(other.classes), None), str):
-            self.note_texts(other.classes)
-        elif self.classes is not None:
-            self.classes.update(other.classes)
+        self.note_classes(other.classes)
         for key, flagged in other.flagged.items():
             self.flagged[key] += flagged
         self.note = self.note or other.note
