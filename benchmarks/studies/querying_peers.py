@@ -68,8 +68,8 @@ def deeplake4_cases(folder: Path, write: bool) -> dict:
         *map(folder.joinpath, tables),
     )
     join = (
-        f'SELECT d.label, AVG(p.loss) AS m FROM "{own}" AS d JOIN "{losses}" AS p ON d.id = p.row_key '
-        "GROUP BY d.label"
+        f'SELECT d.label, AVG(p.loss) AS m FROM "{own}" AS d JOIN "{losses}" AS p '
+        "ON d.id = p.row_key GROUP BY d.label"
     )
     return {
         "filter": lambda: ds.query("SELECT id WHERE score > 0.99 AND label < 500")["id"][:],

@@ -12,11 +12,13 @@ from tsf.query import arrows, blocks
 from tsf.query.formulas import Batch, Formula, Outside, Stored
 from tsf.query.mistakes import pointing
 from tsf.query.reading import row_bytes
+from tsf.storage.store import in_parallel
 from tsf.table.scan import scan_samples
 from tsf.table.selection import Selection
 
 BATCH_BYTES = 8 << 20
 MOST_ROWS = 1 << 18
+_FAR_BATCHES = 4  # At once, so that some wait on the network while others are worked out.
 
 
 def weight(formula: Formula, sources: Mapping[int, Selection]) -> float:
@@ -44,13 +46,18 @@ def for_inputs(formula: Formula, sources: Mapping[int, Selection], inputs: list[
     valid = np.logical_and.reduce([x.is_valid().to_numpy(zero_copy_only=False) for x in inputs])
     present = dict(zip(formula.slots, (x.filter(valid) for x in inputs), strict=True))
     kinds = {leaf.slot: leaf.kind for leaf in formula.walk() if isinstance(leaf, Outside)}
-    step, count, pieces = batch_rows(weight(formula, sources)), int(valid.sum()), []
-    for start in range(0, count, step):
+    step, count = batch_rows(weight(formula, sources)), int(valid.sum())
+
+    def evaluate(start: int) -> Any:
         own = {slot: array.slice(start, step) for slot, array in present.items()}
         rows = {slot: picked(sources[slot], own[slot].to_numpy()) for slot in own.keys() - kinds}
         with pointing(formula.span):
             values = {slot: arrows.to_blocks(own[slot], kind) for slot, kind in kinds.items()}
-        pieces += as_arrow(formula, Batch(min(step, count - start), rows, values)).chunks
+        return as_arrow(formula, Batch(min(step, count - start), rows, values))
+
+    is_far = any(rows.snapshot.reader.store.remote for rows in sources.values())
+    done = in_parallel(evaluate, range(0, count, step), _FAR_BATCHES if is_far else 1)
+    pieces = [piece for batch in done for piece in batch.chunks]
     found = pa.chunked_array(pieces, arrows.arrow_type(formula.kind)).combine_chunks()
     return found if valid.all() else found.take(pa.array(valid.cumsum() - 1, mask=~valid))
 

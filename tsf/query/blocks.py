@@ -121,7 +121,9 @@ def aligned(operands: Sequence[Blocks], count: int) -> Iterator[list[Block]]:
     for _, which in groups(piece[present]):
         rows = present if isinstance(which, range) else present[which]
         stacks = [blocks[numbers[side, rows[0]]].values for side, blocks in enumerate(operands)]
-        yield [
-            Block(rows, stack if len(stack) == len(rows) else stack[offsets[side, rows]])
-            for side, stack in enumerate(stacks)
-        ]
+        yield [Block(rows, _taken(x, offsets[side, rows])) for side, x in enumerate(stacks)]
+
+
+def _taken(stack: Array, which: Ints) -> Array:
+    """`which` ascends. One value that stands for all the rows is not copied for each."""
+    return stack[: len(which)] if len(stack) == len(which) or not stack.strides[0] else stack[which]

@@ -17,7 +17,7 @@ from tsf.query.mistakes import advice, mistake, pointing
 from tsf.query.operations import BOOLEAN, COMPARISONS, operate
 from tsf.query.parsing import OURS, span_of
 from tsf.query.plans import Plan
-from tsf.query.scopes import Field, Key, Scope
+from tsf.query.scopes import Field, Key, Scope, matching
 from tsf.query.terms import Term, cost_of, written
 
 _OPERATORS: dict[type[exp.Expr], str] = {
@@ -96,7 +96,7 @@ class Expressions:
             case exp.Case():
                 return self._case(node)
             case exp.Ordered():
-                return Term(self.key(node).written, Kind())
+                return self._ordered(node)
             case exp.Comprehension():
                 name = node.expression.name
                 local = Field(name, Term(node.expression.copy, Kind()))
@@ -108,10 +108,24 @@ class Expressions:
             return self._operator(node)
         return sql_functions.translated(self, node)
 
+    def _ordered(self, node: exp.Ordered) -> Term:
+        """Some aggregates take their values from their ORDER BY, which must then stay as it is."""
+        order = node.parent
+        if order and (
+            isinstance(order.parent, exp.WithinGroup) or isinstance(order.this, exp.Distinct)
+        ):
+            return sql_functions.translated(self, node)
+        return Term(self.key(node).written, Kind())
+
     def _column(self, node: exp.Column) -> Term:
         if isinstance(node.this, exp.Star):
             raise mistake("A star cannot stand here.")
-        term, rest = self.scope.resolve(node.parts)
+        aliases = (
+            matching(node.name, self.scope.aliases)
+            if self.scope.aliases and _prefers_alias(node)
+            else []
+        )
+        term, rest = (aliases[-1], ()) if aliases else self.scope.resolve(node.parts)
         term = term.like(term.operand, span_of(node))
         for part in rest:
             term = operations.member(self.plan, term, self.plan.constant(part.name, span_of(part)))
@@ -257,6 +271,19 @@ class Expressions:
             return exp.Case(ifs=ifs, default=default.sql())
 
         return Term(write)
+
+
+def _prefers_alias(node: exp.Column) -> bool:
+    """In `avg(loss) AS loss ... HAVING loss > 1`, only the alias can be meant."""
+    clause: exp.Expr = node
+    while clause.parent and not isinstance(clause.parent, exp.Select):
+        clause = clause.parent
+        if isinstance(clause, exp.Filter) or sql_functions.is_aggregate(clause):
+            return False
+    group = clause.parent.args.get("group") if clause.parent else None
+    if group and any(key.name == node.name for key in group.find_all(exp.Column)):
+        return False
+    return not node.table and isinstance(clause, exp.Having | exp.Order if group else exp.Having)
 
 
 def connected(kind: type[exp.Connector], terms: list[Term]) -> Term:

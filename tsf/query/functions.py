@@ -217,7 +217,7 @@ BUILT_IN = _table(
 BUILT_IN_NAMES = frozenset([*BUILT_IN, "shape", "class_name"])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Registered:
     name: str
     function: Callable[..., Any]

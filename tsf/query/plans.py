@@ -95,8 +95,7 @@ class Plan:
             if value is None:
                 return exp.Null()
             name = self.once(formula, lambda: f"p{next(self._numbers)}")
-            is_numpy = isinstance(value, np.ndarray | np.generic)
-            self.parameters[name] = value.tolist() if is_numpy else value
+            self.parameters[name] = _for_duckdb(value)
             node = exp.Placeholder(this=name)
             is_typed = formula.kind.dtype is not None or (formula.kind.ndim and formula.kind.type)
             return exp.Cast(this=node, to=exp.Var(this=formula.kind.sql)) if is_typed else node
@@ -158,6 +157,14 @@ class Plan:
         if isinstance(formula, Stored) or formula.span is None:
             return getattr(formula, "name", "a tensor expression")
         return self.text[slice(*formula.span)]
+
+
+def _for_duckdb(value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    if value.dtype == "M8[ns]":  # Python's own times would lose the nanoseconds.
+        return value.astype(str).tolist()
+    return (value.astype("m8[us]") if value.dtype.kind == "m" else value).tolist()
 
 
 def _carried(kind: Kind) -> str:

@@ -90,6 +90,8 @@ class Tables:
                 return replace(relation, node=exp.Subquery(this=relation.node))
             relation = self._source(node, beside)
             renamed = node.alias_column_names
+            if isinstance(ordinal := node.args.get("offset"), exp.Identifier):
+                renamed.append(ordinal.name)  # Where sqlglot keeps the name for WITH ORDINALITY.
             if len(renamed) > len(relation.fields):
                 raise mistake(f"{node.alias!r} has only {len(relation.fields)} columns to name.")
             relation.fields[: len(renamed)] = map(Field, renamed, (t for _, t in relation.fields))
