@@ -113,6 +113,8 @@ def test_scans_follow_edits_across_chunks_and_batches(url, monkeypatch, committe
     if committed:
         ds.commit("Edit")
     assert ds.sql("SELECT *").to_pylist() == rows
+    picks = np.random.default_rng(0).integers(0, len(rows), 400)
+    assert ds[picks].sql("SELECT *").to_pylist() == [rows[n] for n in picks]
     assert ds[::-7].sql("SELECT *").to_pylist() == rows[::-7]
     assert ds.sql("SELECT shape(v)[0] AS k")["k"].to_pylist() == [len(row["v"]) for row in rows]
     ds.reset()

@@ -1,25 +1,26 @@
 """Reads a tensor for a long stretch of rows, with no work for each row where they lie in order."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tsf.chunk_encoder.chunk import STRETCH_BYTES, ChunkIndex
-from tsf.chunk_encoder.id_set import IdSet
+from tsf.chunk_encoder.id_set import IdSet, expand_ranges
 from tsf.chunk_encoder.open_chunk import AnyChunk
 from tsf.chunk_encoder.ranges import read_range
-from tsf.chunk_encoder.records import Ints
+from tsf.chunk_encoder.records import Ints, offsets_of
 from tsf.chunk_encoder.runs import CHUNK, Runs
 from tsf.chunk_encoder.shapes import Shape, distinct_shapes
 from tsf.errors import CorruptionError, located
 from tsf.htypes.htype import Samples
 from tsf.table.derived import Derived, samples_of
+from tsf.table.positions import expanded
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
 
 _LEAST_RUN = 64  # Shorter runs are quicker to read by the row.
+_MOST_BYTES_APART, _MOST_STRETCH_BYTES = 512, 32 << 20
 
 Numbered = tuple[Sequence[Shape | None], Ints]
 """Some shapes, and each row's place among them."""
@@ -34,15 +35,44 @@ class _Run(NamedTuple):
 
 def scan_samples(rows: Selection, column: Column) -> Iterator[Samples]:
     """The rows' stored bytes, in order and in one or more pieces."""
+    stretch = _stretch_around(rows, column)
     try:
         with located(dataset=rows.snapshot.url, tensor=column.name):
-            runs = _runs(rows, column)
+            runs = _runs(stretch or rows, column)
             if indexes := _indexes(rows, runs):
-                reads = [partial(_read, i, run.slots) for i, run in zip(indexes, runs, strict=True)]
-                return iter(rows.snapshot.reader.store.map(lambda read: read(), reads))
+                reads = list(zip(indexes, (run.slots for run in runs), strict=True))
+                pieces = rows.snapshot.reader.store.map(lambda read: _read(*read), reads)
+                if stretch is None:
+                    return iter(pieces)
+                return iter([_taken(pieces, expanded(rows.positions) - stretch.positions[0])])
     except CorruptionError:
         pass  # Reading by the row follows an erasure, or names the damaged row.
     return (samples_of(cells) for _, cells in rows.batches(column))
+
+
+def _stretch_around(rows: Selection, column: Column) -> Selection | None:
+    """If the rows are scattered, but so close that nearly all its blocks are needed anyway."""
+    if len(rows) < _LEAST_RUN or (isinstance(rows.positions, range) and rows.positions.step == 1):
+        return None
+    positions = expanded(rows.positions)
+    around = range(int(positions.min()), int(positions.max()) + 1)
+    nbytes = len(around) * max(8, column.mean_bytes)
+    is_close = nbytes <= min(_MOST_BYTES_APART * len(rows), _MOST_STRETCH_BYTES)
+    return Selection(rows.snapshot, around) if is_close else None
+
+
+def _taken(pieces: Sequence[Samples], which: Ints) -> Samples:
+    data = np.concatenate([np.frombuffer(piece.data, np.uint8) for piece in pieces])
+    firsts = offsets_of(np.array([len(piece.shapes) for piece in pieces]))
+    numbers = np.concatenate([p.shape_numbers + n for p, n in zip(pieces, firsts, strict=False)])
+    places: dict[Shape | None, int] = {}
+    merged = np.array([places.setdefault(s, len(places)) for p in pieces for s in p.shapes])
+    sizes = np.concatenate([piece.sizes for piece in pieces])
+    if sizes.min() == sizes.max():
+        own = data.reshape(len(sizes), sizes[0]).take(which, axis=0).reshape(-1)
+    else:
+        own = data[expand_ranges(offsets_of(sizes)[which], sizes[which])]
+    return Samples(own.data, sizes[which], list(places), merged[numbers[which]], None)
 
 
 def scan_shapes(rows: Selection, column: Column) -> Iterator[Numbered]:
