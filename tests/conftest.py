@@ -28,6 +28,8 @@ def pytest_configure():
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         BOTO_CONFIG=os.devnull,
         FSSPEC_CONFIG_DIR=os.devnull,
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # Or Ray swaps loopback for an outward address.
         # A test that forgets to ask for the server must not reach the real S3.
         AWS_ENDPOINT_URL="http://127.0.0.1:1",
     )

@@ -28,7 +28,14 @@ def free_port() -> int:
 def admin_client(endpoint: str):
     """A plain botocore client, to arrange what tsf itself would not."""
     config = Config(retries={"total_max_attempts": 1})
-    return botocore.session.Session().create_client("s3", endpoint_url=endpoint, config=config)
+    return botocore.session.Session().create_client(
+        "s3",
+        endpoint_url=endpoint,
+        region_name="us-east-1",
+        aws_access_key_id=ACCESS_KEY,
+        aws_secret_access_key=SECRET_KEY,
+        config=config,
+    )
 
 
 @contextmanager
