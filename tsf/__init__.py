@@ -33,7 +33,9 @@ from tsf.loader.loader import Loader
 from tsf.loader.mixing import mix
 from tsf.loader.ops import CenterCrop, Pad, RandomResizedCrop, Resize
 from tsf.loader.samplers import Balanced, Buckets, Weighted
+from tsf.query.functions import register_function
 from tsf.version_control.commit import Commit
+from tsf.version_control.saved_views import SavedView
 
 __version__ = "0.1.0"
 
@@ -61,6 +63,7 @@ __all__ = [
     "ReadOnlyError",
     "Resize",
     "Sample",
+    "SavedView",
     "SchemaError",
     "ShapeError",
     "StorageError",
@@ -79,6 +82,7 @@ __all__ = [
     "mix",
     "open",
     "read",
+    "register_function",
     "register_htype",
     "repair",
 ]

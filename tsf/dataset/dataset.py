@@ -7,18 +7,21 @@ from typing import Any, Self
 from numpy.typing import DTypeLike
 
 from tsf import htypes
+from tsf.dataset.computing import Computing
+from tsf.dataset.indexing import Indexed
+from tsf.dataset.ingesting import Ingesting
 from tsf.dataset.source import edit
 from tsf.dataset.tensor import Tensor, as_column
-from tsf.dataset.versions import Versioned
 from tsf.dataset.view import Readable, View
 from tsf.errors import located
+from tsf.query import upserting
 from tsf.table import writing
-from tsf.table.positions import Rows, expanded, positions_of
+from tsf.table.positions import Rows, positions_of
 from tsf.table.snapshot import Snapshot
 from tsf.version_control.workspace import Savepoint, Workspace
 
 
-class Dataset(Versioned):
+class Dataset(Indexed, Ingesting, Computing):
     """Made by `tsf.create` and `tsf.open`. Changes belong to the handle until `commit`."""
 
     def __init__(self, workspace: Workspace) -> None:
@@ -97,19 +100,35 @@ class Dataset(Versioned):
 
         A dataset, view or tensor is copied with its images' bytes and its labels' names.
         """
-        if isinstance(rows, Readable):
-            rows = rows.tensors
-        if isinstance(rows, Mapping):
-            rows = {name: as_column(values) for name, values in rows.items()}
+        rows = _pinned(rows)
         with self._workspace.editing() as draft:
             writing.extend(draft, rows)
+
+    def upsert(self, rows: Iterable[Mapping[str, Any]] | Mapping[str, Any], key: str) -> None:
+        """Updates the rows whose value in the tensor `key` exists, and appends the rest.
+
+        It takes what `extend` takes, all or nothing. An update need name only the tensors that
+        change. Each row that is given must have a key of its own.
+        """
+        rows = _pinned(rows)
+        with self._workspace.editing() as draft:
+            upserting.upsert(draft, rows, key)
 
     def delete_rows(self, rows: int | Rows | View) -> None:
         """Takes positions from before the call, or a view, whose rows are found by their ids."""
 
         def without(snapshot: Snapshot) -> Snapshot:
             if isinstance(rows, View):
-                return snapshot.without_rows(snapshot.rows.find(self._ids_of(rows)))
-            return snapshot.without_rows(expanded(positions_of(rows, len(snapshot))))
+                return snapshot.without_ids(self._ids_of(rows))
+            return snapshot.without_rows(positions_of(rows, len(snapshot)))
 
         edit(self._source, without)
+
+
+def _pinned(rows: upserting.Rows) -> upserting.Rows:
+    """A dataset, view or tensor stands for its stored cells as they are now."""
+    if isinstance(rows, Readable):
+        rows = rows.tensors
+    if isinstance(rows, Mapping):
+        return {name: as_column(values) for name, values in rows.items()}
+    return rows

@@ -20,8 +20,8 @@ def are_at_hand(recipe: Recipe, name: str, positions: Ints, read: ReadRange) -> 
     feed = recipe.feed
     if feed.remote or recipe.options.cache or usable_cores() > _MOST_CORES:
         return False
-    is_large = feed.facts(name).mean_bytes >= _LEAST_SAMPLE_BYTES
-    if not (is_large and isinstance(recipe.decoders[name], EachSample)):
+    is_large = recipe.budget.tensors[name].mean_bytes >= _LEAST_SAMPLE_BYTES
+    if not (is_large and isinstance(recipe.decoders.get(name), EachSample)):
         return False
     probes = plan_singly(recipe, name, positions[:: -(-len(positions) // _PROBES)], read)
     return probes is not None and probes.share_in_memory() >= _ENOUGH_IN_MEMORY

@@ -101,7 +101,9 @@ class Budget:
         A small `memory` makes reads short, and so many must be in flight: they may also have
         what the light tensors leave of their share.
         """
+        own = _REQUESTS * self.memory
+        if self.rows > _MOST_KEPT_ROWS:  # The planner has that share, for blocks and metadata.
+            return own
         light = (self.tensors[name].mean_bytes + _CELL_OVERHEAD for name in self.light_tensors())
         spare = _LIGHT_TENSORS * self.memory - self.rows * sum(light)
-        own = _REQUESTS * self.memory
         return max(own, min(own + spare, _ENOUGH_REQUEST_BYTES))

@@ -54,8 +54,7 @@ class Pipeline:
 
         self._fetcher = Fetcher(recipe.feed.remote, budget.request_bytes, cache, meter)
         self._recycler = Recycler()
-        fetches_on_demand = len(recipe.fetched_ahead) < len(recipe.decoders)
-        waiting = _WAITING_DECODERS if fetches_on_demand and recipe.feed.remote else 0
+        waiting = _WAITING_DECODERS if recipe.fetches_on_demand and recipe.feed.remote else 0
         self._decoding = Pool("decode", cores + waiting)
         workers = options.num_workers if options.runs_user_code else 0
         self._finishing = Pool("finish", workers or min(cores, 4))

@@ -17,6 +17,7 @@ from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.row_list import RowList
 from tsf.errors import AlreadyExistsError, NotFoundError, SchemaError
 from tsf.htypes.htype import Htype
+from tsf.table.index import Index
 
 MAX_NAME_LENGTH = 1000
 
@@ -42,6 +43,12 @@ class Column:
     cells: CellMap
     aliases: tuple[int, ...] = ()
     """The ids of tensors that other branches made under the same name, and a merge united."""
+    lineage: Mapping[str, Any] | None = None
+    """Where its values came from, as JSON data."""
+    receipts: CellMap | None = None
+    """If it is computed: runs with no chunks, whose stamps are digests of each row's inputs."""
+    indexes: Mapping[str, Index] = field(default_factory=dict)
+    """By kind."""
 
     def has_id(self, tensor_id: int) -> bool:
         return tensor_id == self.id or tensor_id in self.aliases
@@ -51,6 +58,16 @@ class Column:
         """About how many bytes a cell holds, before any chunk compression."""
         root = self.cells.root
         return root.nbytes / root.count if root else 0
+
+    def moved_to(self, cells: CellMap) -> "Column":
+        """With a map that has the same cells and stamps in other places."""
+        indexes = {kind: index.following(self.cells, cells) for kind, index in self.indexes.items()}
+        return replace(self, cells=cells, indexes=indexes)
+
+    def saved(self, pack: Pack) -> "Column":
+        receipts = self.receipts and self.receipts.saved(pack)
+        indexes = {kind: index.saved(pack) for kind, index in self.indexes.items()}
+        return replace(self, receipts=receipts, indexes=indexes).moved_to(self.cells.saved(pack))
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +79,8 @@ class Snapshot:
     """The commit that this state is, or was edited from."""
     stored_schema: tuple[str, Address] | None = None
     """The text and address of the last schema that was saved, to be shared if it still holds."""
+    jobs: Mapping[str, Any] = field(default_factory=dict)
+    """How far each named ingest has got, as JSON data."""
     id: str = field(init=False, default_factory=lambda: secrets.token_hex(8))
     """Drawn afresh by every edit, and kept by a commit."""
 
@@ -113,12 +132,19 @@ class Snapshot:
         if name in self.columns:
             raise AlreadyExistsError(f"There is a tensor {name!r} already.").at(dataset=self.url)
 
-    def without_rows(self, positions: Ints) -> "Snapshot":
+    def without_rows(self, positions: Ints | range) -> "Snapshot":
         if not len(positions):
             return self
-        ids = IdSet.of(self.rows.ids_at(positions))
+        return self._without(self.rows.without(positions), self.rows.id_set_at(positions))
+
+    def without_ids(self, ids: IdSet) -> "Snapshot":
+        """Those that are not here are no error."""
+        ids = self.rows.placed(ids).id_set()
+        return self._without(self.rows.without_ids(ids), ids) if ids else self
+
+    def _without(self, rows: RowList, ids: IdSet) -> "Snapshot":
         columns = {name: replace(c, cells=c.cells.without(ids)) for name, c in self.columns.items()}
-        return replace(self, rows=self.rows.without(positions), columns=columns)
+        return replace(self, rows=rows, columns=columns)
 
     def erased_positions(self) -> Ints:
         return self.rows.find(self.reader.erasures.rows)
@@ -129,12 +155,15 @@ class Snapshot:
         pack = Pack(self.reader.store, inline_bytes)
         tensors = [
             {"ids": [c.id, *c.aliases], "name": name, "type": c.htype.to_record(), "info": c.info}
+            | ({} if c.lineage is None else {"lineage": c.lineage})
             for name, c in self.columns.items()
         ]
-        schema, stored = json.dumps({"tensors": tensors, "info": self.info}), self.stored_schema
+        jobs = {"jobs": self.jobs} if self.jobs else {}
+        schema = json.dumps({"tensors": tensors, "info": self.info, **jobs})
+        stored = self.stored_schema
         if stored is None or stored[0] != schema:
             stored = schema, pack.add(schema, may_inline=True)
-        columns = {name: replace(c, cells=c.cells.saved(pack)) for name, c in self.columns.items()}
+        columns = {name: column.saved(pack) for name, column in self.columns.items()}
         saved = replace(self, rows=self.rows.saved(pack), columns=columns, stored_schema=stored)
         pack.save()
         return saved._known_as(self.id)
@@ -148,18 +177,25 @@ class Snapshot:
 
     def to_record(self) -> dict[str, Any]:
         assert self.stored_schema is not None
+        columns = self.columns.values()
+        optional: dict[str, list[Any]] = {
+            "receipts": [c.receipts.to_record() if c.receipts else None for c in columns],
+            "indexes": [{k: i.to_record(c.cells) for k, i in c.indexes.items()} for c in columns],
+        }
         return {
             "id": self.id,
             "schema": self.stored_schema[1],
             "rows": self.rows.to_record(),
-            "cells": [column.cells.to_record() for column in self.columns.values()],
-        }
+            "cells": [column.cells.to_record() for column in columns],
+        } | {name: records for name, records in optional.items() if any(records)}
 
     @classmethod
     def from_record(cls, reader: Reader, record: Mapping[str, Any]) -> "Snapshot":
         address = address_from_record(record["schema"])
         text = reader.page(address, str)
         schema = json.loads(text)
+        maps = [CellMap.from_record(reader, cells) for cells in record["cells"]]
+        trees = record.get("receipts", [None] * len(maps)), record.get("indexes", [{}] * len(maps))
         columns = {
             tensor["name"]: Column(
                 id=tensor["ids"][0],
@@ -167,9 +203,15 @@ class Snapshot:
                 name=tensor["name"],
                 htype=htypes.from_record(tensor["type"]),
                 info=tensor["info"],
-                cells=CellMap.from_record(reader, cells),
+                lineage=tensor.get("lineage"),
+                cells=cells,
+                receipts=CellMap.from_record(reader, receipts) or None,
+                indexes={kind: Index.from_record(cells, i) for kind, i in indexes.items()},
             )
-            for tensor, cells in zip(schema["tensors"], record["cells"], strict=True)
+            for tensor, cells, receipts, indexes in zip(
+                schema["tensors"], maps, *trees, strict=True
+            )
         }
         rows = RowList.from_record(reader, record["rows"])
-        return cls(rows, columns, schema["info"], None, (text, address))._known_as(record["id"])
+        snapshot = cls(rows, columns, schema["info"], None, (text, address), schema.get("jobs", {}))
+        return snapshot._known_as(record["id"])

@@ -10,9 +10,11 @@ from typing import NamedTuple
 from tsf.chunk_encoder.cell_map import CellMap
 from tsf.chunk_encoder.id_set import IdSet
 from tsf.chunk_encoder.runs import Runs
+from tsf.table.index import Index, merged_indexes
 from tsf.table.snapshot import Column, Snapshot
 from tsf.table.stored_cells import StoredCells
 from tsf.version_control.conflicts import Conflicts, Sides, conflict_error
+from tsf.version_control.lineage_merge import merged_receipts
 from tsf.version_control.schema_merge import SchemaMerge, Settle, Versions, matched
 
 _FOR_A_MERGE = "Settle them with on_conflict='ours' or 'theirs', or edit one side."
@@ -76,6 +78,15 @@ class _Cells:
     def changed_but_deleted(self) -> IdSet:
         return self.changed_but_we_deleted | self.changed_but_they_deleted
 
+    @property
+    def indexes(self) -> dict[str, Index]:
+        """Labels that change their numbers keep their stamps, so those entries must not stay."""
+        base, ours, theirs = (side.column.indexes for side in (self.base, self.ours, self.theirs))
+        merged = merged_indexes(base, ours, theirs)
+        if self.theirs.numbers is None:
+            return merged
+        return {kind: ours.get(kind) or Index(self.ours.map.reader, []) for kind in merged}
+
 
 class _Merge:
     def __init__(self, common: Base, ours: Snapshot, theirs: Snapshot, settle: Settle) -> None:
@@ -105,7 +116,8 @@ class _Merge:
         return [(c.column, c.clashing | c.changed_but_deleted) for c in self._tensors]
 
     def result(self) -> Snapshot:
-        _, ours, theirs = self._sides
+        base, ours, theirs = self._sides
+        jobs = {n: job for n, job in theirs.jobs.items() if base.jobs.get(n) == ours.jobs.get(n)}
         revived, spared = IdSet(), IdSet()
         for cells in self._tensors:
             if self._settle != "ours":
@@ -115,13 +127,22 @@ class _Merge:
         gone = (self._we_deleted - revived) | (self._they_deleted - spared)
         new = theirs.rows.placed((self._they_added - self._we_added) | revived)
         new = new[new.first_slots().argsort()]
-        rows = ours.rows.without(ours.rows.find(gone - self._we_deleted))
-        columns = [replace(c.column, cells=self._cells(c, revived, gone)) for c in self._tensors]
+        rows = ours.rows.without_ids(gone - self._we_deleted)
+        columns = [
+            replace(
+                c.column,
+                cells=self._cells(c, revived, gone),
+                receipts=self._receipts(c, revived),
+                indexes=c.indexes,
+            )
+            for c in self._tensors
+        ]
         return replace(
             ours,
             rows=rows.extended(Runs.of_rows(new.ids, new.counts)),
             columns={column.name: column for column in columns},
             info=self._info,
+            jobs={**ours.jobs, **jobs},
         )
 
     def _has_new_values(self, versions: Versions) -> bool:
@@ -136,7 +157,7 @@ class _Merge:
         return bool(StoredCells.numbered_as(base, kept.htype).unequal(StoredCells(kept), rewritten))
 
     def _compared(self, column: Column, versions: Versions) -> _Cells:
-        absent = replace(column, cells=CellMap(column.cells.reader))
+        absent = replace(column, cells=CellMap(column.cells.reader), indexes={})
         base, ours, theirs = (StoredCells.numbered_as(v or absent, column.htype) for v in versions)
         unsettled = IdSet()
         for other, ids in self._unsettled:
@@ -167,3 +188,11 @@ class _Merge:
         won = cells.clashing if self._settle == "theirs" else IdSet()
         result = theirs.laid_over(ours.map, cells.taken | revived | won)
         return result.without(gone - self._we_deleted)
+
+    def _receipts(self, cells: _Cells, revived: IdSet) -> CellMap | None:
+        if not (cells.ours.column.receipts or cells.theirs.column.receipts):
+            return None
+        won = cells.clashing if self._settle == "theirs" else IdSet()
+        renumbered = [c.column for c in self._tensors if c.theirs.numbers is not None]
+        taken = cells.taken | revived | won
+        return merged_receipts(cells.ours.column, cells.theirs.column, taken, renumbered)

@@ -1,0 +1,172 @@
+"""The driver of `compute`: it hands out the stale rows, and commits what comes back."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Integral
+from typing import Any, NoReturn
+
+from tsf import progress
+from tsf.chunk_encoder.cell_map import CellMap
+from tsf.chunk_encoder.id_set import IdSet
+from tsf.compute import receipts
+from tsf.compute.backlog import Backlog
+from tsf.compute.batches import Filler, Function, Outcome, rows_named, usual_batch_size
+from tsf.compute.engines import Engine
+from tsf.compute.job import Intervals
+from tsf.compute.landing import land, overtaken
+from tsf.compute.pieces import Piece
+from tsf.compute.pieces_in_order import makers
+from tsf.compute.pieces_pace import Pace
+from tsf.errors import SchemaError
+from tsf.htypes.undecided import Undecided
+from tsf.processes.failures import WorkerLost
+from tsf.table import lineage
+from tsf.table.snapshot import Column, Snapshot, check_name
+from tsf.version_control.workspace import Workspace
+
+_TASK_INPUT_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class ComputeReport:
+    commit_id: str | None
+    """Where the branch is now."""
+    rows: int
+    """How many were computed."""
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    fn: Function | type
+    inputs: Sequence[str]
+    version: receipts.Version
+    batch_size: int | None
+    commit_every: float | None
+
+    def __post_init__(self) -> None:
+        check_name(self.name, "tensor")
+        if not callable(self.fn):
+            raise SchemaError(f"fn is a function or a class, not a {type(self.fn).__name__}.")
+        if not self.inputs or not all(isinstance(name, str) for name in self.inputs):
+            raise SchemaError(f"inputs names one or more tensors; {self.inputs!r} does not.")
+        if self.name in self.inputs:
+            error = SchemaError("A tensor cannot be its own input. Compute another from it.")
+            raise error.at(tensor=self.name)
+        if isinstance(self.version, bool) or not isinstance(self.version, str | int | None):
+            raise SchemaError(f"version is a str or an int, not {self.version!r}.")
+        size = self.batch_size
+        if size is not None and not (isinstance(size, Integral) and size > 0):
+            raise SchemaError(f"batch_size is a count of 1 or more, not {size!r}.")
+
+
+class Compute:
+    """Inputs are read as they were at the start, wherever the branch moves meanwhile."""
+
+    def __init__(self, workspace: Workspace, request: Request) -> None:
+        self._workspace, self._draft, self._request = workspace, workspace.draft, request
+        self._start = start = workspace.draft.base
+        self._intervals = Intervals(request.commit_every)
+        self._inputs = [start.column(name) for name in dict.fromkeys(request.inputs)]
+        self._old = old = start.columns.get(request.name)
+        held = old.receipts if old else None
+        self._due = receipts.due(start, held, self._inputs, request.version)
+        self._backlog = Backlog(start.rows, self._due.id_set())
+        self._done = self._uncommitted = 0
+
+    def run(self, engine: Engine) -> ComputeReport:
+        """However it ends, the batches that were finished are committed."""
+        with self._draft as draft:
+            if self._old is None:
+                name = self._request.name
+                draft.edit(partial(Snapshot.with_new_tensor, name=name, htype=Undecided()))
+            if self._backlog.total:
+                try:
+                    self._fill(engine)
+                finally:
+                    if self._uncommitted:
+                        self._commit()
+            elif not (self._old and self._is_recorded_in(self._old)):
+                self._commit()
+        return ComputeReport(self._workspace.version.commit_id, self._done)
+
+    def _fill(self, engine: Engine) -> None:
+        name, fn, total = self._request.name, self._request.fn, self._backlog.total
+        size = int(self._request.batch_size or usual_batch_size(self._start, self._inputs))
+        inputs = tuple(column.name for column in self._inputs)
+        filler = Filler(self._start, name, fn, inputs, size, engine.is_inline)
+        progress.report(f"Computing {name}", 0, total)
+        with makers(engine, self._draft, filler.set_up, [name]) as working:
+            pace = Pace(working.workers.count)
+            tasks = self._tasks(pace, size)
+            made = working.made(tasks, refused=Outcome.is_refusal, instead=self._give_up)
+            for positions, piece, outcome in made:
+                if piece.rows:
+                    self._add(positions, piece)
+                if outcome.failure is not None:
+                    raise outcome.failure
+                pace.note(piece.rows, outcome.seconds, piece.nbytes)
+                progress.report(f"Computing {name}", self._done, total)
+                if self._intervals.is_due and self._done < total:
+                    self._commit_on_the_way()
+
+    def _tasks(self, pace: Pace, batch_size: int) -> Iterator[IdSet]:
+        """Each is whole batches, so the function gets the same ones whatever the timing."""
+        most = int(_TASK_INPUT_BYTES / (1 + sum(column.mean_bytes for column in self._inputs)))
+        while self._backlog:
+            rows = min(pace.count(len(self._backlog)), most)
+            yield self._backlog.take(max(1, rows // batch_size) * batch_size)
+
+    def _give_up(self, positions: IdSet, how: WorkerLost) -> NoReturn:
+        where = f"{self._request.name!r} for {rows_named(positions.ids())}"
+        raise RuntimeError(f"A worker {how} in computing {where}, each time.") from how
+
+    def _add(self, positions: IdSet, piece: Piece) -> None:
+        """Cells and their receipts go in together."""
+        ids = self._start.rows.ids_at(positions.ids()[: piece.rows])
+        with self._draft.transaction():
+            piece.write_to(self._draft, ids)
+            held = self._column.receipts or CellMap(self._start.reader)
+            self._set(receipts=held.assigned(receipts.among(self._due, IdSet.of(ids))))
+        self._done += piece.rows
+        self._uncommitted += piece.rows
+
+    @property
+    def _column(self) -> Column:
+        return self._draft.schema.column(self._request.name)
+
+    def _set(self, **fields: Any) -> None:
+        name = self._request.name
+        self._draft.edit(lambda state: state.with_column(replace(state.column(name), **fields)))
+
+    def _commit_on_the_way(self) -> None:
+        name, before = self._request.name, self._column
+        self._commit()
+        self._intervals.start_next()
+        if name not in self._draft.schema.columns or not self._column.has_id(before.id):
+            raise overtaken(name)
+
+    def _commit(self) -> None:
+        request, rows, self._uncommitted = self._request, self._uncommitted, 0
+        what = {"function": lineage.function_name(request.fn), "version": request.version}
+        inputs = [{"id": column.id, "name": column.name} for column in self._inputs]
+        read_at = self._start.commit_id
+        self._set(lineage={"kind": "compute", **what, "inputs": inputs, "commit": read_at})
+        metadata = {
+            "tensor": request.name,
+            **what,
+            "inputs": [column.name for column in self._inputs],
+            "inputs_commit": read_at,
+            "rows": rows,
+        }
+        message = f"Compute {request.name} for {'1 row' if rows == 1 else f'{rows:,} rows'}"
+        land(self._workspace, request.name, message, metadata)
+
+    def _is_recorded_in(self, column: Column) -> bool:
+        ids = lineage.input_ids(column)
+        return (
+            (column.lineage or {}).get("version") == self._request.version
+            and len(ids) == len(self._inputs)
+            and all(any(map(tensor.has_id, ids)) for tensor in self._inputs)
+        )
