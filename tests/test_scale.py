@@ -90,6 +90,11 @@ def test_nothing_is_held_for_each_of_a_billion_rows(numbers):
         assert len(ds) == 2 * quarter + 1
         assert [ds[row]["x"] for row in (0, -1)] == [2 * quarter % CHUNK_ROWS, -1]
         assert len(ds.diff("main").deleted) == 2 * quarter
+        ds.checkout("main")
+        ds.checkout("whole chunks", create=True)
+        with ds:
+            ds.delete_rows(slice(BILLION - BILLION % CHUNK_ROWS, None))
+        assert ds.compact().cells == 0
 
 
 def test_a_late_resume_on_one_of_many_ranks_reads_only_its_own_window(numbers):

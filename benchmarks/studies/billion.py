@@ -69,6 +69,7 @@ def the_rest(folder: Path) -> dict[str, tuple[float, float]]:
         quarter = rows // 4
         last = traced("A slice of a slice, read", lambda: ds[quarter:][-1000:]["x"].numpy())
         assert last.tolist() == list(range(rows - 1000, rows))
+        assert traced("`compact`, with nothing to do", ds.compact).cells == 0
         traced("`summary`", ds.summary)
         assert traced("`shape`", lambda: ds[::2]["x"].shape) == (-(-rows // 2),)
         traced("Pickle a view", lambda: pickle.dumps(tsf.open(folder)[quarter:]))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsf.chunk_encoder import records
-from tsf.chunk_encoder.compression import compress, decompress
+from tsf.chunk_encoder.compression import compress, decompress, decompress_frames
 from tsf.chunk_encoder.ranges import Range, ReadRange
 from tsf.chunk_encoder.records import Ints, checksum, offsets_of, pack_ints, unpack_ints
 from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes, pack_shapes, unpack_shapes
@@ -22,6 +22,7 @@ from tsf.storage import Bytes, Store
 
 LARGE_SAMPLE_BLOCK = 128 << 10
 STRETCH_BYTES = 1 << 20
+_MANY_FRAMES = 5
 
 
 def block_bytes(codec: str | None) -> int:
@@ -251,7 +252,12 @@ class ChunkIndex:
             return _checksums(blocks()) == self.checksums[8 * first : 8 * last]
 
         read(Range(self.store, self.key, int(edges[0]), stored, intact))
-        if self.codec:
-            targets = pairwise((self.block_offsets[first : last + 1] - start).tolist())
-            for block, (a, b) in zip(blocks(), targets, strict=True):
+        if not self.codec:
+            return
+        targets = self.block_offsets[first : last + 1] - start
+        are_many = last - first >= _MANY_FRAMES
+        if self.codec == "zstd" and are_many and (np.diff(edges) != np.diff(targets)).all():
+            decompress_frames(stored, out)  # No block was kept as it is.
+        else:
+            for block, (a, b) in zip(blocks(), pairwise(targets.tolist()), strict=True):
                 out[a:b] = block if len(block) == b - a else decompress(self.codec, block, b - a)

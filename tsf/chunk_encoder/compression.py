@@ -36,3 +36,16 @@ def decompress(codec: str, data: Bytes, most: int) -> bytes:
         return _zstd.decompressor.decompress(data)
     except (lz4.block.LZ4BlockError, zstandard.ZstdError) as error:
         raise CorruptionError(f"A compressed block is malformed: {error}") from error
+
+
+def decompress_frames(frames: Bytes, out: memoryview) -> None:
+    """Fills `out` from zstd frames that lie end to end, without a turn at the GIL for each."""
+    reader = _zstd.decompressor.stream_reader(frames, len(frames), read_across_frames=True)
+    filled = 0
+    try:
+        while filled < len(out) and (count := reader.readinto(out[filled:])):
+            filled += count
+    except zstandard.ZstdError as error:
+        raise CorruptionError(f"A compressed block is malformed: {error}") from error
+    if filled < len(out):
+        raise CorruptionError("A compressed block is shorter than its index says.")

@@ -1,13 +1,15 @@
 """Stores scattered cells anew, in order. No value, position, id or stamp changes."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from tsf.chunk_encoder import open_chunk
 from tsf.chunk_encoder.cell_map import Places
-from tsf.chunk_encoder.id_set import IdSet, Mask
+from tsf.chunk_encoder.id_set import IdSet, Mask, expand_ranges, pieces_between
 from tsf.chunk_encoder.records import Ints
+from tsf.chunk_encoder.runs import SHIFT
 from tsf.errors import ConflictError, SchemaError
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column, Snapshot
@@ -34,13 +36,17 @@ class CompactReport:
 def compact(workspace: Workspace, order_by: str | None) -> CompactReport:
     with workspace.editing(), workspace.settled("compact") as base:
         erased = workspace.repository.refs().erased
-        ids = Selection.of_all(base).row_ids()
+        ordered = None
         if order_by is not None:
-            ids = ids[_order_by_value(base, base.column(order_by))]
+            ordered = Selection.of_all(base).row_ids()[_order_by_value(base, base.column(order_by))]
         state, cells = base, 0
         for column in base.columns.values():
-            moving = ids[_misplaced(column.cells.places_of(ids), strictly=order_by is not None)]
-            if len(moving):
+            if ordered is None:
+                ids, counts = _pieces(base, column)
+            else:
+                ids, counts = ordered, np.ones_like(ordered)
+            which = _misplaced(column.cells.places_of(ids), counts, strictly=ordered is not None)
+            if len(moving := expand_ranges(ids[which], counts[which])):
                 moved = StoredCells(column).rewritten(moving)
                 laid = column.cells.overlaid(moved, IdSet.of(moving))
                 state, cells = state.with_column(column.moved_to(laid)), cells + len(moving)
@@ -55,6 +61,20 @@ def compact(workspace: Workspace, order_by: str | None) -> CompactReport:
         message = "Compact" if order_by is None else f"Compact in order of {order_by}"
         workspace.advance(commits.describe(message, None), propose)
         return CompactReport(workspace.commit_id, cells, _chunk_count(base), _chunk_count(state))
+
+
+def _pieces(snapshot: Snapshot, column: Column) -> tuple[Ints, Ints]:
+    """In the rows' order, the first ids and lengths of stretches that lie in consecutive slots."""
+    every = snapshot.rows.id_set_at(range(len(snapshot)))
+    if not every:
+        return every.starts, every.stops
+    rows, cells = snapshot.rows.placed(every), column.cells.runs_of(every)
+    ids, stops = pieces_between(
+        rows.ids, rows.ids + rows.counts, cells.ids, cells.ids + cells.counts
+    )
+    run, held = rows.holding(ids)
+    order = np.flatnonzero(held)[(ids + rows.places[run, SHIFT])[held].argsort()]
+    return ids[order], (stops - ids)[order]
 
 
 def _order_by_value(snapshot: Snapshot, column: Column) -> Ints:
@@ -75,28 +95,31 @@ def _order_by_value(snapshot: Snapshot, column: Column) -> Ints:
     return np.concatenate([known[order], np.flatnonzero(~present)])
 
 
-def _misplaced(places: Places, *, strictly: bool) -> Mask:
-    """Which of the cells, which are given in the wanted order, are to be stored anew.
+def _misplaced(places: Places, counts: Ints, *, strictly: bool) -> Mask:
+    """Which stretches of cells, given in the wanted order, are to be stored anew.
 
+    `places` has the first cell of each.
     Links share chunks only with links, and a huge sample stays where it is.
     """
     links = places.in_chunks(open_chunk.holds_links)
     others = (places.numbers >= 0) & ~links & ~places.in_chunks(open_chunk.is_huge)
-    return _untidy(places, links, strictly=strictly) | _untidy(places, others, strictly=strictly)
+    untidy = partial(_untidy, places, counts, strictly=strictly)
+    return untidy(links) | untidy(others)
 
 
-def _untidy(places: Places, among: Mask, *, strictly: bool) -> Mask:
+def _untidy(places: Places, counts: Ints, among: Mask, *, strictly: bool) -> Mask:
     """`strictly` asks that no other chunk's cells come between those of a chunk."""
-    turns = np.cumsum(among)
+    turns = np.cumsum(counts * among) - counts  # Of the first cell of each.
     moving = np.zeros(len(turns), bool)
     only_small = []
     for chunk, which in places.by_chunk():
         if not among[which[0]]:
             continue
-        holes = int((np.diff(places.slots[which]) > 1).sum())
+        lengths = counts[which]
+        holes = int((np.diff(places.slots[which]) > lengths[:-1]).sum())
         steps = np.diff(turns[which])
-        in_order = (steps == 1).all() if strictly else (steps > 0).all()
-        is_tidy = in_order and len(which) >= _LEAST_IN_USE * chunk.slots
+        in_order = (steps == lengths[:-1]).all() if strictly else (steps > 0).all()
+        is_tidy = in_order and lengths.sum() >= _LEAST_IN_USE * chunk.slots
         is_tidy = is_tidy and holes * _BYTES_FOR_A_HOLE <= chunk.nbytes
         if not is_tidy:
             moving[which] = True
