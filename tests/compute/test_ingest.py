@@ -69,7 +69,7 @@ def test_fn_gives_a_row_several_a_table_or_none(ds, num_workers):
 
 @pytest.mark.parametrize("wrong", [3, "text", [1, 2], np.zeros(2)])
 def test_anything_else_from_fn_is_refused(ds, wrong):
-    with pytest.raises(tsf.SchemaError, match="fn returns a row.*in item 0"):
+    with pytest.raises(tsf.SchemaError, match=r"fn returns a row.*in item 0"):
         ds.ingest([0], lambda i: wrong)
 
 
@@ -134,6 +134,21 @@ def test_a_generator_may_yield_one_object_again(ds, num_workers):
 
     ds.ingest(items(), lambda item: {"x": item}, num_workers=num_workers)
     assert ds["x"].numpy()[:, 0].tolist() == list(range(50))
+
+
+def test_workers_draw_different_random_numbers(ds):
+    np.random.seed(0)
+    ds.ingest(range(200), lambda i: {"x": np.random.random()}, num_workers=2)
+    assert len(set(ds["x"].numpy())) == 200
+
+
+@both_ways
+def test_rows_may_leave_out_a_computed_tensor(ds, num_workers):
+    ds.ingest([1], lambda i: {"n": i})
+    ds.compute("twice", lambda batch: 2 * batch["n"], ["n"])
+    ds.ingest([2, 3], lambda i: {"n": i}, num_workers=num_workers)
+    assert ds["twice"].numpy(aslist=True) == [2, None, None]
+    assert ds.compute("twice", lambda batch: 2 * batch["n"], ["n"]).rows == 2
 
 
 def failing(i):

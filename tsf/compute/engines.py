@@ -1,6 +1,7 @@
 """Where tasks run: on the caller's thread, in worker processes, or on Ray."""
 
 import queue
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -9,6 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Integral
 from typing import Any, Protocol
+
+import numpy as np
 
 from tsf.errors import SchemaError
 from tsf.processes.failures import WorkerLost
@@ -64,7 +67,7 @@ class Engine:
         elif self.is_inline:
             workers = _Inline(LazyTask(set_up))
         else:
-            workers = _Processes(LazyTask(set_up), int(self.num_workers))
+            workers = _Processes(LazyTask(partial(_with_own_draws, set_up)), int(self.num_workers))
         with closing(workers):
             yield workers
 
@@ -81,6 +84,14 @@ class LazyTask:
 
     def __call__(self, given: Any, tell_step: object = None) -> Any:
         return self._task(given)
+
+
+def _with_own_draws(set_up: SetUp) -> Task:
+    """Forked workers would otherwise all draw the same random numbers."""
+    np.random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
+    return set_up()
 
 
 class _Inline:

@@ -76,7 +76,7 @@ class Ingest:
         self._job = None if name is None else Job(name, items, self._draft.base)
         self._first = self._job.done if self._job else 0
         self._total = len(items) if isinstance(items, Sized) else None
-        self._required: frozenset[str] | None = None
+        self._required: list[str] = []  # Filled in place, for batches that are run again.
         self._run, self._uncommitted = _Tally(), _Tally()
         self._report_at = 0.0
 
@@ -95,6 +95,7 @@ class Ingest:
         items = self._job.remaining() if self._job else iter(self._request.items)
         add = self._add_here if self._request.engine.is_inline else self._add_by_workers
         self._note_required()
+        progress.report("Ingesting", self._first, self._total)
         with self._draft:
             error = add(items)
         if error is None and (self._job or self._uncommitted.items):
@@ -138,7 +139,7 @@ class Ingest:
             tally.rows += rows
             for failure in skipped:
                 tally.skipped.add(failure.item, failure.reason, item=failure.number)
-        if self._required is None:
+        if not self._required:
             self._note_required()
         if self._job:
             self._job.advance(items)
@@ -150,8 +151,8 @@ class Ingest:
 
     def _note_required(self) -> None:
         """Not the computed tensors, nor any that another writer adds while this runs."""
-        if columns := self._draft.schema.columns:
-            self._required = frozenset(n for n, c in columns.items() if not is_computed(c))
+        columns = self._draft.schema.columns
+        self._required += [name for name, column in columns.items() if not is_computed(column)]
 
     def _commit(self, *, finished: bool) -> None:
         request, job, tally = self._request, self._job, self._uncommitted
@@ -178,5 +179,6 @@ class Ingest:
         self._workspace.commit(request.message or default, metadata, check)
         self._uncommitted = _Tally()
         self._intervals.start_next()
-        if not finished and (gone := (self._required or set()) - self._draft.schema.columns.keys()):
+        gone = set(self._required) - self._draft.schema.columns.keys()
+        if gone and not finished:
             raise ConflictError(f"Another writer has renamed or deleted the tensor {min(gone)!r}.")

@@ -26,7 +26,7 @@ class Batch:
     first: int
     items: list[Any]
     """Bytes are a pickle."""
-    required: Collection[str] | None
+    required: Collection[str]
     fatal: str | None = None
     """How its one item has ended each worker that tried it."""
 
@@ -80,7 +80,7 @@ class Batcher:
         self._waiting: deque[Any] = deque()
         self._waiting_bytes, self._has_ended = 0, False
 
-    def next_batch(self, required: Collection[str] | None) -> Batch | None:
+    def next_batch(self, required: Collection[str]) -> Batch | None:
         self._draw(self.pace.count() * (2 * self._workers if self._total is None else 1))
         remaining = None if self._total is None else self._total - self._next
         count = self.pace.count(len(self._waiting) if self._has_ended else remaining)

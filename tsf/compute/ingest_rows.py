@@ -40,12 +40,12 @@ class RowMaker:
     skips: bool
 
     def add(
-        self, draft: Draft, number: int, item: Any, required: Collection[str] | None
+        self, draft: Draft, number: int, item: Any, required: Collection[str]
     ) -> Failure | None:
-        """A row may leave out the tensors that are not `required`."""
+        """A row may leave out the tensors that are not `required`, if any are."""
         before, start = draft.schema, draft.next_position
         optional = {}
-        if required is not None and len(required) < len(before.columns):
+        if 0 < len(required) < len(before.columns):
             optional = {name: None for name in before.columns if name not in required}
         try:
             for made in self._made(item):

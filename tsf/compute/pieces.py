@@ -20,6 +20,7 @@ from tsf.htypes.undecided import Undecided
 from tsf.storage import Store, keys
 from tsf.table.bypass import Placed
 from tsf.table.draft import Draft
+from tsf.table.positions import expanded, pick
 from tsf.table.snapshot import Column, Snapshot
 
 Types = Mapping[str, Htype]
@@ -81,9 +82,9 @@ class Piece:
                 draft.edit(partial(Snapshot.with_new_tensor, name=name, htype=Undecided()))
         first_id = draft.next_id
         draft.add_rows(self.rows)
-        self.write_to(draft, first_id + np.arange(self.rows))
+        self.write_to(draft, range(first_id, first_id + self.rows))
 
-    def write_to(self, draft: Draft, row_ids: Ints) -> None:
+    def write_to(self, draft: Draft, row_ids: range | Ints) -> None:
         """As the cells of these distinct rows. Only in a transaction, and if it `fits`."""
         assert len(row_ids) == self.rows
         reader = draft.schema.reader
@@ -100,7 +101,7 @@ class Piece:
             if len(cells.stored):
                 draft.write_runs(name, _moved(cells.stored, row_ids))
             for rows, samples in cells.tails:
-                draft.write_many(name, row_ids[rows], samples)
+                draft.write_many(name, expanded(pick(row_ids, rows)), samples)
             for row, link in cells.links:
                 draft.write(name, int(row_ids[row]), link)
             for url in cells.linked_urls:
@@ -164,12 +165,15 @@ def _samples_in(buffer: ChunkBuffer, slots: Ints) -> Samples:
     return Samples(data.tobytes(), sizes, buffer.shapes, numbers[slots], None)
 
 
-def _moved(runs: Runs, row_ids: Ints) -> Runs:
+def _moved(runs: Runs, row_ids: range | Ints) -> Runs:
     """From rows of a piece to their ids. As open chunks, they are renewed if a clean-up begins."""
-    ids = row_ids[expand_ranges(runs.ids, runs.counts)]
-    numbers, slots = np.repeat(runs.places[:, CHUNK], runs.counts), runs.slots()
-    order = ids.argsort(kind="stable")
     chunks = tuple(OpenChunk(chunk) for chunk in runs.chunks if isinstance(chunk, Chunk))
+    numbers = runs.places[:, CHUNK]
+    if isinstance(row_ids, range) and row_ids.step == 1:
+        ids = row_ids.start + runs.ids
+        return Runs.of_cells(ids, runs.counts, chunks, numbers, runs.first_slots(), 0)
+    ids = expanded(row_ids)[expand_ranges(runs.ids, runs.counts)]
+    numbers, slots, order = np.repeat(numbers, runs.counts), runs.slots(), ids.argsort()
     ones = np.ones_like(ids)
     return Runs.of_cells(ids[order], ones, chunks, numbers[order], slots[order], 0).tidied()
 

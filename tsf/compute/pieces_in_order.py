@@ -69,9 +69,9 @@ class Makers:
         `instead` gives the inputs to try in place of one on which workers keep dying.
         """
         waiting, running = iter(inputs), deque[_Started]()
+        ahead = max(1, _AHEAD * self.workers.count)
         while True:
             types = self._types()
-            ahead = max(1, _AHEAD * self.workers.count) if types else 1
             while len(running) < ahead and (given := next(waiting, _NO_MORE)) is not _NO_MORE:
                 running.append(self._start(given, types))
             if not running:

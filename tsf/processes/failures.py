@@ -5,6 +5,8 @@ import traceback
 
 import cloudpickle
 
+from tsf.errors import Error
+
 
 class WorkerLost(RuntimeError):
     """The process ended while it had work. The message says how, as in `exited with code 1`."""
@@ -12,10 +14,13 @@ class WorkerLost(RuntimeError):
 
 def name_place(error: Exception, place: str) -> None:
     """The error keeps its type, so that the caller can catch what their code raised."""
-    if isinstance(error, KeyError) or len(error.args) != 1 or not isinstance(error.args[0], str):
-        error.add_note(f"Raised {place}.")
-    else:
-        error.args = (f"{error.args[0]} ({place})",)
+    match error.args:
+        case (*before, str(last)) if isinstance(error, Error):
+            error.args = (*before, f"{last} ({place})")
+        case (str(message),) if not isinstance(error, KeyError):
+            error.args = (f"{message} ({place})",)
+        case _:
+            error.add_note(f"Raised {place}.")
 
 
 def portable(error: Exception) -> Exception:

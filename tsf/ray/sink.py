@@ -73,7 +73,7 @@ class Sink(Datasink[tuple[int, Piece]]):
             accessor = BlockAccessor.for_block(block)
             if not (count := accessor.num_rows()):
                 continue
-            found = accessor.column_names()
+            found = list(block.column_names if isinstance(block, pa.Table) else block.columns)
             names = found if self._names is None else self._names
             if absent := [name for name in names if name not in found]:
                 raise SchemaError(f"There is no column {absent[0]!r}. There are {found[:20]}.")

@@ -1,0 +1,99 @@
+"""How ingest gains from a second worker, and what memory it takes at ten times the size."""
+
+import multiprocessing
+import os
+import shutil
+import statistics
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+import psutil
+
+import tsf
+from benchmarks import report
+from benchmarks.runner import BUCKETS
+from benchmarks.studies import in_fresh_process
+
+FOLDER = BUCKETS / "study-ingesting"
+ROW_BYTES, ROUNDS = 100_000, 40_000
+LEAST_GAIN, MOST_GROWTH = 1.7, 1.25
+
+
+def run(items: int = 4_000, trials: int = 3, gigabytes: tuple[float, float] = (1, 10)) -> str:
+    try:
+        return f"{with_more_workers(items, trials)}\n{at_two_sizes(gigabytes)}"
+    finally:
+        shutil.rmtree(FOLDER, ignore_errors=True)
+
+
+def with_more_workers(items: int, trials: int) -> str:
+    seconds: dict[int, list[float]] = {0: [], 1: [], 2: []}
+    for _ in range(trials):
+        for workers, times in seconds.items():
+            times.append(in_fresh_process(timed, busy_row, items, workers))
+    rates = {workers: items / statistics.median(times) for workers, times in seconds.items()}
+    rows = [["Workers", "Items a second", "Against one", "Target"]]
+    for workers, rate in rates.items():
+        target = f"at least {LEAST_GAIN}" if workers == 2 else ""
+        rows.append([str(workers), f"{rate:,.0f}", f"{rate / rates[1]:.2f}", target])
+    return (
+        f"A job of {items:,} items, each a loop in Python and a row of 4 KB, from the start of the "
+        f"workers to the last commit. The median of {trials}.\n\n{report.table(rows)}"
+    )
+
+
+def at_two_sizes(gigabytes: tuple[float, float]) -> str:
+    header = ["GB", "MB a second", "Mean chunk, MB", "Driver's peak, MB", "All three, MB"]
+    rows, peaks = [[*header, "Against the first", "Target"]], []
+    for size in gigabytes:
+        seconds, driver, total = in_fresh_process(watched, round(size * 1e9 / ROW_BYTES))
+        peaks.append(total)
+        chunk = size * 1e3 / len(os.listdir(FOLDER / "chunks"))
+        figures = [f"{size * 1e3 / seconds:,.0f}", f"{chunk:.1f}"]
+        figures += [f"{driver / 1e6:.0f}", f"{total / 1e6:.0f}", f"{total / peaks[0]:.2f}"]
+        rows.append([f"{size:g}", *figures, f"flat (under {MOST_GROWTH})" if peaks[1:] else ""])
+    return (
+        f"Rows of {ROW_BYTES // 1000} KB and a number, from a generator, by two workers onto the "
+        f"disk. Memory is resident memory.\n\n{report.table(rows)}"
+    )
+
+
+def busy_row(item: int) -> dict[str, object]:
+    state = item
+    for _ in range(ROUNDS):
+        state = (state * 31 + 7) % 1_000_003
+    return {"x": np.full(1000, state, np.int32), "n": item}
+
+
+def large_row(item: int) -> dict[str, object]:
+    words = np.random.SFC64(item).random_raw(ROW_BYTES // 8)
+    return {"x": words.view(np.uint8), "n": item}
+
+
+def timed(fn: Callable, items: int, workers: int) -> float:
+    shutil.rmtree(FOLDER, ignore_errors=True)
+    multiprocessing.set_start_method(None, force=True)  # The default, though this was spawned.
+    ds = tsf.create(FOLDER)
+    start = time.perf_counter()
+    ds.ingest(iter(range(items)), fn, num_workers=workers, job="study", progress=False)
+    seconds = time.perf_counter() - start
+    assert ds["n"].numpy().tolist() == list(range(items))
+    return seconds
+
+
+def watched(items: int) -> tuple[float, int, int]:
+    """Seconds, the driver's peak, and that of the driver and its workers together."""
+    driver, peaks = psutil.Process(), [0, 0]
+
+    def watch() -> None:
+        while True:
+            with suppress(psutil.NoSuchProcess):
+                sizes = [process.memory_info().rss for process in [driver, *driver.children()]]
+                peaks[:] = max(peaks[0], sizes[0]), max(peaks[1], sum(sizes))
+            time.sleep(0.02)
+
+    threading.Thread(target=watch, daemon=True).start()
+    return timed(large_row, items, 2), *peaks
