@@ -13,7 +13,7 @@ import numpy as np
 
 import tsf
 from benchmarks import environments, isolation, report, slow_s3
-from benchmarks.runner import BUCKETS, s3_environment
+from benchmarks.runner import BUCKETS
 from benchmarks.studies import embeddings, in_fresh_process
 
 K, RECALL, SPEED_UP, MOST_REQUESTS = 10, 0.95, 10, 5
@@ -25,7 +25,7 @@ def run(rows: int = 200_000, queries: int = 200, keys: int = 2_000_000) -> str:
     folder = BUCKETS / "study-searching"
     shutil.rmtree(folder, ignore_errors=True)
     vectors, asked, real = embeddings.vectors_and_queries(rows, queries)
-    truth = np.argsort(-(asked @ vectors.T), axis=1)[:, :K].copy()
+    truth = np.argpartition(asked @ vectors.T, -K, axis=1)[:, -K:].copy()
     origin = (
         f"{rows:,} vectors of {embeddings.WIDTH} dimensions. {real:,} are all-MiniLM-L6-v2's "
         "(8-bit ONNX) embeddings of sentences from installed packages' docstrings"
@@ -85,10 +85,9 @@ def vector_report(folder: Path, vectors, asked, truth) -> str:
     )
     lines += [] if complaint else lance_lines(folder, vectors, asked, truth, recall)
     cells = [[*names, f"{r:.3f}", f"{t:.2f}", f"{scan[1] / t:.1f}"] for *names, r, t in lines]
+    header = ["Search", "Build, s", f"Recall@{K}", "ms", "Times the scan's speed"]
     return (
-        report.table(
-            [["Search", "Build, s", f"Recall@{K}", "ms", "Times the scan's speed"], *cells]
-        )
+        report.table([header, *cells])
         + f"\nAt the defaults, recall is {recall:.3f} (target: {RECALL} or more), at "
         f"{scan[1] / ms:.1f} times the scan's speed (target: {SPEED_UP} or more). "
         + (
@@ -120,8 +119,8 @@ def text_report(folder: Path, texts: list[str]) -> str:
     truth, scan_ms = timed(lambda w: ds.search("text", w, exact=True).indices.tolist(), asked[:2])
     assert found[:2] == truth
     return (
-        f"BM25 over {len(texts):,} of the sentences, three words a query: built in {build_s:.1f} s, "
-        f"{ms:.1f} ms with the index and {scan_ms:,.0f} ms without."
+        f"BM25 over {len(texts):,} of the sentences, three words a query: built in "
+        f"{build_s:.1f} s, {ms:.1f} ms with the index and {scan_ms:,.0f} ms without."
     )
 
 
@@ -140,11 +139,11 @@ def cold_report(folder: Path, query, count: int) -> str:
 
 
 def cold(endpoint: str, url: str, method: str, name: str, asked) -> list:
-    environment = s3_environment(endpoint)
+    environment = isolation.s3_environment(endpoint)
     os.environ.clear()
     os.environ.update(environment)
     ds = tsf.open(url, read_only=True)
     before = slow_s3.traffic(endpoint)
     (ids,), ms = timed(lambda value: getattr(ds, method)(name, value).row_ids.tolist(), [asked])
     used = {what: total - before[what] for what, total in slow_s3.traffic(endpoint).items()}
-    return [ids, f"{used['requests']:.0f}", f"{used['bytes'] / 1e6:.2f}", f"{ms:.0f}"]
+    return [ids, f"{used['requests']:.0f}", f"{used['fetched_mb']:.2f}", f"{ms:.0f}"]

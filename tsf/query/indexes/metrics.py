@@ -12,7 +12,7 @@ from tsf.query.indexes.scope import Scores
 from tsf.table.segment import Entries
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
-from tsf.table.vector_codes import Vectors
+from tsf.table.vector_codes import HEADER_BYTES, Vectors
 
 Metric = Literal["cosine", "l2", "dot"]
 METRICS = get_args(Metric)
@@ -74,12 +74,14 @@ def by_metric(dots: Vectors, lengths: Vectors, metric: str) -> Vectors:
 
 def rough_scores(entries: Entries, query: Scores, metric: str) -> Vectors:
     """Each is off by about `entry.scale * |query| / sqrt(12)`."""
-    near, codes = query.astype(np.float32), entries["codes"]
+    # Whole entries convert faster than their codes alone, so the query is 0 against the rest.
+    near = np.concatenate([np.zeros(HEADER_BYTES), query], dtype=np.float32)
+    codes = entries.view(np.int8).reshape(-1, len(near))
     dots: NDArray[np.float32] = np.empty(len(entries), np.float32)
     step = max(1, _BLOCK_ELEMENTS // len(query))
     for start in range(0, len(entries), step):
         block = slice(start, start + step)
-        np.vecdot(codes[block].astype(np.float32), near, out=dots[block])
+        np.matmul(codes[block].astype(np.float32), near, out=dots[block])
     return by_metric(dots * entries["scale"], entries["length"], metric)
 
 
