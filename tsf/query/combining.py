@@ -23,19 +23,16 @@ def combined(plan: Plan, node: exp.SetOperation, left: Result, right: Result) ->
     name = plan.name_for("combined")
     if node.args.get("by_name"):
         _line_up(plan, left, right)
-    if formulas := _of_same_rows(plan, node, left, right):
-        slots = [
-            formula.slots[0] for formula in (formulas[0], right.fields[0].term.formula) if formula
-        ]
-        row, _ = (
-            side.expose(plan.slots[n].term) for side, n in zip((left, right), slots, strict=True)
-        )
-        number = Term(partial(column, row, name), Kind.of_sql("BIGINT"))
-        slot = plan.add_slot(number, plan.slots[slots[0]].scan)
-        terms = [plan.term_of(formula.moved(slot)) for formula in formulas]
-        fields = list(map(Field, (name for name, _ in left.fields), terms))
+    ours, theirs = _own_formulas(left), _own_formulas(right)
+    if ours and theirs and _go_by_identity(plan, node, ours, theirs):
+        slot, other = plan.slots[ours[0].slots[0]], plan.slots[theirs[0].slots[0]]
+        right.expose(other.term)
+        number = Term(partial(column, left.expose(slot.term), name), Kind.of_sql("BIGINT"))
+        new = plan.add_slot(number, slot.scan)
+        terms = [plan.term_of(formula.moved(new)) for formula in ours]
+        fields = list(map(Field, (own for own, _ in left.fields), terms))
         subquery = subquery_named(name, _written(node, left, right))
-        return Relation(subquery, fields, [], [slot], [Key(number)], unique=True)
+        return Relation(subquery, fields, rows=[new], order=[Key(number)], unique=True)
     kinds = _united(plan, node, left, right)
     subquery = subquery_named(name, operation(node, left, right))
     fields = [
@@ -65,13 +62,11 @@ def _check_widths(node: exp.Expr, left: Result, right: Result) -> None:
 
 
 def _line_up(plan: Plan, left: Result, right: Result) -> None:
-    names = [n for n, _ in left.fields] + [
-        n for n, _ in right.fields if not matching(n, left.fields)
-    ]
+    names = [name for name, _ in left.fields]
+    names += [name for name, _ in right.fields if not matching(name, left.fields)]
     for side in (left, right):
-        side.fields = [
-            Field(n, (matching(n, side.fields) or [plan.constant(None)])[0]) for n in names
-        ]
+        found = (matching(name, side.fields) or [plan.constant(None)] for name in names)
+        side.fields = [Field(name, terms[0]) for name, terms in zip(names, found, strict=True)]
 
 
 def _united(plan: Plan, node: exp.Expr, left: Result, right: Result) -> list[Kind]:
@@ -89,26 +84,19 @@ def _united(plan: Plan, node: exp.Expr, left: Result, right: Result) -> list[Kin
     return kinds
 
 
-def _of_same_rows(plan: Plan, node: exp.Expr, left: Result, right: Result) -> list[Formula]:
-    """The left side's formulas, if both sides are just rows of the dataset, as a view's are."""
-    sides = [[term.formula for _, term in side.fields] for side in (left, right)]
-    for side, formulas in zip((left, right), sides, strict=True):
-        slots = {tuple(formula.slots) if formula else () for formula in formulas}
-        if not plan.for_view or len(slots) != 1 or len(own := slots.pop()) != 1:
-            return []
-        scan = plan.slots[own[0]].scan
-        if (
-            own[0] not in side.rows
-            or scan is None
-            or scan.rows is not plan.dataset
-            or side.is_begun
-        ):
-            return []
-    ours, theirs = ([formula.moved(0) for formula in formulas if formula] for formulas in sides)
+def _own_formulas(side: Result) -> list[Formula]:
+    """Its columns', if they are all made from the dataset's rows and nothing else."""
+    formulas = [term.formula for _, term in side.fields]
+    own = [formula for formula in formulas if formula and formula.slots == [side.viewed_slot]]
+    return own if len(own) == len(formulas) and not side.is_begun else []
+
+
+def _go_by_identity(plan: Plan, node: exp.Expr, ours: list[Formula], theirs: list[Formula]) -> bool:
+    if not plan.for_view or [x.moved(0) for x in ours] != [x.moved(0) for x in theirs]:
+        return False
     names = {formula.name for formula in ours if isinstance(formula, Stored)}
     keeps_all = isinstance(node, exp.Union) and not node.args.get("distinct")
-    fits = ours == theirs and (keeps_all or names == plan.dataset.snapshot.columns.keys())
-    return [formula for formula in sides[0] if formula and fits]
+    return keeps_all or names == plan.dataset.snapshot.columns.keys()
 
 
 def identity(plan: Plan, term: Term) -> Term:

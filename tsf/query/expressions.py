@@ -37,6 +37,7 @@ _OPERATORS: dict[type[exp.Expr], str] = {
     exp.Neg: "negative",
     exp.Abs: "abs",
 }
+_QUANTIFIERS = (f"{OURS}any", f"{OURS}all")
 
 
 @dataclass(frozen=True)
@@ -171,12 +172,9 @@ class Expressions:
 
     def _index(self, node: exp.Expr) -> Term:
         """In `x[0:n]`, the one colon serves the slice and the parameter."""
-        is_bound = isinstance(node, exp.Column) and node.name in self.plan.bindings
-        return (
-            self._parameter(node.name)
-            if is_bound and not node.args.get("table")
-            else self.term(node)
-        )
+        if isinstance(node, exp.Column) and not node.table and node.name in self.plan.bindings:
+            return self._parameter(node.name)
+        return self.term(node)
 
     def _call(self, node: exp.Anonymous) -> Term:
         name, terms, named = node.name.removeprefix(OURS), [], {}
@@ -190,10 +188,7 @@ class Expressions:
 
     def _operator(self, node: exp.Expr) -> Term:
         operator, span, right = _OPERATORS[type(node)], span_of(node), node.expression
-        is_quantified = isinstance(right, exp.Anonymous) and right.name in (
-            f"{OURS}any",
-            f"{OURS}all",
-        )
+        is_quantified = isinstance(right, exp.Anonymous) and right.name in _QUANTIFIERS
         if operator in COMPARISONS and is_quantified and len(right.expressions) == 1:
             values = self.term(right.expressions[0])
             if values.kind.type != "BOOLEAN":  # It is SQL's `x = ANY(list)`.

@@ -13,11 +13,9 @@ def selected(expressions: Expressions, item: exp.Expr) -> list[Field]:
     if item.is_star and isinstance(item, exp.Star | exp.Column):
         return _starred(expressions, item)
     field = Field(_name(expressions.plan.text, item), expressions.term(item.unalias()))
-    if isinstance(item, exp.Column):
-        own = [
-            name for name, term in expressions.scope.fields if term.formula is field.term.formula
-        ]
-        return [field._replace(name=own[0]) if own and field.term.formula else field]
+    if isinstance(item, exp.Column) and (formula := field.term.formula):  # In its own case.
+        own = (name for name, term in expressions.scope.fields if term.formula is formula)
+        return [field._replace(name=next(own, field.name))]
     if isinstance(item, exp.Alias):
         expressions.scope.aliases.append(field)
     return [field]

@@ -49,8 +49,10 @@ class Result:
         return self._exposed[term]
 
     def expose_all(self) -> None:
-        for name, term in self.fields:
-            self.expose(term, name)
+        """In the order of the select list, whichever were asked for first."""
+        places = {self.expose(term, name): at for at, (name, term) in enumerate(self.fields)}
+        self.node.expressions.sort(key=lambda item: places.get(item.alias, len(places)))
+        self.node.set("expressions", self.node.expressions)
 
     def sort_by(self, key: Key) -> None:
         if not self.node.args.get("order"):

@@ -51,7 +51,10 @@ _OF_NUMBERS = (
     *(exp.Sqrt, exp.Exp, exp.Ln, exp.Round, exp.Floor, exp.Ceil),
 )
 _OF_ONE_TYPE = (exp.Coalesce, exp.Nullif, exp.Greatest, exp.Least)
-_KEEPING_KIND = (exp.Min, exp.Max, exp.First, exp.Last, exp.AnyValue, exp.Mode, exp.Lag, exp.Lead)
+_KEEPING_KIND = (
+    *(exp.Min, exp.Max, exp.First, exp.Last, exp.AnyValue, exp.Mode, exp.ArgMin, exp.ArgMax),
+    *(exp.Lag, exp.Lead, exp.FirstValue, exp.LastValue),
+)
 _BY_PLACE = (exp.RowNumber, exp.Ntile, exp.Lag, exp.Lead, exp.FirstValue)
 _VERBATIM = (exp.DataType, exp.JSONPath, exp.Identifier, exp.Var)
 _AGGREGATE_MACROS = re.compile(r"geomean|geometric_mean|wavg|weighted_avg|json_group_.*")
@@ -72,6 +75,8 @@ def translated(expressions: "Expressions", node: exp.Expr) -> Term:
     if isinstance(node, _VERBATIM):
         return Term(node.copy, Kind())
     _check(node)
+    if isinstance(node, exp.IgnoreNulls) and isinstance(node.this, exp.AnyValue):
+        return expressions.term(node.this)  # It is how sqlglot reads a plain any_value.
     if isinstance(node, exp.Rand):
         return _random(expressions, node)
     if isinstance(node, exp.Window):
@@ -91,8 +96,8 @@ def translated(expressions: "Expressions", node: exp.Expr) -> Term:
         return operations.without_null(term)
     if isinstance(node, exp.JSONExtractScalar):
         term.known = JSON_TEXT
-    elif first and first.known and first.known.labels and isinstance(node, _KEEPING_KIND):
-        term.known = first.known
+    elif first and isinstance(node, _KEEPING_KIND) and first.known and first.known.labels:
+        term.known = None if node.args.get("count") else first.known
     return term
 
 

@@ -73,9 +73,8 @@ class Tables:
         if join.kind in ("SEMI", "ANTI"):
             return replace(left, streams=False), done
         rows, order = left.rows + right.rows, left.order + right.order
-        return Relation(
-            left.node, ours + theirs, tables, rows, order, unique=left.unique and right.unique
-        ), done
+        unique = left.unique and right.unique
+        return Relation(left.node, ours + theirs, tables, rows, order, unique=unique), done
 
     def _relation(self, node: exp.Expr, beside: Scope) -> Relation:
         """`beside` holds the tables on its left."""
@@ -136,10 +135,8 @@ class Tables:
             )
         if isinstance(table := only(tables, node), Selection):
             return self._stored(name, table)
-        alias, table = (
-            plan.name_for(name),
-            plan.once(name.casefold(), partial(as_table, name, table)),
-        )
+        alias = plan.name_for(name)
+        table = plan.once(id(table), partial(as_table, name, table))  # A stream reads only once.
         plan.tables[alias] = table
         kinds = map(Kind.of_sql, engine.types_in(table.schema))
         relation = self._columns(
@@ -150,15 +147,15 @@ class Tables:
     def _stored(self, name: str, rows: Selection) -> Relation:
         plan = self.plan
         scan = plan.add_scan(name, rows)
-        fields = [
-            Field(
-                name, plan.term_of(Stored(kind=Kind.of_tensor(tensor), slot=scan.slot, name=name))
-            )
-            for name, tensor in rows.snapshot.columns.items()
-        ]
-        order = [Key(plan.slots[scan.slot].term)]
+        tensors = rows.snapshot.columns.values()
+        stored = [Stored(kind=Kind.of_tensor(x), slot=scan.slot, name=x.name) for x in tensors]
         return Relation(
-            exp.Table(this=_quoted(scan.name)), fields, [], [scan.slot], order, True, True
+            exp.Table(this=_quoted(scan.name)),
+            [Field(tensor.name, plan.term_of(tensor)) for tensor in stored],
+            rows=[scan.slot],
+            order=[Key(plan.slots[scan.slot].term)],
+            streams=True,
+            unique=True,
         )
 
     def _made(self, node: exp.Expr, beside: Scope) -> Relation:

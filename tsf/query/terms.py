@@ -5,11 +5,12 @@ from functools import cached_property
 from typing import Any
 
 from sqlglot import exp
+from sqlglot.errors import ErrorLevel, UnsupportedError
 
 from tsf.query import engine
 from tsf.query.formulas import Constant, Formula
 from tsf.query.kinds import NULL, Kind
-from tsf.query.mistakes import Span
+from tsf.query.mistakes import Span, mistake
 
 
 class Term:
@@ -93,7 +94,10 @@ def subquery_named(name: str, query: exp.Expr) -> exp.Subquery:
 
 
 def text_of(node: exp.Expr) -> str:
-    return node.sql("duckdb", comments=False)
+    try:
+        return node.sql("duckdb", comments=False, unsupported_level=ErrorLevel.RAISE)
+    except UnsupportedError as error:  # Or sqlglot would leave that part out.
+        raise mistake(str(error)) from None
 
 
 def blanked(tree: exp.Expr) -> str:
