@@ -25,7 +25,7 @@ TILE, FACES = 160, 100
 
 def run(
     sources: tuple[str, ...] = ("photos", "large", "small", "tokens"),
-    pictures: int = 5_000,
+    pictures: int = 3_000,
     trials: int = 3,
 ) -> str:
     shutil.rmtree(FOLDER, ignore_errors=True)
@@ -53,8 +53,9 @@ def rates(name: str, url: str, trials: int) -> list[float]:
     def inspect() -> None:
         tsf.open(url, read_only=True).inspect()
 
-    seconds = [[timed(stream), timed(inspect)] for _ in range(1 + trials)]
-    return (SOURCES[name].size / np.median(seconds[1:], axis=0)).tolist()
+    tsf.open(url, read_only=True)[:1].inspect()  # The loader's libraries are loaded already.
+    seconds = [[timed(stream), timed(inspect)] for _ in range(trials)]
+    return (SOURCES[name].size / np.median(seconds, axis=0)).tolist()
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -132,7 +133,7 @@ def near_copies() -> str:
     rows = [["Each picture's copy", "Precision", "Recall: photographs and tiles", "Recall: faces"]]
     for number, (name, change) in enumerate(CHANGES.items()):
         with tsf.create(FOLDER / f"copies-{number}") as ds:
-            ds.create_tensor("images", htype="image")
+            ds.create_tensor("images", htype="image", sample_compression="none")
             ds.extend({"images": [*originals, *map(change, originals)]})
         groups = [f.rows for f in ds.inspect().findings if f.kind.endswith("duplicate")]
         pairs = {pair for group in groups for pair in combinations(group, 2)}

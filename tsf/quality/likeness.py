@@ -41,14 +41,14 @@ def gray_of(pixels: NDArray[Any]) -> NDArray[Any]:
     return gray
 
 
-def thumbnails_of(grays: NDArray[Any]) -> Floats:
-    """Of a stack. Every pixel counts, and OpenCV averages large pictures quickly only by halves."""
+def reduced(gray: NDArray[Any]) -> NDArray[Any]:
+    """A small picture of one channel. Every pixel counts: halving is OpenCV's quick way to that."""
     import cv2
 
-    while len(grays) == 1 and max(grays.shape) >= 4 * _SIDE:
-        half = [n // 2 if n >= 4 * _SIDE else n for n in grays.shape[:0:-1]]
-        grays = cv2.resize(grays[0], half, interpolation=cv2.INTER_LINEAR)[None]
-    return narrowed(narrowed(grays).swapaxes(1, 2)).swapaxes(1, 2)
+    while max(gray.shape) >= 4 * _SIDE:
+        half = [n // 2 if n >= 4 * _SIDE else n for n in gray.shape[::-1]]
+        gray = cv2.resize(gray, half, interpolation=cv2.INTER_LINEAR)
+    return cv2.resize(gray, (2 * _SIDE, 2 * _SIDE), interpolation=cv2.INTER_LINEAR)[:, :, None]
 
 
 def narrowed(gray: NDArray[Any]) -> Floats:
@@ -61,18 +61,32 @@ def narrowed(gray: NDArray[Any]) -> Floats:
     return np.asarray(resized, np.float32).reshape(*gray.shape[:-1], _SIDE)
 
 
-def prints_of(thumbnails: Floats, tints: NDArray[Any]) -> NDArray[np.int8]:
-    """A tint is two differences between colours of 8 bits."""
+def prints_of(smalls: NDArray[Any], glances: NDArray[Any]) -> NDArray[np.int8]:
+    """From a stack of small pictures, and a stack of some of their pixels in colour."""
+    grays = gray_of(smalls.reshape(-1, *smalls.shape[2:])).reshape(smalls.shape[:3])
+    thumbnails = narrowed(narrowed(grays).swapaxes(1, 2)).swapaxes(1, 2)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.asarray(np.rint(np.hstack([_waves(thumbnails), _tints(glances)])), np.int8)
+
+
+def _tints(stack: NDArray[Any]) -> NDArray[Any]:
+    """Mean red and mean blue, less mean green."""
+    if stack.dtype != np.uint8 or stack.shape[3] not in (3, 4):
+        return np.zeros((len(stack), 2))
+    colours = stack.reshape(len(stack), -1, stack.shape[3]).astype(np.float32)
+    sums = np.ones(colours.shape[1], np.float32) @ colours
+    return np.asarray(((sums[:, [0, 2]] - sums[:, [1]]) / colours.shape[1]).clip(-127, 127))
+
+
+def _waves(thumbnails: Floats) -> NDArray[Any]:
     down, across = np.array(_WAVES).T
     cosines = np.cos(np.outer(np.arange(_FINEST + 1), np.arange(_SIDE) + 0.5) * np.pi / _SIDE)
     values = np.subtract(thumbnails, thumbnails[:, :1, :1], dtype=np.float64)
     # Finer waves are weaker in every photograph, so they are raised to have a say.
-    with np.errstate(invalid="ignore"):
-        waves = (cosines @ values @ cosines.T)[:, down, across] * np.hypot(down, across) ** 0.75
+    waves = (cosines @ values @ cosines.T)[:, down, across] * np.hypot(down, across) ** 0.75
     peaks = np.abs(waves).max(axis=1, keepdims=True)
     has_waves = np.isfinite(peaks) & (peaks > 0.1 * np.ptp(thumbnails, axis=(1, 2))[:, None])
-    scaled = np.divide(127 * waves, peaks, out=np.zeros_like(waves), where=has_waves)
-    return np.asarray(np.rint(np.hstack([scaled, np.clip(tints, -127, 127)])), np.int8)
+    return np.asarray(np.divide(127 * waves, peaks, out=np.zeros_like(waves), where=has_waves))
 
 
 def groups_among(prints: NDArray[np.int8], rows: Ints) -> Ints:

@@ -18,7 +18,9 @@ class Spread:
     def __init__(self) -> None:
         self._count, self._mean, self._squares = 0, 0.0, 0.0
         self._ends: list[Any] = []
-        self._picks, self._weights = np.empty(0), np.empty(0)
+        self._picks: list[tuple[NDArray[Any], float]] = []
+        """Some of the values, and how many each of them stands for."""
+        self._picked = 0
         self._waiting: list[NDArray[Any]] = []
         self._waiting_size = 0
 
@@ -35,7 +37,8 @@ class Spread:
         other._settle()
         if other._count:
             self._join(other._count, other._mean, other._squares, other._ends)
-            self._keep(other._picks, other._weights)
+            for picks, weight in other._picks:
+                self._keep(picks, weight)
 
     def to_dict(self) -> dict[str, Any] | None:
         self._settle()
@@ -52,7 +55,7 @@ class Spread:
             "max": greatest,
             "mean": self._mean if math.isfinite(self._mean) else None,
             "std": std if math.isfinite(std) else None,
-            "histogram": histogram(self._picks, self._weights, least, greatest),
+            "histogram": histogram(*self._weighted(), least, greatest),
         }
 
     def _settle(self) -> None:
@@ -73,14 +76,15 @@ class Spread:
             self._join(count, 0.0, 0.0, ends)
             return
         self._join(count, *_moments(values), [end.item() for end in ends])
-        picks = values if count <= _KEPT else values[(_fractions() * count).astype(np.intp)]
-        self._keep(picks, np.full(len(picks), count / len(picks)))
+        picks = values.copy() if count <= _KEPT else values[(_fractions() * count).astype(np.intp)]
+        self._keep(picks, count / len(picks))
 
     def _count_ones(self, ones: int, count: int) -> None:
         if count:
             share = ones / count
             self._join(count, share, ones * (1 - share), [int(ones == count), int(ones > 0)])
-            self._keep(np.arange(2), np.array([count - ones, ones]))
+            self._keep(np.zeros(1), count - ones)
+            self._keep(np.ones(1), ones)
 
     def _join(self, count: int, mean: float, squares: float, ends: list[Any]) -> None:
         total, gap = self._count + count, mean - self._mean
@@ -88,14 +92,20 @@ class Spread:
         self._count, self._mean = total, self._mean + gap * (count / total)
         self._ends = [min(self._ends + ends), max(self._ends + ends)]
 
-    def _keep(self, picks: NDArray[Any], weights: NDArray[Any]) -> None:
-        picks, weights = np.append(self._picks, picks), np.append(self._weights, weights)
-        if len(picks) > 4 * _KEPT:  # Quantiles stand for them all.
-            order = picks.argsort()
+    def _keep(self, picks: NDArray[Any], weight: float) -> None:
+        self._picks.append((picks, weight))
+        self._picked += len(picks)
+        if self._picked > 16 * _KEPT:  # Quantiles stand for them all.
+            picks, weights = self._weighted()
+            order = picks.argsort(kind="stable" if picks.itemsize == 1 else None)
             below = weights[order].cumsum()
-            weights = np.full(_KEPT, below[-1] / _KEPT)
-            picks = picks[order[below.searchsorted(weights.cumsum() - weights / 2)]]
-        self._picks, self._weights = picks, weights
+            weight = below[-1] / _KEPT
+            quantiles = picks[order[below.searchsorted((np.arange(_KEPT) + 0.5) * weight)]]
+            self._picks, self._picked = [(quantiles, weight)], _KEPT
+
+    def _weighted(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        parts, weights = zip(*self._picks, strict=True)
+        return np.concatenate(parts), np.repeat(weights, list(map(len, parts)))
 
 
 def _time_text(time: Any) -> str:
