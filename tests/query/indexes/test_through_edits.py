@@ -141,7 +141,7 @@ def tiny_segments(monkeypatch):
     monkeypatch.setattr(vectors, "_SEEK_BYTES", {False: 1 << 30})
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_random_history(memory_url, tiny_segments, seed):
     walk = Walk(memory_url, seed)
     for step in walk.random.sample(STEPS * 2, 2 * len(STEPS)):

@@ -227,6 +227,20 @@ def test_verify_repair_and_gc(local_url, tmp_path):
     assert chunks() == of_data
 
 
+def test_verify_names_a_damaged_list_of_segments(local_url, monkeypatch):
+    with tsf.create(local_url) as ds:
+        ds.extend({"id": range(100)})
+    monkeypatch.setattr("tsf.table.snapshot._INLINE_PAGE_BYTES", 0)
+    with ds:
+        ds.create_index("id")
+    (pack,) = Path(local_url, "pages").iterdir()
+    ds.gc(older_than=timedelta(0))
+    assert ds.verify().ok
+    pack.unlink()
+    (problem,) = ds.verify().problems
+    assert (problem.object, problem.tensor) == (f"pages/{pack.name}", "id")
+
+
 def test_a_materialized_dataset_starts_without_indexes(ds, local_url):
     ds.extend({"id": [4, 5, 6]})
     ds.create_index("id")

@@ -62,7 +62,7 @@ def exact_scores(vectors: Vectors, query: Scores, metric: str) -> Scores:
             blocks = (vectors[start : start + step] for start in range(0, len(vectors), step))
             return -np.concatenate([[], *(lengths_of(block - near) for block in blocks)])
         dots: Scores = np.vecdot(vectors, near).astype(np.float64)
-        return dots / lengths_of(vectors) if metric == "cosine" else dots
+        return np.clip(dots / lengths_of(vectors), -1, 1) if metric == "cosine" else dots
 
 
 def by_metric(dots: Vectors, lengths: Vectors, metric: str) -> Vectors:
