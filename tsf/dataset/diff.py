@@ -35,6 +35,11 @@ class Diff:
         counts = f"added={len(self.added)}, deleted={len(self.deleted)}, updated={updated}"
         return f"Diff({counts}, schema={self.schema})"
 
+    def _repr_html_(self) -> str:
+        from tsf.viewer.notebook import diff_html
+
+        return diff_html(self._changes)
+
     @property
     def added(self) -> View:
         """Rows of the new version."""

@@ -1,1 +1,1 @@
-"""The web page that shows a dataset."""
+"""The viewer: a read-only server on loopback, the page that it serves, and notebooks' HTML."""

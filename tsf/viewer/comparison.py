@@ -1,0 +1,88 @@
+"""A diff, laid out as rows to look at: each as it is, beside what it was."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from tsf.chunk_encoder.id_set import IdSet
+from tsf.errors import NotFoundError, SchemaError
+from tsf.table.positions import expanded
+from tsf.table.selection import Selection
+from tsf.version_control.changes import Changes, SchemaChange
+from tsf.viewer import cells
+from tsf.viewer.texts import text_of
+
+
+class Comparison:
+    def __init__(self, changes: Changes) -> None:
+        self._changes = changes
+        self._updated = {
+            name: expanded(rows[1].positions)
+            for name, column in changes.new.columns.items()
+            if (rows := changes.updated(column))
+        }
+        any_updated = reduce(np.union1d, self._updated.values(), np.empty(0, np.int64))
+        self.parts = {
+            "updated": Selection(changes.new, any_updated),
+            "added": changes.added,
+            "deleted": changes.deleted,
+        }
+
+    def part_named(self, change: str) -> str:
+        """By default, the first that has rows."""
+        if change and change not in self.parts:
+            raise SchemaError(f"change is {' or '.join(self.parts)}, not {change!r}.")
+        return change or next((name for name, rows in self.parts.items() if len(rows)), "updated")
+
+    def has_before(self, change: str) -> bool:
+        return self.part_named(change) == "updated"
+
+    def updated_in(self, name: str) -> Selection:
+        return Selection(self._changes.new, self._updated[name])
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "counts": {name: len(rows) for name, rows in self.parts.items()},
+            "tensors": [[name, len(rows)] for name, rows in self._updated.items()],
+            "schema": list(map(worded, self._changes.of_schema())),
+        }
+
+    def before(
+        self, rows: Selection, names: Sequence[str], detail: cells.Detail
+    ) -> list[list[cells.CellData | None]]:
+        """For each tensor, the old cell of each of these updated rows, or None if it is the same."""
+        old, were = self._changes.old, self._as_they_were(rows)
+
+        def of_tensor(name: str) -> list[cells.CellData | None]:
+            column = old.counterpart(self._changes.new.column(name))
+            if column is None:
+                return [{"kind": "none", "text": "None"}] * len(rows)
+            changed = np.isin(expanded(rows.positions), self._updated.get(name, []))
+            read = iter(cells.read(were[changed], [column.name], detail)[0])
+            return [next(read) if is_changed else None for is_changed in changed]
+
+        return list(old.reader.store.map(of_tensor, names))
+
+    def old_cell(self, row: Selection, name: str) -> tuple[Selection, str]:
+        """The row as it was, and the tensor's name then."""
+        column = self._changes.old.counterpart(self._changes.new.column(name))
+        if column is None or not len(self._changes.old.rows.find(IdSet.of(row.row_ids()))):
+            raise NotFoundError("The old version has no such cell.")
+        return self._as_they_were(row), column.name
+
+    def _as_they_were(self, rows: Selection) -> Selection:
+        old, ids = self._changes.old, rows.row_ids()
+        return Selection(old, old.rows.find(IdSet.of(ids))[np.unique(ids).searchsorted(ids)])
+
+
+def worded(change: SchemaChange) -> str:
+    if change.kind in ("added", "deleted"):
+        return f"The tensor {change.tensor} was {change.kind}"
+    old, new = change.old, change.new
+    if change.kind == "class_names" and new[: len(old)] == old:
+        return f"{change.tensor}: new classes {text_of(new[len(old) :], full=False)}"
+    what = {"renamed": "name", "info": f"info[{change.key!r}]"}.get(change.kind, change.kind)
+    owner = "" if change.tensor is None else f"{change.tensor}: "
+    return f"{owner}{what} {text_of(old, full=False)} → {text_of(new, full=False)}"

@@ -1,0 +1,92 @@
+"""What the page shows of sounds, videos, volumes and point clouds, short of playing them."""
+
+import math
+from base64 import b64encode
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsf.chunk_encoder.shapes import Shape
+from tsf.errors import SchemaError
+from tsf.htypes.media.audio import Audio
+from tsf.storage.lru import LRU
+from tsf.table.selection import Selection
+from tsf.viewer import pictures
+
+_BARS, _MOST_SOUND_FRAMES = 96, 1 << 21
+_POINTS_A_PIXEL, _MOST_POINTS = 12, 150_000
+_MOST_KEPT_VOXELS = 1 << 27
+
+# A scan's file is decoded whole for any slice, so the open one is kept.
+_open_volumes = LRU(1 << 30)
+
+
+def rate_of(rows: Selection, name: str) -> int | None:
+    column = rows.snapshot.column(name)
+    assert isinstance(column.htype, Audio)
+    return rows.cell(column, 0).read_parts(column.htype.rate_of)
+
+
+def sound(row: Selection, name: str, shape: Shape, size: int) -> dict[str, Any]:
+    """The loudness along its start, from 0 to 1."""
+    frames = row.cell(row.snapshot.column(name), 0).value((slice(_MOST_SOUND_FRAMES),))
+    parts = np.array_split(np.nan_to_num(frames.astype(np.float32)), _BARS)
+    peaks = np.array([np.ptp(part.astype(float)) if part.size else 0 for part in parts])
+    described = {"peaks": (peaks / (peaks.max() or 1)).round(2).tolist()}
+    if rate := rate_of(row, name):
+        return described | {"text": f"{shape[0] / rate:,.1f} s at {rate:,} Hz"}
+    return described
+
+
+def video(row: Selection, name: str, shape: Shape, size: int) -> dict[str, Any]:
+    return pictures.picture(row.cell(row.snapshot.column(name), 0).value((0,)), size)
+
+
+def volume(row: Selection, name: str, shape: Shape, size: int) -> dict[str, Any]:
+    """The middle slice across the shortest axis."""
+    axis = int(np.argmin(shape[:3]))
+    at = shape[axis] // 2
+    plane = row.cell(row.snapshot.column(name), 0).value(_crop(shape, axis, at))
+    return pictures.picture(plane, size, pictures.window_of(plane)) | {"axis": axis, "at": at}
+
+
+def volume_slice(row: Selection, name: str, axis: int, at: int, size: int) -> dict[str, Any]:
+    """All slices of a volume have the same brightness, unless it is too large to hold."""
+    cell = row.cell(row.snapshot.column(name), 0)
+    shape = cell.shape() or ()
+    if len(shape) < 3 or not math.prod(shape) or axis > 2 or at >= shape[axis]:
+        raise SchemaError(f"A sample of shape {shape} has no slice {at} on axis {axis}.")
+    crop = _crop(shape, axis, at)
+    if math.prod(shape) > _MOST_KEPT_VOXELS:
+        plane = cell.value(crop)
+        return pictures.picture(plane, size, pictures.window_of(plane))
+    key = row.snapshot.id, name, int(row.positions[0])
+    if (kept := _open_volumes.get(key)) is None:
+        whole = cell.value()
+        kept = whole, pictures.window_of(whole)
+        _open_volumes.put(key, kept, max(whole.nbytes, 1 << 28))
+    return pictures.picture(kept[0][crop], size, kept[1])
+
+
+def _crop(shape: Shape, axis: int, at: int) -> tuple[Any, ...]:
+    """Of further axes it takes the first entry, unless they look like colours."""
+    spatial = [at if number == axis else slice(None) for number in range(3)]
+    return (*spatial, *([] if shape[3:] == (3,) else [0] * len(shape[3:])))
+
+
+def points(htype: object, value: NDArray[Any], size: int) -> dict[str, Any]:
+    """An even share of the points, moved into the unit ball, as `float32` x, y and z."""
+    most = _MOST_POINTS if size > 1000 else size * _POINTS_A_PIXEL
+    picks = np.random.default_rng(0).choice(len(value), min(most, len(value)), replace=False)
+    some = value[picks].astype(np.float64)
+    some = some[np.isfinite(some[:, :3]).all(axis=1)]
+    places, colours = some[:, :3], some[:, 3:6]
+    if len(places):
+        places = places - np.percentile(places, [1, 99], axis=0).mean(axis=0)
+        places /= np.percentile(np.linalg.norm(places, axis=1), 99.5) or 1
+    described = {"points": b64encode(places.clip(-9, 9).astype("<f4").tobytes()).decode()}
+    if colours.size and colours.shape[1] == 3 and 0 <= colours.min() <= colours.max() <= 255:
+        scaled = colours * (255 if colours.max() <= 1 else 1)
+        described["colours"] = b64encode(scaled.astype(np.uint8).tobytes()).decode()
+    return described

@@ -1,0 +1,46 @@
+// Requests to the server.
+
+export class Failure extends Error {
+  constructor({ kind, message, position }) {
+    super(message);
+    Object.assign(this, { kind, position });
+  }
+}
+
+export function urlOf(name, parameters) {
+  const given = Object.entries(parameters).filter(([, value]) => value !== false && value !== "");
+  return `api/${name}?${new URLSearchParams(given)}`;
+}
+
+/** Throws a `Failure`. A request that was aborted never settles, so its caller just stops. */
+export async function get(name, parameters, signal) {
+  let response, data;
+  try {
+    response = await fetch(urlOf(name, parameters), { signal });
+    const isJson = response.headers.get("Content-Type")?.includes("json");
+    data = isJson ? await response.json() : { error: unexpected(response) };
+  } catch {
+    data = { error: { kind: "Gone", message: "The viewer does not answer. Is it still running?" } };
+  }
+  if (signal?.aborted) return new Promise(() => {});
+  if (data?.error) throw new Failure(data.error);
+  return data;
+}
+
+/** Makes a function that gives a signal, and aborts the one that it gave before. */
+export function latestOnly() {
+  let controller;
+  return () => {
+    controller?.abort();
+    controller = new AbortController();
+    return controller.signal;
+  };
+}
+
+function unexpected({ status }) {
+  const message =
+    status === 403
+      ? "The viewer was started anew. Open the address that it printed."
+      : `The viewer failed with status ${status}. Its terminal says why.`;
+  return { kind: "Unexpected", message };
+}

@@ -1,0 +1,11 @@
+// A class has one colour everywhere, which depends only on its number.
+
+const FIRST = [
+  "#ff5d5d", "#3fa9ff", "#ffc933", "#3ddc84", "#c08bff", "#ff9440",
+  "#2fe0dc", "#ff7ac8", "#b4e33d", "#8f9dff", "#d9a679", "#7fd6b2",
+];
+const GOLDEN_ANGLE = 137.508;
+
+export function colourOf(number) {
+  return FIRST[number] ?? `hsl(${(number * GOLDEN_ANGLE) % 360} 85% ${60 + (number % 3) * 7}%)`;
+}

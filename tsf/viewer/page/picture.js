@@ -1,0 +1,87 @@
+// A picture with its annotations. All places are shares of the frame, so it can take any size.
+
+import { colourOf } from "./colours.js";
+import { h, svg } from "./dom.js";
+import { isShown } from "./layers.js";
+
+const PIXELATED_BELOW = 128;
+const ALWAYS_NAMED = 6; // Of more objects than this, a tile names only the large ones.
+
+export function frame(cell, ...layers) {
+  const { src, width, height } = cell;
+  const tiny = Math.max(width, height) < PIXELATED_BELOW ? ".pixelated" : "";
+  const image = h(`img${tiny}`, { src, alt: "", draggable: "false" });
+  return h(".frame", { style: { "--ratio": width / height } }, image, layers);
+}
+
+export function annotated(scene, visual, cells) {
+  const picture = cells.get(visual.name);
+  const overlays = scene.overlaysOn(visual).filter(({ name }) => cells.get(name)?.objects?.length);
+  const named = new Set(); // Where boxes and masks share their labels, only the boxes bear them.
+  const layers = overlays.sort(boxesFirst).map((overlay) => {
+    const labels = scene.labelsFor(overlay, cells);
+    const mayName = !named.has(labels);
+    named.add(labels);
+    return layer(overlay, cells.get(overlay.name), picture, labels, mayName);
+  });
+  return frame(picture, layers);
+}
+
+const boxesFirst = (a, b) => (b.kind === "boxes") - (a.kind === "boxes");
+
+function layer(overlay, cell, picture, labels, mayName) {
+  const [across, down] = cell.unit === "pixels" ? [picture.width, picture.height] : [1, 1];
+  const shapes = svg("svg", { viewBox: `0 0 ${across} ${down}`, preserveAspectRatio: "none" });
+  const attributes = { "data-tensor": overlay.name, hidden: !isShown(overlay.name) };
+  const element = h(`.layer.${cell.kind}`, attributes, shapes);
+  cell.objects.forEach((object, i) => {
+    const [number, name] = object.label ?? labels[i] ?? [1];
+    const colour = { "--colour": colourOf(number) };
+    const box = object.box ?? around(object.corners ?? object.points ?? []);
+    if (!box) return;
+    const [left, top, width, height] = box.map((value, j) => value / (j % 2 ? down : across));
+    const place = { left: share(left), top: share(top), width: share(width), height: share(height) };
+    if (object.stencil) {
+      const stencil = { "--stencil": `url("${object.stencil}")` };
+      element.append(h(".mask", { style: { ...place, ...colour, ...stencil } }));
+    } else if (object.box) {
+      element.append(h(".box", { style: { ...place, ...colour } }));
+    } else {
+      const parts = object.corners ? outline(object) : figure(object, cell.skeleton);
+      shapes.append(svg("g", { style: colour }, parts));
+    }
+    if (name !== undefined && (mayName || object.label)) {
+      const isMinor = cell.objects.length > ALWAYS_NAMED && width * height < 0.04;
+      element.append(tag(name, left, top, width, colour, isMinor));
+    }
+  });
+  return element;
+}
+
+/** It stands on its object's top edge, and stays within the frame. */
+function tag(name, left, top, width, colour, isMinor) {
+  const side = left > 0.75 ? { right: share(Math.max(0, 1 - left - width)) } : { left: share(Math.max(0, left)) };
+  const place = { "--top": share(top), ...side, ...colour };
+  return h(`span.tag${isMinor ? ".minor" : ""}`, { style: place }, name);
+}
+
+const outline = ({ corners }) => svg("polygon", { points: corners.join(" ") });
+
+function figure({ points }, skeleton) {
+  const bones = skeleton
+    .filter(([from, to]) => points[from] && points[to])
+    .map(([from, to]) => `M${points[from]}L${points[to]}`);
+  const dots = points.filter(Boolean).map((point) => `M${point}h0`).join("");
+  const paths = { bones: bones.join(""), rims: dots, joints: dots };
+  return Object.entries(paths).map(([name, d]) => svg("path", { class: name, d }));
+}
+
+function around(points) {
+  const present = points.filter(Boolean);
+  if (!present.length) return null;
+  const [xs, ys] = [0, 1].map((axis) => present.map((point) => point[axis]));
+  const [left, top] = [Math.min(...xs), Math.min(...ys)];
+  return [left, top, Math.max(...xs) - left, Math.max(...ys) - top];
+}
+
+const share = (fraction) => `${100 * fraction}%`;

@@ -1,0 +1,42 @@
+// A cell as something small and still, for tiles and tables.
+
+import * as cloud from "./cloud.js";
+import { colourOf } from "./colours.js";
+import { h, icon, svg } from "./dom.js";
+import { annotated, frame } from "./picture.js";
+
+const BADGES = { video: "play", volume: "slices" };
+
+/** The visual tensor's cell, or whatever stands in for one that cannot be shown. */
+export function preview(scene, visual, cells, size) {
+  const cell = cells.get(visual.name);
+  if (cell.kind === "picture") return annotated(scene, visual, cells);
+  if (cell.kind === "points") return cloud.still(cell, size);
+  if (cell.kind === "audio") return [waveform(cell), h("span.badge", {}, icon("play"), cell.text)];
+  if (cell.src) return [frame(cell), h("span.badge", {}, icon(BADGES[cell.kind]), cell.text)];
+  if (cell.kind !== "damaged") return h(".absent", {}, cell.text);
+  return h(".absent.damaged", { title: cell.text }, icon("alert"), h("b", {}, "Damaged"), h("span", {}, cell.text));
+}
+
+export function waveform({ peaks }) {
+  const d = peaks.map((peak, i) => `M${i + 0.5} ${-Math.max(peak, 0.01)}V${Math.max(peak, 0.01)}`);
+  const attributes = { class: "waveform", viewBox: `0 -1 ${peaks.length} 2`, preserveAspectRatio: "none" };
+  return svg("svg", attributes, svg("path", { d: d.join("") }));
+}
+
+/** Each class once, with how often it occurs. */
+export function chips({ labels }) {
+  const counts = new Map();
+  for (const [number, name] of labels) counts.set(number, [name, (counts.get(number)?.[1] ?? 0) + 1]);
+  return [...counts].map(([number, [name, count]]) =>
+    h("span.chip", { style: { "--colour": colourOf(number) } }, h("bdi", {}, name), count > 1 && h("small", {}, `×${count}`)),
+  );
+}
+
+/** A cell on one line. */
+export function brief(cell) {
+  if (cell.labels) return cell.labels.length ? chips(cell) : h("span.quiet", {}, "No labels");
+  if (cell.kind === "damaged") return h("span.damaged", { title: cell.text }, icon("alert"), "Damaged");
+  const isQuiet = cell.kind === "none" || cell.kind === "unread";
+  return h(`bdi.words${isQuiet ? ".quiet" : ""}`, { title: cell.text.length > 16 && cell.text }, cell.text);
+}

@@ -1,0 +1,56 @@
+// The query box, and its errors.
+
+import * as address from "./address.js";
+import { byId, fill, h } from "./dom.js";
+
+const [form, input, error, clear] = ["ask", "query", "query-error", "clear"].map(byId);
+
+export function setUp(onSubmit) {
+  const run = () => {
+    onSubmit();
+    address.go({ query: input.value.trim(), like: null, by: null, row: null });
+  };
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    run();
+  };
+  clear.onclick = () => {
+    input.value = "";
+    run();
+  };
+  input.oninput = () => (clear.hidden = !input.value);
+  input.onkeydown = (event) => event.key === "Escape" && byId("gallery").focus();
+}
+
+export function focus() {
+  input.focus();
+  input.select();
+}
+
+export function show(text = "") {
+  input.value = text;
+  input.removeAttribute("aria-invalid");
+  clear.hidden = !text;
+  error.hidden = true;
+}
+
+/** The example is one that would run on these rows. */
+export function suggest(scene) {
+  const isPlain = ({ name }) => /^[a-z_]\w*$/i.test(name);
+  const picture = scene.ofKind("picture").find(isPlain);
+  const number = scene.ofKind("number").find(isPlain);
+  const condition = picture ? `shape(${picture.name})[0] > 200` : number ? `${number.name} > 0` : "…";
+  input.placeholder = `SELECT * WHERE ${condition}`;
+}
+
+/** The server counts characters, where JavaScript counts halves of some. */
+export function showError({ message, position }) {
+  const letters = [...input.value];
+  const [before, wrong, after] = position
+    ? [letters.slice(0, position[0]), letters.slice(...position), letters.slice(position[1])].map((part) => part.join(""))
+    : [];
+  fill(error, position && h("code", {}, before, h("mark", {}, wrong || " "), after), h("p", {}, message));
+  error.hidden = false;
+  input.setAttribute("aria-invalid", true);
+  if (position) input.setSelectionRange(before.length, before.length + wrong.length);
+}

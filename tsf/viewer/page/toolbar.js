@@ -1,0 +1,54 @@
+// What stands above the rows: their count, the steps that chose them, and a diff's summary.
+
+import * as address from "./address.js";
+import { byId, counted, fill, h, icon, numeral } from "./dom.js";
+import { shortId } from "./versions.js";
+
+/** With no scene, as after an error, the steps can still be taken back. */
+export function show(scene) {
+  const { finding, like, by } = address.current();
+  const steps = [
+    finding !== undefined && step(scene?.finding?.title ?? "Finding", { finding: null }, scene?.finding?.message),
+    address.filters().map((condition) => step(readable(condition), () => address.toggleFilter(condition), condition)),
+    like !== undefined && step(`Like row ${like} by ${by}`, { like: null, by: null }),
+  ];
+  fill(byId("steps"), steps);
+  fill(byId("count"), scene && countOf(scene));
+  byId("tools").hidden = !scene?.count;
+  byId("diff").hidden = !scene?.diff;
+  if (scene?.diff) showDiff(scene);
+}
+
+function countOf({ count, total, table, diff }) {
+  if (table) return h("b", {}, counted(table.count, "result"));
+  if (count === total || diff) return h("b", {}, counted(count, "row"));
+  return [h("b", {}, numeral(count)), ` of ${counted(total, "row")}`];
+}
+
+const readable = (condition) => condition.replace(/"(\w+)"(?=[ )])/g, "$1").replaceAll("::DOUBLE", "");
+
+/** `undo` is a function, or the changes to the address. */
+function step(text, undo, title = text) {
+  const onclick = typeof undo === "function" ? undo : () => address.go({ ...undo, row: null });
+  const attributes = { onclick, title, "aria-label": `Remove: ${text}` };
+  return h("button.step", attributes, h("span.words", {}, text), icon("close"));
+}
+
+function showDiff({ diff, version, opened }) {
+  const parts = Object.entries(diff.counts).map(([change, count]) => {
+    const onclick = () => address.go({ change, row: null });
+    const attributes = { "aria-pressed": change === diff.change, onclick };
+    return h(`button.${change}`, attributes, change[0].toUpperCase() + change.slice(1), h("small", {}, numeral(count)));
+  });
+  const [old, now] = [address.current().against, version || opened].map((name) => h("span.ref", {}, shortId(name ?? "")));
+  const leave = () => address.go({ against: null, change: null, row: null });
+  const tensors = diff.tensors.map(([name, count]) => `${name}: ${counted(count, "row")} updated`);
+  const notes = [...tensors, ...diff.schema];
+  fill(
+    byId("diff"),
+    h(".between", {}, icon("diff"), old, "→", now),
+    h(".segments", { role: "group", "aria-label": "Kind of change" }, parts),
+    h("button.leave", { onclick: leave }, "Close diff"),
+    notes.length > 0 && h("ul", {}, notes.map((note) => h("li", {}, note))),
+  );
+}

@@ -1,0 +1,200 @@
+"""The server's answers: the page's files, and JSON about the rows at an address."""
+
+import asyncio
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from tsf.errors import CorruptionError, Error, NotFoundError, QueryError, StorageError
+from tsf.table.selection import Selection
+from tsf.viewer import cells, guard, histograms, history, media, overview, playback
+from tsf.viewer.address import Address, number, texts
+from tsf.viewer.library import Library, Shown, index_of
+
+MOST_ROWS, MOST_PIXELS, MOST_COMMITS = 200, 4096, 100_000
+
+_PLAYED_BYTES = 4 << 20
+_CONTENT_TYPES = {
+    "html": "text/html",
+    "css": "text/css",
+    "js": "text/javascript",
+    "svg": "image/svg+xml",
+}
+
+
+def application(library: Library, token: str) -> web.Application:
+    app = web.Application(middlewares=[guard.guard(token), _errors_as_json])
+    app.on_response_prepare.append(guard.add_headers)
+    api = _Api(library)
+    for answer in (
+        *(api.overview, api.rows, api.locate, api.histogram),
+        *(api.slice, api.play, api.history, api.report),
+    ):
+        app.router.add_get(f"/{token}/api/{answer.__name__}", answer)
+    app.router.add_get(f"/{token}", _add_slash)
+    app.router.add_get(f"/{token}/{{name:[^/]*}}", _page_file)
+    return app
+
+
+class _Api:
+    def __init__(self, library: Library) -> None:
+        self._library = library
+
+    async def overview(self, request: web.Request) -> web.Response:
+        """Later requests are to use the `pinned` names."""
+        library, asked = self._library, Address.of(request.query)
+        refs, opened = await library.refs(), library.opened
+        address = await asyncio.to_thread(library.pinned, asked, refs)
+        shown = await library.shown(address)
+        whole = await library.shown(Address(address.version, address.saved))
+        data = {
+            "version": library.version_name(asked),
+            "pinned": {"version": address.version, "against": address.against},
+            "commit": whole.rows.base.commit_id,
+            "count": len(shown.rows),
+            "total": len(whole.rows),
+            "tensors": await library.read(shown, overview.tensors, shown.rows),
+            "table": shown.table,
+            "finding": shown.finding,
+            "computed": shown.is_computed,
+            "url": opened.rows.snapshot.url,
+            "opened": None if opened.version else opened.title,
+            **await asyncio.to_thread(history.names, refs),
+        }
+        if comparison := shown.comparison:
+            data["diff"] = comparison.summary() | {"change": comparison.part_named(address.change)}
+        return web.json_response(data)
+
+    async def rows(self, request: web.Request) -> web.Response:
+        given, shown = request.query, await self._shown(request)
+        start = number(given, "start")
+        rows = shown.rows[start : start + number(given, "count", MOST_ROWS)]
+        names = texts(given, "tensors")
+        size = number(given, "size", MOST_PIXELS, 1)
+        detail = cells.Detail(size, full="full" in given, drawn="drawn" in given)
+        data: dict[str, Any] = {
+            "positions": list(map(int, rows.positions)),
+            "cells": await self._library.read(shown, cells.read, rows, names, detail),
+        }
+        comparison = shown.comparison
+        if comparison and comparison.has_before(given.get("change", "")) and not shown.is_computed:
+            data["before"] = await asyncio.to_thread(comparison.before, rows, names, detail)
+        return web.json_response(data)
+
+    async def locate(self, request: web.Request) -> web.Response:
+        rows = (await self._shown(request)).rows
+        return web.json_response({"index": index_of(rows, number(request.query, "row"))})
+
+    async def histogram(self, request: web.Request) -> web.Response:
+        library, shown = self._library, await self._shown(request)
+        name, of_all = request.query.get("tensor", ""), "all" in request.query
+        column = shown.rows.snapshot.column(name)
+        kind = await library.read(shown, overview.kind_in, shown.rows, column)
+        limited = shown._replace(is_computed=True) if of_all else shown
+        return web.json_response(
+            await library.kept(
+                ("histogram", Address.of(request.query), name, of_all),
+                lambda: library.read(limited, histograms.charts, shown.rows, name, kind, of_all),
+            )
+        )
+
+    async def slice(self, request: web.Request) -> web.Response:
+        given, shown = request.query, await self._shown(request)
+        row, name = await _cell(shown, given)
+        place = number(given, "axis"), number(given, "at"), number(given, "size", MOST_PIXELS, 1)
+        return web.json_response(
+            await self._library.read(shown, media.volume_slice, row, name, *place)
+        )
+
+    async def play(self, request: web.Request) -> web.StreamResponse:
+        library, given, shown = self._library, request.query, await self._shown(request)
+        row, name = await _cell(shown, given)
+        content_type, size = await library.read(shown, playback.stored_file, row, name)
+        copy = None
+        if content_type is None or "convert" in given:
+            content_type, copy = await library.kept(
+                ("converted", row.snapshot.id, name, int(row.positions[0])),
+                lambda: library.read(shown, playback.converted, row, name),
+                lambda converted: len(converted[1]),
+            )
+            size = len(copy)
+        response, wanted = _ranged(request, content_type, size)
+        await response.prepare(request)
+        for start in wanted[::_PLAYED_BYTES] if request.method == "GET" else ():
+            stop = min(start + _PLAYED_BYTES, wanted.stop)
+            await response.write(
+                await library.read(shown, playback.stored_range, row, name, start, stop)
+                if copy is None
+                else copy[start:stop]
+            )
+        return response
+
+    async def history(self, request: web.Request) -> web.Response:
+        library, count = self._library, number(request.query, "count", MOST_COMMITS)
+        own = filter(None, [library.opened.rows.base.commit_id])
+        return web.json_response(
+            await asyncio.to_thread(history.commits, library.repository, own, count)
+        )
+
+    async def report(self, request: web.Request) -> web.Response:
+        address, start = Address.of(request.query), "start" in request.query
+        inspection = await self._library.inspection(address, start=start)
+        return web.json_response(inspection and inspection.state())
+
+    async def _shown(self, request: web.Request) -> Shown:
+        return await self._library.shown(Address.of(request.query))
+
+
+async def _cell(shown: Shown, given: Mapping[str, str]) -> tuple[Selection, str]:
+    """One row, as it is or, with `before`, as it was; and a tensor's name in that row."""
+    row, name = shown.rows[number(given, "index", len(shown.rows) - 1)], given.get("tensor", "")
+    if "before" in given and shown.comparison:
+        return await asyncio.to_thread(shown.comparison.old_cell, row, name)
+    return row, name
+
+
+def _ranged(request: web.Request, content_type: str, size: int) -> tuple[web.StreamResponse, range]:
+    try:
+        wanted = range(size)[request.http_range]
+    except ValueError:
+        wanted = range(0)
+    if not wanted:
+        raise web.HTTPRequestRangeNotSatisfiable(headers={"Content-Range": f"bytes */{size}"})
+    response = web.StreamResponse(headers={"Accept-Ranges": "bytes", "Content-Type": content_type})
+    response.content_length = len(wanted)
+    if "Range" in request.headers:
+        response.set_status(206)
+        response.headers["Content-Range"] = f"bytes {wanted.start}-{wanted[-1]}/{size}"
+    return response, wanted
+
+
+async def _page_file(request: web.Request) -> web.Response:
+    name = request.match_info["name"] or "index.html"
+    content_type = _CONTENT_TYPES.get(name.rpartition(".")[2])
+    for file in files(__package__).joinpath("page").iterdir():
+        if file.name == name and content_type:
+            return web.Response(body=file.read_bytes(), content_type=content_type, charset="utf-8")
+    raise web.HTTPNotFound
+
+
+async def _add_slash(request: web.Request) -> web.Response:
+    raise web.HTTPFound(f"{request.path}/")
+
+
+@web.middleware
+async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """A mistake in a query is an answer like any other, which a browser should not log."""
+    try:
+        return await handler(request)
+    except Error as error:
+        statuses = {QueryError: 200, NotFoundError: 404, StorageError: 502, CorruptionError: 500}
+        status = next((code for kind, code in statuses.items() if isinstance(error, kind)), 400)
+        described = {
+            "kind": type(error).__name__,
+            "message": " ".join(map(str, error.args)),
+            "position": error.position if isinstance(error, QueryError) else None,
+        }
+        return web.json_response({"error": described}, status=status)
