@@ -20,7 +20,7 @@ ROWS_AT_A_TIME = 1 << 20
 def run(rows: int = 1_000_000_000, few_rows: int = 1_000_000) -> str:
     small, large = stored(few_rows), stored(rows)
     size = sum(path.stat().st_size for path in large.glob("chunks/*"))
-    peaks = [int(ds.info["peak_bytes"]) / 1e6 for ds in map(tsf.open, (small, large))]
+    peak = tsf.open(large, read_only=True).info["peak_bytes"]
     few, many = (in_fresh_process(the_rest, folder) for folder in (small, large))
     table = [
         ["", *(f"{count:,} rows: {what}" for count in (few_rows, rows) for what in ("ms", "MB"))]
@@ -28,7 +28,7 @@ def run(rows: int = 1_000_000_000, few_rows: int = 1_000_000) -> str:
     table += [[name, *(f"{figure:,.1f}" for figure in few[name] + many[name])] for name in few]
     return (
         f"{rows:,} rows of two numbers take {size / 1e9:.1f} GB. The process that wrote them in "
-        f"one commit peaked at {peaks[1]:,.0f} MB, against {peaks[0]:,.0f} MB for {few_rows:,}.\n\n"
+        f"one commit peaked at {peak / 1e6:,.0f} MB.\n\n"
         f"{costs.compared(small, large)}\n"
         f"Other calls: their CPU time while traced, and the most that they allocate.\n\n"
         f"{report.table(table)}"

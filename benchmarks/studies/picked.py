@@ -3,7 +3,7 @@
 import os
 import shutil
 import statistics
-from itertools import chain, islice, repeat
+from itertools import chain, repeat
 from pathlib import Path
 from time import perf_counter
 
@@ -31,7 +31,7 @@ CASES = [  # What is streamed, its version and query, and the target for its sha
 EPOCHS_BY_MEMORY = {"2GB": 1, "100MB": 3}
 
 
-def run(picked: int = 2000, rounds: int = 3) -> str:
+def run(picked: int = 2000, rounds: int = 5) -> str:
     folder = generated(picked * ONE_IN)
     url = f"s3://{folder.relative_to(BUCKETS)}"
     with slow_s3.serve(BUCKETS, LATENCY_MS) as endpoint:
@@ -50,7 +50,8 @@ def run(picked: int = 2000, rounds: int = 3) -> str:
     return (
         f"`{QUERY}` picks {picked:,} of {picked * ONE_IN:,} photos, which keep the source's pixel "
         f"size but are shrunk to {photo_bytes / 1000:.0f} KB by JPEG quality {QUALITY}. Requests "
-        f"take {LATENCY_MS} ms. The first batch includes opening and the query. Medians of "
+        f"take {LATENCY_MS} ms. Unfiltered is as many consecutive photos. The first batch "
+        "includes opening and the query. Medians of "
         f"{rounds} rounds, each from a new handle.\n\n{report.table(rows)}"
     )
 
@@ -84,27 +85,26 @@ def shrunk(jpeg: bytes) -> File:
 def measure_all(url: str, environment: dict[str, str], picked: int, rounds: int) -> dict:
     os.environ.clear()
     os.environ.update(environment)
-    measure(url, "main", QUERY, "2GB", 2 * BATCH_SIZE)  # Pays for the imports.
+    measure(url, "main", QUERY, "2GB", picked, 1)  # Pays for the imports.
     trials = {(memory, name): [] for memory in EPOCHS_BY_MEMORY for name, *_ in CASES}
     for _ in range(rounds):
         for memory, epochs in EPOCHS_BY_MEMORY.items():
             for name, version, query, _ in CASES:
-                # The unfiltered stream goes on through more than a window, at its lasting rate.
-                photos = picked * (epochs if query else 10)
-                trials[memory, name].append(measure(url, version, query, memory, photos))
+                trials[memory, name].append(measure(url, version, query, memory, picked, epochs))
     return trials
 
 
 def measure(
-    url: str, version: str, query: str | None, memory: str, photos: int
+    url: str, version: str, query: str | None, memory: str, picked: int, epochs: int
 ) -> tuple[float, float, float]:
     """Seconds to the first batch, photos a second from then on, and photos for each request."""
     asked = perf_counter()
     ds = tsf.open(url, version=version, read_only=True)
-    rows = ds.query(query) if query else ds
+    # A longer stream would be charged for the rows that it reads ahead and never uses.
+    rows = ds.query(query) if query else ds[:picked]
     decode = {"x": tsf.RandomResizedCrop(CROP_SIZE)}
     with rows.pytorch(batch_size=BATCH_SIZE, shuffle=True, decode=decode, memory=memory) as loader:
-        batches = islice(chain.from_iterable(repeat(loader)), -(-photos // BATCH_SIZE))
+        batches = chain.from_iterable(repeat(loader, epochs))
         next(batches)
         started = perf_counter()
         rate = sum(len(batch["y"]) for batch in batches) / (perf_counter() - started)

@@ -61,10 +61,11 @@ def test_fn_gives_a_row_several_a_table_or_none(ds, num_workers):
         lambda i: [],
         lambda i: pd.DataFrame({"n": [i, i]}),
         lambda i: pa.table({"n": [i, None]}),
+        lambda i: pd.Series({"n": i}),
     ]
-    report = ds.ingest(range(7), lambda i: forms[i](i), num_workers=num_workers)
-    assert ds["n"].numpy(aslist=True) == [0, 2, -2, 3, 3, 3, 5, 5, 6, None]
-    assert (report.items, report.rows) == (7, 10)
+    report = ds.ingest(range(8), lambda i: forms[i](i), num_workers=num_workers)
+    assert ds["n"].numpy(aslist=True) == [0, 2, -2, 3, 3, 3, 5, 5, 6, None, 7]
+    assert (report.items, report.rows) == (8, 11)
 
 
 @pytest.mark.parametrize("wrong", [3, "text", [1, 2], np.zeros(2)])
@@ -134,6 +135,20 @@ def test_a_generator_may_yield_one_object_again(ds, num_workers):
 
     ds.ingest(items(), lambda item: {"x": item}, num_workers=num_workers)
     assert ds["x"].numpy()[:, 0].tolist() == list(range(50))
+
+
+@both_ways
+def test_a_class_is_made_once_in_each_worker(ds, num_workers):
+    class Reader:
+        def __init__(self):
+            self.token = os.urandom(8)
+
+        def __call__(self, i):
+            return {"token": self.token}
+
+    ds.ingest(range(100), Reader, num_workers=num_workers)
+    assert len(set(ds["token"])) <= max(1, num_workers) and len(ds) == 100
+    assert ds.ingest([[("token", b"")]], dict).rows == 1
 
 
 def test_workers_draw_different_random_numbers(ds):
@@ -209,7 +224,7 @@ def test_a_killed_worker_is_replaced(ds, tmp_path):
 
 def test_an_item_that_kills_every_worker_is_named_or_skipped(ds):
     def fatal(i):
-        return os._exit(3) if i == 9 else {"n": i}
+        return sys.exit(3) if i == 9 else {"n": i}
 
     with pytest.raises(RuntimeError, match=r"exited with code 3.*in item 9"):
         ds.ingest(range(12), fatal, num_workers=2)
@@ -224,17 +239,19 @@ def test_a_script_needs_no_main_guard(tmp_path, method):
         "import multiprocessing, tsf\n"
         f"multiprocessing.set_start_method({method!r})\n"
         "offset, ds = 10, tsf.create('data')\n"
-        "ds.ingest(range(4), lambda i: {'n': i + offset}, num_workers=1)\n"
+        "ds.ingest(range(4), lambda i: print(i) or {'n': i + offset}, num_workers=1)\n"
         "print(ds['n'].numpy())\n"
     )
     result = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
-    assert (result.stdout, result.stderr) == ("[10 11 12 13]\n", "")
+    assert (result.stdout, result.stderr) == ("0\n1\n2\n3\n[10 11 12 13]\n", "")
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"items": "photos/"}, "items is a list"),
+        ({"items": pd.DataFrame({"a": [1]})}, "Give its rows"),
+        ({"items": {"a"}, "job": "j"}, "Sort it"),
         ({"fn": None}, "fn is a function"),
         ({"engine": "spark"}, "engine is 'local' or 'ray'"),
         ({"num_workers": -1}, "num_workers is a count"),

@@ -86,7 +86,7 @@ class Filler:
         """All or none. A transaction for each batch would cost more than a cheap function does."""
         start, htype = scratch.next_position, scratch.schema.column(self.name).htype
         try:
-            writing._extend_columns(scratch, {self.name: values})
+            writing.extend_columns(scratch, {self.name: values})
         except Exception as error:
             scratch.add_rows(len(positions))
             scratch.edit(lambda state: state.without_rows(start + np.arange(len(positions))))

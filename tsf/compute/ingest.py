@@ -11,7 +11,7 @@ from tsf.compute import ingest_batches
 from tsf.compute.engines import Engine
 from tsf.compute.ingest_batches import Batch, Batcher, Outcome
 from tsf.compute.ingest_omissions import Omissions
-from tsf.compute.ingest_rows import Failure, RowMaker
+from tsf.compute.ingest_rows import Failure, RowMaker, is_table
 from tsf.compute.job import Intervals, Job
 from tsf.compute.pieces_in_order import makers
 from tsf.errors import ConflictError, SchemaError
@@ -50,6 +50,13 @@ class Request:
         if isinstance(self.items, str | bytes) or not is_iterable:
             kind = type(self.items).__name__
             raise SchemaError(f"items is a list or another iterable, not a {kind}.")
+        if is_table(self.items) and not hasattr(self.items, "features"):  # Hugging Face's has rows.
+            raise SchemaError(
+                "A table would give its columns as the items. Give its rows, as "
+                "to_dict('records') or to_pylist() does."
+            )
+        if self.job is not None and isinstance(self.items, set | frozenset):
+            raise SchemaError("A set has no lasting order, so a job could not resume. Sort it.")
         if not callable(self.fn):
             raise SchemaError(f"fn is a function of an item, not a {type(self.fn).__name__}.")
         if self.on_error not in ("raise", "skip"):
@@ -70,7 +77,7 @@ class Ingest:
     def __init__(self, workspace: Workspace, request: Request) -> None:
         self._workspace, self._request = workspace, request
         self._draft = workspace.draft
-        self._maker = RowMaker(request.fn, skips=request.on_error == "skip")
+        self._new_maker = partial(RowMaker, request.fn, skips=request.on_error == "skip")
         self._intervals = Intervals(request.commit_every)
         name, items = request.job, request.items
         self._job = None if name is None else Job(name, items, self._draft.base)
@@ -106,6 +113,7 @@ class Ingest:
             raise error
 
     def _add_here(self, items: Iterator[Any]) -> Exception | None:
+        maker = self._new_maker()
         while True:
             try:
                 item = next(items)
@@ -114,14 +122,14 @@ class Ingest:
             except Exception as error:  # noqa: BLE001 - it is raised after the commit
                 return error
             number, start = self._first + self._run.items, self._draft.next_position
-            failure = self._maker.add(self._draft, number, item, self._required)
+            failure = maker.add(self._draft, number, item, self._required)
             if failure and failure.error:
                 return failure.error
             self._landed(1, self._draft.next_position - start, [failure] if failure else [])
 
     def _add_by_workers(self, items: Iterator[Any]) -> Exception | None:
-        fill = partial(ingest_batches.fill, self._maker)
-        with makers(self._request.engine, self._draft, lambda: fill) as working:
+        set_up = partial(ingest_batches.set_up, self._new_maker)
+        with makers(self._request.engine, self._draft, set_up) as working:
             batcher = Batcher(items, self._first, self._total, working.workers.count)
             batches = iter(lambda: batcher.next_batch(self._required), None)
             made = working.made(batches, refused=Outcome.has_refusals, instead=Batch.instead)

@@ -3,14 +3,16 @@
 import pickle
 import time
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import PosixPath
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from tsf.compute.ingest_rows import Failure, RowMaker
+from tsf.compute.pieces_in_order import Fill
 from tsf.compute.pieces_pace import Pace
 from tsf.errors import SchemaError
 from tsf.processes.failures import WorkerLost, portable
@@ -51,7 +53,11 @@ class Outcome(NamedTuple):
         return any(failure.is_refusal for failure in self.failures)
 
 
-def fill(maker: RowMaker, draft: Draft, batch: Batch) -> Outcome:
+def set_up(make: Callable[[], RowMaker]) -> Fill:
+    return partial(_fill, make())
+
+
+def _fill(maker: RowMaker, draft: Draft, batch: Batch) -> Outcome:
     """In a worker. It stops at a failure that is not skipped, and keeps the rows before it."""
     began, failures = time.monotonic(), []
     for number, held in enumerate(batch.items, batch.first):

@@ -34,10 +34,12 @@ class _FunctionFailed(Exception):
     """Tells what the user's code raised from what storing its rows did."""
 
 
-@dataclass(frozen=True)
 class RowMaker:
-    fn: Callable[[Any], Any]
-    skips: bool
+    def __init__(self, fn: Callable[[Any], Any], *, skips: bool) -> None:
+        """A class whose instances can be called is made here, once."""
+        makes_callables = isinstance(fn, type) and any("__call__" in vars(c) for c in fn.__mro__)
+        self._fn = fn() if makes_callables else fn  # type: ignore[call-arg]
+        self._skips = skips
 
     def add(
         self, draft: Draft, number: int, item: Any, required: Collection[str]
@@ -66,14 +68,16 @@ class RowMaker:
         text = _SHORT.repr(item)
         reason = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
         name_place(error, f"in item {number}, {text}")
-        return Failure(number, text, reason, is_refusal, None if self.skips else error)
+        return Failure(number, text, reason, is_refusal, None if self._skips else error)
 
     def _made(self, item: Any) -> Iterator[Any]:
         """Rows, or tables of them."""
         try:
-            made = self.fn(item)
+            made = self._fn(item)
+            if type(made).__name__ == "Series" and hasattr(made, "to_dict"):  # A row of pandas'.
+                made = made.to_dict()
             is_several = isinstance(made, Iterable) and not isinstance(made, Mapping | str | bytes)
-            if is_several and not _is_table(made):
+            if is_several and not is_table(made):
                 yield from made
             elif made is not None:
                 yield made
@@ -81,14 +85,14 @@ class RowMaker:
             raise _FunctionFailed(error) from None
 
 
-def _is_table(made: Any) -> bool:
+def is_table(made: Any) -> bool:
     return hasattr(made, "column_names") or (hasattr(made, "columns") and hasattr(made, "items"))
 
 
 def _write(draft: Draft, made: Any, optional: Mapping[str, None]) -> None:
     if isinstance(made, Mapping):
         writing.append(draft, {**optional, **made} if optional else made)
-    elif _is_table(made):
+    elif is_table(made):
         names = made.column_names if hasattr(made, "column_names") else made.columns
         absent = {name: [None] * len(made) for name in optional}
         if len(made):

@@ -109,6 +109,10 @@ def _serve(ours: socket.socket, step: Any, given: Answer | bytes, uses_torch: bo
                 reply = channel.pack((False, answer(request, partial(setattr, step, "value"))))
             except Exception as error:  # noqa: BLE001 - the parent raises it
                 reply = channel.pack((True, portable(error)))
+            except SystemExit as end:  # A fork must not run the exit handlers of its parent.
+                os._exit(end.code if isinstance(end.code, int) else 1)
+            with contextlib.suppress(OSError, ValueError, AttributeError):
+                sys.stdout.flush()  # A worker is stopped by a kill, which would lose its prints.
             channel.send(ours, reply)
 
 

@@ -65,10 +65,15 @@ class Uploads:
         for chunk, upload in self._backlog.items():
             if upload.done() and upload.exception():
                 self._backlog[chunk] = self._start(chunk)
-        waiting = sum(chunk.nbytes for chunk in self._backlog)
+        waiting = sum(map(_memory_of, self._backlog))
         for chunk, upload in list(self._backlog.items()):
             if waiting <= most_bytes and not upload.done():
                 return
             upload.result()
             del self._backlog[chunk]
-            waiting -= chunk.nbytes
+            waiting -= _memory_of(chunk)
+
+
+def _memory_of(chunk: OpenChunk) -> int:
+    """Where samples are tiny, their offsets and shapes take most of it."""
+    return chunk.nbytes + 16 * chunk.slots

@@ -42,7 +42,7 @@ def append(draft: Draft, row: Row) -> None:
 def extend(draft: Draft, rows: Iterable[Row] | Mapping[str, Any]) -> None:
     with draft.transaction():
         if hasattr(rows, "items"):  # A DataFrame, too.
-            _extend_columns(draft, dict(rows.items()))
+            extend_columns(draft, dict(rows.items()))
         else:
             for row in rows:
                 append(draft, row)
@@ -63,7 +63,8 @@ def update(draft: Draft, name: str, rows: Any, values: Any) -> None:
         _write_column(draft, name, values, row_ids, positions)
 
 
-def _extend_columns(draft: Draft, columns: Mapping[str, Any]) -> None:
+def extend_columns(draft: Draft, columns: Mapping[str, Any]) -> None:
+    """After a failure, the caller must take back the cells that were written."""
     for name, values in columns.items():
         if not is_column(values):
             error = SchemaError(
