@@ -11,7 +11,7 @@ from tsf.compute import ingest_batches
 from tsf.compute.engines import Engine
 from tsf.compute.ingest_batches import Batch, Batcher, Outcome
 from tsf.compute.ingest_omissions import Omissions
-from tsf.compute.ingest_rows import Failure, RowMaker
+from tsf.compute.ingest_rows import Failure, RowMaker, is_table
 from tsf.compute.job import Intervals, Job
 from tsf.compute.pieces_in_order import makers
 from tsf.errors import ConflictError, SchemaError
@@ -50,6 +50,13 @@ class Request:
         if isinstance(self.items, str | bytes) or not is_iterable:
             kind = type(self.items).__name__
             raise SchemaError(f"items is a list or another iterable, not a {kind}.")
+        if is_table(self.items) and not hasattr(self.items, "features"):  # Hugging Face's has rows.
+            raise SchemaError(
+                "A table would give its columns as the items. Give its rows, as "
+                "to_dict('records') or to_pylist() does."
+            )
+        if self.job is not None and isinstance(self.items, set | frozenset):
+            raise SchemaError("A set has no lasting order, so a job could not resume. Sort it.")
         if not callable(self.fn):
             raise SchemaError(f"fn is a function of an item, not a {type(self.fn).__name__}.")
         if self.on_error not in ("raise", "skip"):
@@ -70,13 +77,13 @@ class Ingest:
     def __init__(self, workspace: Workspace, request: Request) -> None:
         self._workspace, self._request = workspace, request
         self._draft = workspace.draft
-        self._maker = RowMaker(request.fn, skips=request.on_error == "skip")
+        self._new_maker = partial(RowMaker, request.fn, skips=request.on_error == "skip")
         self._intervals = Intervals(request.commit_every)
         name, items = request.job, request.items
         self._job = None if name is None else Job(name, items, self._draft.base)
         self._first = self._job.done if self._job else 0
         self._total = len(items) if isinstance(items, Sized) else None
-        self._required: frozenset[str] | None = None
+        self._required: list[str] = []  # Filled in place, for batches that are run again.
         self._run, self._uncommitted = _Tally(), _Tally()
         self._report_at = 0.0
 
@@ -95,6 +102,7 @@ class Ingest:
         items = self._job.remaining() if self._job else iter(self._request.items)
         add = self._add_here if self._request.engine.is_inline else self._add_by_workers
         self._note_required()
+        progress.report("Ingesting", self._first, self._total)
         with self._draft:
             error = add(items)
         if error is None and (self._job or self._uncommitted.items):
@@ -105,6 +113,7 @@ class Ingest:
             raise error
 
     def _add_here(self, items: Iterator[Any]) -> Exception | None:
+        maker = self._new_maker()
         while True:
             try:
                 item = next(items)
@@ -113,14 +122,14 @@ class Ingest:
             except Exception as error:  # noqa: BLE001 - it is raised after the commit
                 return error
             number, start = self._first + self._run.items, self._draft.next_position
-            failure = self._maker.add(self._draft, number, item, self._required)
+            failure = maker.add(self._draft, number, item, self._required)
             if failure and failure.error:
                 return failure.error
             self._landed(1, self._draft.next_position - start, [failure] if failure else [])
 
     def _add_by_workers(self, items: Iterator[Any]) -> Exception | None:
-        fill = partial(ingest_batches.fill, self._maker)
-        with makers(self._request.engine, self._draft, lambda: fill) as working:
+        set_up = partial(ingest_batches.set_up, self._new_maker)
+        with makers(self._request.engine, self._draft, set_up) as working:
             batcher = Batcher(items, self._first, self._total, working.workers.count)
             batches = iter(lambda: batcher.next_batch(self._required), None)
             made = working.made(batches, refused=Outcome.has_refusals, instead=Batch.instead)
@@ -138,7 +147,7 @@ class Ingest:
             tally.rows += rows
             for failure in skipped:
                 tally.skipped.add(failure.item, failure.reason, item=failure.number)
-        if self._required is None:
+        if not self._required:
             self._note_required()
         if self._job:
             self._job.advance(items)
@@ -150,8 +159,8 @@ class Ingest:
 
     def _note_required(self) -> None:
         """Not the computed tensors, nor any that another writer adds while this runs."""
-        if columns := self._draft.schema.columns:
-            self._required = frozenset(n for n, c in columns.items() if not is_computed(c))
+        columns = self._draft.schema.columns
+        self._required += [name for name, column in columns.items() if not is_computed(column)]
 
     def _commit(self, *, finished: bool) -> None:
         request, job, tally = self._request, self._job, self._uncommitted
@@ -178,5 +187,6 @@ class Ingest:
         self._workspace.commit(request.message or default, metadata, check)
         self._uncommitted = _Tally()
         self._intervals.start_next()
-        if not finished and (gone := (self._required or set()) - self._draft.schema.columns.keys()):
+        gone = set(self._required) - self._draft.schema.columns.keys()
+        if gone and not finished:
             raise ConflictError(f"Another writer has renamed or deleted the tensor {min(gone)!r}.")

@@ -3,14 +3,16 @@
 import pickle
 import time
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import PosixPath
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from tsf.compute.ingest_rows import Failure, RowMaker
+from tsf.compute.pieces_in_order import Fill
 from tsf.compute.pieces_pace import Pace
 from tsf.errors import SchemaError
 from tsf.processes.failures import WorkerLost, portable
@@ -26,7 +28,7 @@ class Batch:
     first: int
     items: list[Any]
     """Bytes are a pickle."""
-    required: Collection[str] | None
+    required: Collection[str]
     fatal: str | None = None
     """How its one item has ended each worker that tried it."""
 
@@ -51,7 +53,11 @@ class Outcome(NamedTuple):
         return any(failure.is_refusal for failure in self.failures)
 
 
-def fill(maker: RowMaker, draft: Draft, batch: Batch) -> Outcome:
+def set_up(make: Callable[[], RowMaker]) -> Fill:
+    return partial(_fill, make())
+
+
+def _fill(maker: RowMaker, draft: Draft, batch: Batch) -> Outcome:
     """In a worker. It stops at a failure that is not skipped, and keeps the rows before it."""
     began, failures = time.monotonic(), []
     for number, held in enumerate(batch.items, batch.first):
@@ -80,7 +86,7 @@ class Batcher:
         self._waiting: deque[Any] = deque()
         self._waiting_bytes, self._has_ended = 0, False
 
-    def next_batch(self, required: Collection[str] | None) -> Batch | None:
+    def next_batch(self, required: Collection[str]) -> Batch | None:
         self._draw(self.pace.count() * (2 * self._workers if self._total is None else 1))
         remaining = None if self._total is None else self._total - self._next
         count = self.pace.count(len(self._waiting) if self._has_ended else remaining)
