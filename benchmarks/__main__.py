@@ -1,6 +1,7 @@
 """Run the benchmarks, and print a Markdown report. Progress goes to stderr."""
 
 import argparse
+import subprocess
 import sys
 import time
 from contextlib import closing
@@ -29,6 +30,7 @@ STUDIES = [
     "billion",
     "terabytes",
 ]  # modules of benchmarks.studies
+STUDY_PEERS = {"querying": {"lance", "deeplake4"}, "searching": {"lance"}}
 NAMES = [*WORKLOADS, *STUDIES]
 CONTENDERS = sorted({c.name for workload in WORKLOADS.values() for c in workload.contenders})
 
@@ -68,12 +70,15 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def install_peers_and_isolate(args: argparse.Namespace) -> None:
-    """Installing needs the network, so it comes first."""
+    """Installing, and downloading a model, need the network, so they come first."""
+    if "searching" in args.workloads:
+        subprocess.run([sys.executable, "-m", "benchmarks.studies.embeddings"], stdout=sys.stderr)
     if not isolation.is_available():
         print(f"Peers are {isolation.UNAVAILABLE}.", file=sys.stderr)
         return
     workloads = [WORKLOADS[name] for name in args.workloads if name in WORKLOADS]
     adapters = {c.adapter for w in workloads for c in w.contenders if c.name in args.contenders}
+    adapters.update(*(STUDY_PEERS.get(name, ()) for name in args.workloads))
     environments.install_peers(adapters)
     isolation.restart_inside()
 
