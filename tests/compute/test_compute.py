@@ -216,7 +216,7 @@ def test_a_failing_batch_is_named_and_those_before_it_are_kept(local_url, num_wo
 
     ds = numbers(tsf.create(local_url), 100)
 
-    with pytest.raises(ZeroDivisionError, match=r"no 75 \(in computing 'y' for rows 70 to 79\)"):
+    with pytest.raises(ZeroDivisionError, match=r"no 75 \(in computing 'y' for rows 70-79\)"):
         ds.compute("y", fussy, "x", batch_size=10, num_workers=num_workers)
 
     assert not ds.has_changes
@@ -227,7 +227,7 @@ def test_a_failing_batch_is_named_and_those_before_it_are_kept(local_url, num_wo
 @pytest.mark.parametrize(
     ("fn", "message"),
     [
-        (lambda batch: batch["x"][1:], "which is 4 for rows 0 to 3. It returned 3"),
+        (lambda batch: batch["x"][1:], "which is 4 for rows 0-3. It returned 3"),
         (lambda batch: iter(int, 1), "It returned more"),
         (lambda batch: None, "It returned None"),
         (lambda batch: "abcd", "It returned one str"),
@@ -311,7 +311,7 @@ def test_a_long_run_commits_at_intervals(local_url):
 def test_a_worker_that_keeps_dying_names_its_rows(local_url):
     ds = numbers(tsf.create(local_url), 4)
 
-    with pytest.raises(RuntimeError, match="code 3 in computing 'y' for rows 0 to 3"):
+    with pytest.raises(RuntimeError, match="code 3 in computing 'y' for rows 0-3"):
         ds.compute("y", lambda batch: os._exit(3), "x", num_workers=1)
 
 

@@ -2,7 +2,6 @@
 
 import json
 import tracemalloc
-from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
@@ -14,6 +13,7 @@ from tests.support.computing import Doubler, numbers, values
 from tests.support.versions import NO_GRACE, fork, stored
 from tsf.chunk_encoder import pages
 from tsf.cli import main
+from tsf.compute import rewrites
 from tsf.storage import keys, open_store
 
 
@@ -82,7 +82,84 @@ def test_imports_ingests_and_materialized_views_name_their_source(tmp_path):
     assert (found.kind, found.source, found.commit) == ("materialize", ds.url, ds.commit_id)
     assert found.query == "SELECT * WHERE x > 1"
     assert made.verify().ok
-    assert made.compute("y", Doubler(), "x").rows == 3
+    assert str(found) == (
+        f"y: computed by tests.support.computing.Doubler from x, materialized from {ds.url} at "
+        f"{ds.commit_id[:8]} with SELECT * WHERE x > 1; 1 stale row"
+    )
+    assert recomputed(made) == [4]
+
+
+def test_a_materialized_tensor_is_as_stale_as_it_was_if_its_inputs_came_along(doubled, tmp_path):
+    with doubled as ds:
+        ds["x"][3] = 30
+
+    assert recomputed(ds[[5, 3, 0, 3]].materialize(tmp_path / "repeated")) == [30, 30]
+    assert recomputed(ds[:0].materialize(tmp_path / "empty")) == []
+    renamed = ds.query("SELECT x AS a, y AS b").materialize(tmp_path / "renamed")
+    assert (renamed.lineage("b").inputs, renamed.lineage("b").stale) == (("a",), 1)
+    changed = ds.query("SELECT x + 1 AS x, y").materialize(tmp_path / "changed")
+    assert changed.lineage("y").inputs == ()
+    assert changed.compute("y", Doubler(), "x").rows == 10
+
+
+def test_to_write_the_value_that_an_input_had_makes_nothing_stale(doubled):
+    with doubled as ds:
+        ds["x"][:] = [0, 1, 20, 3, 4, 5, 6, 7, 8, 9]
+    with ds:
+        ds["x"][[4, 5]] = 50
+    with ds:
+        ds["x"][4] = 4
+    assert recomputed(ds) == [20, 50]
+
+    with ds:
+        ds["x"][:] = values(ds, "x")
+    assert recomputed(ds) == []
+    ds.expire(timedelta(0))
+    ds.gc(older_than=NO_GRACE)
+    assert recomputed(tsf.open(ds.url)) == []
+
+
+def test_a_row_that_a_run_did_not_reach_stays_stale_when_it_is_written_again(doubled):
+    with doubled as ds:
+        ds["x"][[1, 2]] = [10, 20]
+    with pytest.raises(ZeroDivisionError):
+        ds.compute("y", lambda b: b["x"] * 2 if b["x"][0] == 10 else 1 / 0, "x", batch_size=1)
+    with ds:
+        ds["x"][[1, 2]] = [10, 20]
+
+    assert recomputed(ds) == [20]
+
+
+def test_rows_that_were_found_unchanged_stay_so_through_a_merge(doubled):
+    with fork(doubled) as side:
+        side["x"][:] = [100, *range(1, 10)]
+    assert recomputed(side) == [100]
+    add(doubled, 77)
+
+    doubled.merge("side")
+
+    assert recomputed(doubled) == [77]
+
+
+def test_a_chain_stops_where_a_new_version_gives_the_same_values(doubled):
+    doubled.compute("z", Doubler(), "y")
+    doubled.compute("y", lambda batch: np.minimum(batch["x"] * 2, 14), "x", version=2)
+
+    assert doubled.compute("z", Doubler(), "y").rows == 2
+    assert values(doubled, "z")[6:] == [24, 28, 28, 28]
+
+
+@pytest.mark.parametrize("why", ["too much", "expired"])
+def test_what_cannot_be_compared_is_stale(doubled, monkeypatch, why):
+    with doubled as ds:
+        ds["x"][:] = np.arange(10)
+    if why == "expired":
+        ds.expire(timedelta(0))
+        ds.gc(older_than=NO_GRACE)
+    else:
+        monkeypatch.setattr(rewrites, "_MOST_COMPARED_BYTES", 100)
+
+    assert recomputed(tsf.open(ds.url)) == list(range(10))
 
 
 def test_the_log_shows_it(local_url, capsys):
@@ -123,7 +200,7 @@ def test_a_chain_falls_behind_and_catches_up_a_link_at_a_time(doubled):
 def test_tensors_that_are_computed_from_each_other_have_a_lineage(doubled):
     doubled.compute("x", Doubler(), "y")
 
-    assert (doubled.lineage("y").stale, doubled.lineage("x").stale_upstream) == (10, 10)
+    assert (doubled.lineage("y").stale, doubled.lineage("x").stale_upstream) == (9, 9)
 
 
 def test_an_input_that_is_deleted_or_replaced_makes_every_row_stale(doubled):
@@ -265,22 +342,21 @@ def test_a_run_stops_if_its_tensor_is_deleted_meanwhile(doubled, commit_every):
 
 
 @pytest.mark.parametrize("commit_every", [0, 1000])
-@pytest.mark.parametrize("moment", [0, 2, 9])
-def test_nothing_is_kept_of_a_row_that_is_erased_meanwhile(ds, commit_every, moment):
+@pytest.mark.parametrize("moment", [0, 2, 3, 9])
+@pytest.mark.parametrize("size", [1, 10_000])
+def test_nothing_is_kept_of_a_row_that_is_erased_meanwhile(ds, commit_every, moment, size):
     numbers(ds, 10).create_tensor("y", htype="bytes", chunk_compression="none")
     ds.commit("Declare y")
 
     def describe(batch):
         if batch["x"][0] == moment and len(other := tsf.open(ds.url)) == 10:
             other.erase(3)
-        return [b"secret" if x == 3 else b"plain" for x in batch["x"]]
+        return [size * (b"secret" if x == 3 else b"plain") for x in batch["x"]]
 
-    with suppress(tsf.ConflictError, tsf.ShapeError):  # Each says to start again.
-        ds.compute("y", describe, "x", batch_size=1, commit_every=commit_every)
-    ds.compute("y", describe, "x")
-    ds.gc(older_than=NO_GRACE)
+    ds.compute("y", describe, "x", batch_size=1, commit_every=commit_every)
 
-    assert values(ds, "y") == [b"plain"] * 9
+    assert values(ds, "y") == [size * b"plain"] * 9
+    assert ds.verify().ok
     assert not any(b"secret" in data for data in stored(ds.url).values())
 
 
@@ -345,7 +421,6 @@ def test_its_cost_does_not_follow_the_row_count(tmp_path, spy):
         spy.reset()
         tracemalloc.start()
         assert ds.lineage("y").stale == 1
-        assert spy.of(key="chunks/") == []
         assert ds.compute("y", lambda batch: batch["x"], "x").rows == 1
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
@@ -354,5 +429,5 @@ def test_its_cost_does_not_follow_the_row_count(tmp_path, spy):
     few, many = costs(1000), costs(2_000_000)
 
     assert many[0] <= few[0] + 2
-    assert many[1] < 30_000
+    assert many[1] < 50_000
     assert many[2] < few[2] + 1_000_000

@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _computed(ds: Dataset) -> list[Lineage]:
     """Only of the version that is open, since counting stale rows reads pages."""
     with suppress(CorruptionError):  # The log is how one finds a version that is intact.
-        return [found for found in map(ds.lineage, ds.tensors) if found.kind == "compute"]
+        return [found for found in map(ds.lineage, ds.tensors) if found.inputs]
     return []
 
 

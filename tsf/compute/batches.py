@@ -19,11 +19,11 @@ from tsf.table.draft import Draft
 from tsf.table.listing import sizes_in_memory
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column, Snapshot
+from tsf.wording import rows_text
 
 Function = Callable[[dict[str, Any]], Any]
 
 _BATCH_ROWS, _BATCH_BYTES = 256, 256 << 20
-_SHOWN_RANGES = 5
 _ROWS_THAT_SHOW_RAGGEDNESS = 4096
 
 
@@ -108,12 +108,7 @@ def usual_batch_size(snapshot: Snapshot, inputs: Iterable[Column]) -> int:
 
 
 def rows_named(positions: Ints) -> str:
-    ranges = IdSet.of(positions)
-    ends = islice(zip(ranges.starts, ranges.stops - 1, strict=True), _SHOWN_RANGES)
-    shown = ", ".join(str(first) if first == last else f"{first} to {last}" for first, last in ends)
-    if len(ranges.starts) > _SHOWN_RANGES:
-        shown += f" and more, up to {positions[-1]}"
-    return f"row {shown}" if len(positions) == 1 else f"rows {shown}"
+    return f"{'row' if len(positions) == 1 else 'rows'} {rows_text(positions)}"
 
 
 def _called(fn: Function, batch: dict[str, Any], name: str, positions: Ints) -> Any:

@@ -1,14 +1,21 @@
 """What filled a tensor, and how far it has fallen behind its inputs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from tsf.chunk_encoder.cell_map import CellMap
 from tsf.chunk_encoder.id_set import IdSet
-from tsf.compute import receipts
+from tsf.compute import receipts, rewrites
 from tsf.errors import located
-from tsf.table.lineage import is_computed
+from tsf.table.derived import Derived
+from tsf.table.lineage import is_computed, recipe, with_source
+from tsf.table.selection import Selection
 from tsf.table.snapshot import Column, Snapshot
+from tsf.version_control.repository import Repository
+from tsf.wording import counted
+
+_ROWS_AT_A_TIME = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -32,26 +39,28 @@ class Lineage:
     """How many more will be stale once the computed tensors that it draws on are up to date."""
 
     def __str__(self) -> str:
-        if self.kind is None:
-            return f"{self.tensor}: written directly"
-        parts = {
-            "by": self.function,
-            "version": None if self.version is None else repr(self.version),
-            "in the job" if self.kind == "ingest" else "from": ", ".join(self.inputs)
-            or self.source,
-            "at": self.commit and self.commit[:8],
-            "with": self.query,
-        }
-        known = " ".join(f"{word} {part}" for word, part in parts.items() if part)
-        text = f"{self.tensor}: {self.kind.removesuffix('e')}ed {known}"
-        if self.kind == "compute":
-            text += "; 1 stale row" if self.stale == 1 else f"; {self.stale:,} stale rows"
+        steps = []
+        if self.inputs:
+            version = "" if self.version is None else f" version {self.version!r}"
+            steps.append(f"computed by {self.function}{version} from {', '.join(self.inputs)}")
+        if self.kind == "ingest" and self.function:
+            job = f" in the job {self.source}" if self.source else ""
+            steps.append(f"ingested by {self.function}{job}")
+        elif self.kind and self.source:
+            steps.append(f"{self.kind.removesuffix('e')}ed from {self.source}")
+        text = f"{self.tensor}: {', '.join(steps) or 'written directly'}"
+        if self.commit:
+            text += f" at {self.commit[:8]}"
+        if self.query:
+            text += f" with {self.query}"
+        if self.inputs:
+            text += f"; {counted(self.stale, 'stale row')}"
         if self.stale_upstream:
             text += f", and {self.stale_upstream:,} more upstream"
         return text
 
 
-def lineage_of(snapshot: Snapshot, name: str) -> Lineage:
+def lineage_of(repository: Repository, snapshot: Snapshot, name: str) -> Lineage:
     column = snapshot.column(name)
     record = column.lineage or {}
     told = ("kind", "function", "version", "source", "query", "commit")
@@ -59,17 +68,47 @@ def lineage_of(snapshot: Snapshot, name: str) -> Lineage:
     if not is_computed(column):
         return lineage
     with located(dataset=snapshot.url, tensor=name):
-        stale, upstream = _stale(snapshot, column), IdSet()
+        stale, upstream = _stale(repository, snapshot, column), IdSet()
         for earlier in _computed_before(snapshot, column):
-            upstream |= _stale(snapshot, earlier)
+            upstream |= _stale(repository, snapshot, earlier)
     names = tuple(tensor.name for tensor in _inputs(snapshot, column))
     return replace(lineage, inputs=names, stale=len(stale), stale_upstream=len(upstream - stale))
 
 
-def _stale(snapshot: Snapshot, column: Column) -> IdSet:
+def materialized(copy: Snapshot, rows: Selection, source: Mapping[str, Any]) -> Snapshot:
+    """Notes the source in a copy of the rows. What came along with its inputs stays computed."""
+    copy = with_source(copy, source)
+    stored = [c for c in rows.snapshot.columns.values() if not isinstance(c, Derived)]
+    copies = {column.id: copy.column(column.name) for column in stored}
+    for column in filter(is_computed, stored):
+        assert column.lineage is not None
+        old_inputs, version = _inputs(rows.base, column), column.lineage["version"]
+        if not all(tensor.id in copies for tensor in old_inputs):
+            continue
+        inputs = [copies[tensor.id] for tensor in old_inputs]
+        stale = receipts.due(rows.base, column.receipts, old_inputs, version).id_set()
+        earned = receipts.due(copy, None, inputs, version)
+        held = CellMap(copy.reader).assigned(earned).without(_copies_of(stale, rows, copy))
+        lineage = {**source, **recipe(column.lineage["function"], version, inputs)}
+        copy = copy.with_column(
+            replace(copy.column(column.name), lineage=lineage, receipts=held or None)
+        )
+    return copy
+
+
+def _copies_of(ids: IdSet, rows: Selection, copy: Snapshot) -> IdSet:
+    found = IdSet()
+    for start in range(0, len(rows) if ids else 0, _ROWS_AT_A_TIME):
+        among = ids.holds(rows[start : start + _ROWS_AT_A_TIME].row_ids())
+        found |= IdSet.of(copy.rows.ids_at(start + among.nonzero()[0]))
+    return found
+
+
+def _stale(repository: Repository, snapshot: Snapshot, column: Column) -> IdSet:
     assert column.lineage is not None
     inputs, version = _inputs(snapshot, column), column.lineage["version"]
-    return receipts.due(snapshot, column.receipts, inputs, version).id_set()
+    due = receipts.due(snapshot, column.receipts, inputs, version).id_set()
+    return due - rewrites.unchanged(repository, column, inputs, version, due)
 
 
 def _inputs(snapshot: Snapshot, column: Column) -> list[Column]:

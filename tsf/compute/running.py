@@ -1,7 +1,9 @@
 """The driver of `compute`: it hands out the stale rows, and commits what comes back."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import partial
 from numbers import Integral
 from typing import Any, NoReturn
@@ -9,7 +11,7 @@ from typing import Any, NoReturn
 from tsf import progress
 from tsf.chunk_encoder.cell_map import CellMap
 from tsf.chunk_encoder.id_set import IdSet
-from tsf.compute import receipts
+from tsf.compute import receipts, rewrites
 from tsf.compute.backlog import Backlog
 from tsf.compute.batches import Filler, Function, Outcome, rows_named, usual_batch_size
 from tsf.compute.engines import Engine
@@ -18,12 +20,14 @@ from tsf.compute.landing import land, overtaken
 from tsf.compute.pieces import Piece
 from tsf.compute.pieces_in_order import makers
 from tsf.compute.pieces_pace import Pace
-from tsf.errors import SchemaError
+from tsf.errors import Error, SchemaError
 from tsf.htypes.undecided import Undecided
 from tsf.processes.failures import WorkerLost
 from tsf.table import lineage
 from tsf.table.snapshot import Column, Snapshot, check_name
+from tsf.version_control.upkeep import gc
 from tsf.version_control.workspace import Workspace
+from tsf.wording import counted
 
 _TASK_INPUT_BYTES = 64 << 20
 
@@ -61,7 +65,29 @@ class Request:
             raise SchemaError(f"batch_size is a count of 1 or more, not {size!r}.")
 
 
-class Compute:
+def compute(workspace: Workspace, request: Request, engine: Engine) -> ComputeReport:
+    """An erasure deletes what a run has not yet committed, so another goes on in its place."""
+    repository, rows = workspace.repository, 0
+    while True:
+        run, known = _Run(workspace, request), repository.reader.erasures.rows
+        try:
+            run.run(engine)
+            return ComputeReport(workspace.version.commit_id, rows + run.committed)
+        except Exception:
+            with suppress(Error):
+                repository.refs()
+            if not repository.reader.erasures.rows - known:
+                raise
+        finally:
+            # Chunks that were stored after the erasure's own sweep may hold what came of its rows.
+            if (repository.reader.erasures.rows - known) & run.stale:
+                gc.collect(repository, timedelta(0), dry_run=False)
+        rows += run.committed
+        workspace.reset()
+        workspace.refresh()
+
+
+class _Run:
     """Inputs are read as they were at the start, wherever the branch moves meanwhile."""
 
     def __init__(self, workspace: Workspace, request: Request) -> None:
@@ -72,24 +98,31 @@ class Compute:
         self._old = old = start.columns.get(request.name)
         held = old.receipts if old else None
         self._due = receipts.due(start, held, self._inputs, request.version)
-        self._backlog = Backlog(start.rows, self._due.id_set())
-        self._done = self._uncommitted = 0
+        due, self._unchanged = self._due.id_set(), IdSet()
+        if old:
+            self._unchanged = rewrites.unchanged(
+                workspace.repository, old, self._inputs, request.version, due
+            )
+        self.stale = due - self._unchanged
+        self._backlog = Backlog(start.rows, self.stale)
+        self.committed = self._done = self._uncommitted = 0
 
-    def run(self, engine: Engine) -> ComputeReport:
+    def run(self, engine: Engine) -> None:
         """However it ends, the batches that were finished are committed."""
         with self._draft as draft:
             if self._old is None:
                 name = self._request.name
                 draft.edit(partial(Snapshot.with_new_tensor, name=name, htype=Undecided()))
+            if self._unchanged:
+                self._give_receipts(self._unchanged)
             if self._backlog.total:
                 try:
                     self._fill(engine)
                 finally:
                     if self._uncommitted:
                         self._commit()
-            elif not (self._old and self._is_recorded_in(self._old)):
+            elif self._unchanged or not (self._old and self._is_recorded_in(self._old)):
                 self._commit()
-        return ComputeReport(self._workspace.version.commit_id, self._done)
 
     def _fill(self, engine: Engine) -> None:
         name, fn, total = self._request.name, self._request.fn, self._backlog.total
@@ -127,10 +160,13 @@ class Compute:
         ids = self._start.rows.ids_at(positions.ids()[: piece.rows])
         with self._draft.transaction():
             piece.write_to(self._draft, ids)
-            held = self._column.receipts or CellMap(self._start.reader)
-            self._set(receipts=held.assigned(receipts.among(self._due, IdSet.of(ids))))
+            self._give_receipts(IdSet.of(ids))
         self._done += piece.rows
         self._uncommitted += piece.rows
+
+    def _give_receipts(self, ids: IdSet) -> None:
+        held = self._column.receipts or CellMap(self._start.reader)
+        self._set(receipts=held.assigned(receipts.among(self._due, ids)))
 
     @property
     def _column(self) -> Column:
@@ -149,19 +185,19 @@ class Compute:
 
     def _commit(self) -> None:
         request, rows, self._uncommitted = self._request, self._uncommitted, 0
-        what = {"function": lineage.function_name(request.fn), "version": request.version}
-        inputs = [{"id": column.id, "name": column.name} for column in self._inputs]
+        recipe = lineage.recipe(lineage.function_name(request.fn), request.version, self._inputs)
         read_at = self._start.commit_id
-        self._set(lineage={"kind": "compute", **what, "inputs": inputs, "commit": read_at})
+        self._set(lineage={"kind": "compute", **recipe, "commit": read_at})
         metadata = {
             "tensor": request.name,
-            **what,
+            **recipe,
             "inputs": [column.name for column in self._inputs],
             "inputs_commit": read_at,
             "rows": rows,
         }
-        message = f"Compute {request.name} for {'1 row' if rows == 1 else f'{rows:,} rows'}"
+        message = f"Compute {request.name} for {counted(rows, 'row')}"
         land(self._workspace, request.name, message, metadata)
+        self.committed += rows
 
     def _is_recorded_in(self, column: Column) -> bool:
         ids = lineage.input_ids(column)

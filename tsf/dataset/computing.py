@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from tsf.compute.engines import Engine
 from tsf.compute.lineage import Lineage, lineage_of
-from tsf.compute.running import Compute, ComputeReport, Request
+from tsf.compute.running import ComputeReport, Request, compute
 from tsf.dataset.progress_bar import progress_shown
 from tsf.dataset.versions import Versioned
 
@@ -36,8 +36,8 @@ class Computing(Versioned):
         names: list[Any] = list(inputs) if is_many else [inputs]
         request = Request(name, fn, names, version, batch_size, commit_every)
         with self._workspace.aside("compute") as workspace, progress_shown(progress):
-            return Compute(workspace, request).run(runner)
+            return compute(workspace, request, runner)
 
     def lineage(self, name: str) -> Lineage:
         """What last filled a tensor, from what and at which commit, and how many rows are stale."""
-        return lineage_of(self._workspace.draft.snapshot, name)
+        return lineage_of(self._workspace.repository, self._workspace.draft.snapshot, name)

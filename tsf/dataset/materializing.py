@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from tsf.compute.lineage import materialized
 from tsf.dataset import Url, create, delete
 from tsf.dataset.dataset import Dataset
 from tsf.errors import Error
 from tsf.table.cell_copy import copy_table
-from tsf.table.lineage import with_source
 from tsf.table.positions import Positions
 from tsf.table.selection import Selection
 from tsf.version_control import commit as commits
@@ -30,7 +30,7 @@ def materialize(
             copy_table(draft, rows)
             source = {"kind": "materialize", "source": origin["dataset"]}
             source |= {key: origin[key] for key in ("commit", "query")}
-            draft.edit(partial(with_source, source=source))
+            draft.edit(partial(materialized, rows=rows, source=source))
         made.commit(f"Materialize rows of {rows.snapshot.url}", metadata={"materialized": origin})
     except BaseException:
         made.reset()

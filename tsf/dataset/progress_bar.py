@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import Self, TextIO
 
 from tsf import progress
-from tsf.dataset.summary import printable
+from tsf.wording import printable
 
 _QUIET_SECONDS, _SECONDS_BETWEEN, _SECONDS_BETWEEN_LINES = 0.5, 0.1, 10
 _BAR_WIDTH = 24

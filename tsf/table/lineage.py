@@ -20,8 +20,15 @@ def with_source(snapshot: Snapshot, source: Mapping[str, Any]) -> Snapshot:
     return replace(snapshot, columns=columns)
 
 
+def recipe(function: str, version: object, inputs: Iterable[Column]) -> dict[str, Any]:
+    """What the lineage of a computed tensor has."""
+    named = [{"id": column.id, "name": column.name} for column in inputs]
+    return {"function": function, "version": version, "inputs": named}
+
+
 def is_computed(column: Column) -> bool:
-    return column.lineage is not None and column.lineage["kind"] == "compute"
+    """Here, or in the dataset that it was materialized from."""
+    return "inputs" in (column.lineage or {})
 
 
 def input_ids(column: Column) -> list[int]:

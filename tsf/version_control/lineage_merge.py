@@ -17,16 +17,21 @@ def merged_lineage(base: Column | None, kept: Column, other: Column) -> Mapping[
 
 
 def merged_receipts(
-    ours: Column, theirs: Column, taken: IdSet, renumbered: Iterable[Column]
+    base: Column, ours: Column, theirs: Column, taken: IdSet, renumbered: Iterable[Column]
 ) -> CellMap | None:
     """A receipt goes with its cell, so those of the cells that are `taken` are theirs.
 
+    So are those that only they renewed, for a cell that both sides have.
     Labels that a merge has `renumbered` keep their stamps, but a function sees other numbers.
     """
     empty = CellMap(ours.cells.reader)
     still_hold = not lineage.is_computed_from(theirs, renumbered)
     their_receipts = (theirs.receipts if still_hold else None) or empty
-    return (ours.receipts or empty).overlaid(their_receipts, taken) or None
+    old, our_receipts = base.receipts or empty, ours.receipts or empty
+    if renewed := old.changed_in(their_receipts) - taken:
+        renewed = their_receipts.runs_of(renewed).id_set() - old.changed_in(our_receipts, renewed)
+        taken |= renewed - ours.cells.changed_in(theirs.cells, renewed)
+    return our_receipts.overlaid(their_receipts, taken) or None
 
 
 def _recipe(column: Column | None) -> tuple[object, ...] | None:

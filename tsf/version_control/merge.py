@@ -195,4 +195,5 @@ class _Merge:
         won = cells.clashing if self._settle == "theirs" else IdSet()
         renumbered = [c.column for c in self._tensors if c.theirs.numbers is not None]
         taken = cells.taken | revived | won
-        return merged_receipts(cells.ours.column, cells.theirs.column, taken, renumbered)
+        sides = cells.base.column, cells.ours.column, cells.theirs.column
+        return merged_receipts(*sides, taken, renumbered)
