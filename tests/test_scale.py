@@ -3,7 +3,7 @@
 import pickle
 import tracemalloc
 from contextlib import contextmanager
-from itertools import islice
+from itertools import islice, zip_longest
 
 import numpy as np
 import pytest
@@ -90,11 +90,60 @@ def test_nothing_is_held_for_each_of_a_billion_rows(numbers):
         assert len(ds) == 2 * quarter + 1
         assert [ds[row]["x"] for row in (0, -1)] == [2 * quarter % CHUNK_ROWS, -1]
         assert len(ds.diff("main").deleted) == 2 * quarter
+        with ds:
+            ds.delete_rows(slice(1000, 1000 + quarter))
+        assert f"added=1, deleted={3 * quarter}," in repr(ds.diff("main"))
         ds.checkout("main")
         ds.checkout("whole chunks", create=True)
         with ds:
             ds.delete_rows(slice(BILLION - BILLION % CHUNK_ROWS, None))
         assert ds.compact().cells == 0
+
+
+@pytest.mark.parametrize("odd", [None, np.zeros(2, np.int32)], ids=["None", "a longer shape"])
+def test_one_odd_cell_in_a_billion_is_found_without_a_scan(numbers, odd):
+    store, row = CountingStore(str(numbers[BILLION])), BILLION - 2 * CHUNK_ROWS
+    ds = opened(store)
+    ds["x"][row] = odd
+    store.counts.clear()
+    for view, stacks in (ds, False), (ds[:row], True), (ds[::2], False), (ds[::-2], True):
+        with view.batches(batch_size=2, memory="1MB") as loader:
+            assert isinstance(next(iter(loader))["x"], np.ndarray) == stacks
+    assert store.counts["requests"] < 100
+    ds.create_tensor("late")[row] = [1, 2, 3]
+    assert ds[1:]["late"].shape == (BILLION - 1, 3)
+    ds.reset()
+
+
+def test_shapes_found_by_chunk_are_those_of_every_row():
+    rng, ds = np.random.default_rng(3), tsf.create("memory://odd-cells", overwrite=True)
+    for _ in range(8):
+        with ds:
+            ds.extend({"x": np.zeros((1000, 2, 3), np.uint8)})
+    ds.create_tensor("y")[:7000] = np.zeros(7000)
+    for odd in None, (2, 4), (5, 3), (0, 3), (2,), None:
+        with ds:
+            ds["x"][int(rng.integers(len(ds)))] = odd and np.zeros(odd, np.uint8)
+            ds.delete_rows(rng.integers(len(ds), size=3))
+    before = ds.commit_id
+    ds.erase([3000])
+    old = tsf.open(ds.url, version=before)
+    for _ in range(16):
+        start, step = int(rng.integers(len(old))), int(rng.choice([1, 1, 2, -1, -3]))
+        view = old[start::step][: int(rng.integers(1024, 4000))]
+        for name in "xy":
+            shapes = set(map(_shape_of, view[name].numpy(aslist=True)))
+            axes = map(set, zip_longest(*shapes - {None}))
+            expected = tuple(lengths.pop() if len(lengths) == 1 else None for lengths in axes)
+            assert view[name].shape == (len(view), *expected)
+            with view.batches(tensors=[name]) as loader:
+                stacks = isinstance(next(iter(loader))[name], np.ndarray)
+            assert stacks == (len(shapes) == 1 and None not in shapes)
+    tsf.delete(ds.url)
+
+
+def _shape_of(value):
+    return None if value is None else value.shape
 
 
 def test_a_late_resume_on_one_of_many_ranks_reads_only_its_own_window(numbers):

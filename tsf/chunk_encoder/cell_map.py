@@ -9,9 +9,10 @@ import numpy as np
 from tsf.chunk_encoder import pages
 from tsf.chunk_encoder.id_set import IdSet, Mask, pieces_between
 from tsf.chunk_encoder.open_chunk import AnyChunk
-from tsf.chunk_encoder.pages import Page
+from tsf.chunk_encoder.pages import Branch, Page
 from tsf.chunk_encoder.records import Ints, sorting_order
 from tsf.chunk_encoder.runs import CHUNK, END, SHIFT, STAMP, Runs
+from tsf.chunk_encoder.shapes import Bounds
 from tsf.chunk_encoder.tree import Leaf, Reach, Tree
 
 
@@ -80,6 +81,24 @@ class CellMap(Tree):
 
     def runs_of(self, ids: IdSet) -> Runs:
         return _joined(self.leaves(ids)).within(ids)
+
+    def ids_by_chunk(self, near: IdSet, test: Callable[[Bounds], bool]) -> Iterator[IdSet]:
+        """Lazily, the ids in each chunk whose bounds pass the test.
+
+        A page is not read if its own bounds fail, or if it can hold none of the ids `near`.
+        """
+        unread = [self.root] if self.root else []
+        while unread:
+            node = unread.pop()
+            if not (near.overlaps(node.least_id, node.greatest_id) and test(node.bounds)):
+                continue
+            page = pages.load_one(node, self.reader)
+            if isinstance(page, Branch):
+                unread += reversed(page.children)
+                continue
+            for number, chunk in enumerate(page.chunks):
+                if test(chunk.bounds):
+                    yield page[np.flatnonzero(page.places[:, CHUNK] == number)].id_set()
 
     def changed_in(self, other: Self, within: IdSet | None = None, *, moved: bool = False) -> IdSet:
         """The ids whose stamps differ between the maps or, with `moved`, whose places do."""

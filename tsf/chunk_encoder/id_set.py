@@ -1,6 +1,6 @@
 """A set of row ids, held as ranges, so that its cost does not grow with a run's length."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -60,6 +60,14 @@ class IdSet:
     def ids(self) -> Ints:
         """Ascending."""
         return expand_ranges(self.starts, self.stops - self.starts)
+
+    def parts(self, size: int) -> Iterator[Ints]:
+        """The same as `ids`, so many at a time."""
+        offsets = offsets_of(self.stops - self.starts)
+        for first in range(0, offsets[-1], size):
+            numbers = np.arange(first, min(first + size, offsets[-1]))
+            own = offsets.searchsorted(numbers, "right") - 1
+            yield self.starts[own] + (numbers - offsets[own])
 
     def holds(self, ids: Ints) -> Mask:
         return self.starts.searchsorted(ids, "right") > self.stops.searchsorted(ids, "right")

@@ -8,7 +8,7 @@ from tsf.chunk_encoder import pages
 from tsf.chunk_encoder.id_set import IdSet
 from tsf.chunk_encoder.pages import Page
 from tsf.chunk_encoder.records import Ints
-from tsf.chunk_encoder.runs import END, Runs
+from tsf.chunk_encoder.runs import END, SHIFT, Runs
 from tsf.chunk_encoder.tree import Leaf, Reach, Tree
 
 _NONE = np.empty(0, np.int64)
@@ -65,6 +65,24 @@ class RowList(Tree):
     def placed(self, ids: IdSet) -> Runs:
         """Those ids that are in the list, in runs whose slots are their positions."""
         return _placed(self.leaves(ids)).within(ids)
+
+    def part(self, positions: range) -> Self:
+        """A list of just these rows, which must be consecutive and ascend."""
+        rows = self.placed(self.id_set_at(positions))
+        rows = rows[rows.first_slots().argsort()]
+        return type(self)(self.reader).extended(Runs.of_rows(rows.ids, rows.counts))
+
+    def stretch_of(self, part: Self) -> range | None:
+        """The positions of another list's rows, if they stand here side by side and in order."""
+        wanted = _placed(part.leaves())
+        ids = wanted.id_set()
+        found = self.placed(ids)
+        if not 0 < len(part) == len(ids) == found.counts.sum():
+            return None
+        starts = np.concatenate([wanted.ids, found.ids])
+        ours, theirs = (runs.places[runs.holding(starts)[0], SHIFT] for runs in (found, wanted))
+        first = int(ours[0] - theirs[0])
+        return range(first, first + len(part)) if (ours - theirs == first).all() else None
 
     def changes_to(self, new: Self) -> tuple[Runs, Runs]:
         """The rows that only this list has, and those that only `new` has, each as `placed`."""

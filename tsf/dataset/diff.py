@@ -28,12 +28,13 @@ class Diff:
         self._changes = changes
 
     def __bool__(self) -> bool:
-        return bool(len(self.added) or len(self.deleted) or self.schema or self.updated)
+        changes = self._changes
+        return bool(changes.added_count or changes.deleted_count or self.schema or self.updated)
 
     def __repr__(self) -> str:
         updated = {name: len(view) for name, view in self.updated.items()}
-        counts = f"added={len(self.added)}, deleted={len(self.deleted)}, updated={updated}"
-        return f"Diff({counts}, schema={self.schema})"
+        rows = f"added={self._changes.added_count}, deleted={self._changes.deleted_count}"
+        return f"Diff({rows}, updated={updated}, schema={self.schema})"
 
     def _repr_html_(self) -> str:
         from tsf.viewer.notebook import diff_html

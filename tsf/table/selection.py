@@ -27,11 +27,13 @@ from tsf.table.crop import Crop
 from tsf.table.derived import Calculated, Derived, Listed, held
 from tsf.table.positions import Positions, expanded, identity_of, pick, positions_of
 from tsf.table.snapshot import Column, Snapshot
+from tsf.table.telling_rows import telling_rows
 
 Decode = Callable[[memoryview, Shape], Any]
 
 _PART_BYTES = 64 << 20
 _MOST_PART_ROWS = 1 << 18
+_MOST_WALKED_STEP, _FEWEST_WALKED_ROWS = 64, 1024
 
 
 class Projection(NamedTuple):
@@ -207,10 +209,10 @@ class Selection:
             return linked_files(self.snapshot.reader, self.places(column))
 
     def bounds(self, column: Column, enough: Callable[[Bounds], bool] | None = None) -> Bounds:
-        """Tells exactly which axes are ragged and whether a row is `None`, reading no sample.
+        """Tells exactly which axes are ragged, missing or empty, and whether a row is `None`.
 
-        The tree's summary often settles that. If not, shapes are read until they have shown all
-        the variety that it allows, or until what they have shown is `enough`.
+        No sample is read. The tree's summary often settles it. If not, shapes are read until they
+        have shown all the variety that it allows, or until what they have shown is `enough`.
         """
         widest = self._widest(column) if len(self) else Bounds()
         known = not isinstance(column, Calculated)
@@ -218,14 +220,33 @@ class Selection:
             return widest
         whole = isinstance(self.positions, range) and len(self) == len(self.snapshot)
         has_gaps = whole and not isinstance(column, Derived) and len(column.cells) < len(self)
-        seen, start, step = Bounds(has_none=has_gaps), 0, 256 if known else 16
-        while start < len(self):
-            found = Bounds.of(self[start : start + step].shapes(column).tolist())
-            seen = Bounds.union([seen, found])
-            if (known and _variety(seen) == _variety(widest)) or (enough and enough(seen)):
+        seen = Bounds(has_none=has_gaps)
+
+        def is_news(more: Bounds) -> bool:
+            return _variety(Bounds.union([seen, more])) != _variety(seen)
+
+        for part in self._telling_parts(column, is_news):
+            seen = Bounds.union([seen, Bounds.of(part.shapes(column).tolist())])
+            if (known and not is_news(widest)) or (enough and enough(seen)):
                 break
-            start, step = start + step, min(4 * step, _MOST_PART_ROWS)
         return seen
+
+    def _telling_parts(
+        self, column: Column, is_news: Callable[[Bounds], bool]
+    ) -> Iterator["Selection"]:
+        """Of a long and dense range, only the first rows and those in chunks that may hold news."""
+        rows, start, step = self.positions, 0, 16 if isinstance(column, Calculated) else 256
+        is_dense = isinstance(rows, range) and abs(rows.step) <= _MOST_WALKED_STEP
+        if is_dense and len(rows) >= _FEWEST_WALKED_ROWS and not isinstance(column, Derived):
+            assert isinstance(rows, range)
+            yield self[:step]
+            with located(dataset=self.snapshot.url, tensor=column.name):
+                for positions in telling_rows(self.snapshot, column, rows, is_news):
+                    yield Selection(self.snapshot, positions)
+            return
+        while start < len(self):
+            yield self[start : start + step]
+            start, step = start + step, min(4 * step, _MOST_PART_ROWS)
 
     def axes(self, column: Column) -> tuple[int | None, ...]:
         """The samples' shape, with None where it is ragged. With no sample here, the tensor's."""
@@ -292,4 +313,5 @@ class Selection:
 
 
 def _variety(bounds: Bounds) -> tuple[object, ...]:
-    return bounds.least is None, bounds.axes, bounds.has_none
+    missing_or_empty = [min(length, 1) for length in bounds.least or ()]
+    return bounds.least is None, bounds.axes, missing_or_empty, bounds.has_none

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 from tsf.chunk_encoder.id_set import IdSet
@@ -32,10 +33,18 @@ class Changes:
     def __init__(self, old: Snapshot, new: Snapshot) -> None:
         self.old, self.new = old, new
         with located(dataset=new.url):
-            deleted, added = old.rows.changes_to(new.rows)
-        self._moved = deleted.id_set() | added.id_set()
-        self.deleted = Selection(old, _positions_of(deleted))
-        self.added = Selection(new, _positions_of(added))
+            self._deleted, self._added = old.rows.changes_to(new.rows)
+        self._moved = self._deleted.id_set() | self._added.id_set()
+        self.deleted_count = int(self._deleted.counts.sum())
+        self.added_count = int(self._added.counts.sum())
+
+    @cached_property
+    def deleted(self) -> Selection:
+        return Selection(self.old, _positions_of(self._deleted))
+
+    @cached_property
+    def added(self) -> Selection:
+        return Selection(self.new, _positions_of(self._added))
 
     def updated(self, column: Column) -> tuple[Selection, Selection] | None:
         """The rows whose value in this tensor of `new` differs, as they were and as they are."""
