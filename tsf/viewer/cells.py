@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsf.chunk_encoder.shapes import Shape
-from tsf.errors import Error
+from tsf.errors import CorruptionError, DecodeError, Error
 from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.htype import Htype
 from tsf.storage.store import in_parallel
@@ -52,6 +52,7 @@ _NOUNS = {
     "polygons": "polygon",
     "keypoints": "object",
     "points": "point",
+    "video": "frame",
 }
 
 
@@ -96,7 +97,8 @@ def _surviving(rows: Selection, column: Column, detail: Detail) -> list[CellData
         try:
             return _cells(rows[row], column, detail)[0]
         except Error as error:
-            return {"kind": "damaged", "text": " ".join(map(str, error.args))}
+            title = "Damaged" if isinstance(error, CorruptionError | DecodeError) else "Unreadable"
+            return {"kind": "damaged", "title": title, "text": " ".join(map(str, error.args))}
 
     return list(in_parallel(alone, range(len(rows)), _CELLS_AT_ONCE))
 

@@ -52,7 +52,7 @@ class Comparison:
     def before(
         self, rows: Selection, names: Sequence[str], detail: cells.Detail
     ) -> list[list[cells.CellData | None]]:
-        """For each tensor, the old cell of each of these updated rows, or None if it is the same."""
+        """For each tensor, the old cell of each of these updated rows, or None if unchanged."""
         old, were = self._changes.old, self._as_they_were(rows)
 
         def of_tensor(name: str) -> list[cells.CellData | None]:

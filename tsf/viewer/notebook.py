@@ -78,7 +78,7 @@ def _cell(cell: cells.CellData | None) -> str:
     if "src" in cell:
         return f'<img src="{cell["src"]}" alt="{text}" title="{text}" style="max-height:64px">'
     if cell["kind"] == "damaged":
-        return f'<span style="{_QUIET}">Damaged: {text}</span>'
+        return f'<span style="{_QUIET}">{cell["title"]}: {text}</span>'
     return f'<span style="{_QUIET}">{text}</span>' if cell["kind"] in ("none", "unread") else text
 
 

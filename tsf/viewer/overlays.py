@@ -17,7 +17,7 @@ from tsf.viewer import pictures
 MOST_OBJECTS = 500
 
 _MOST_CORNERS = 2000
-_FILL, _EDGE = 105, 255
+_FILL, _EDGE = 80, 255
 _UNLABELLED = (255, 65535)
 _BACKGROUNDS = ("background", "__background__", "_background_", "void", "unlabeled", "unlabelled")
 

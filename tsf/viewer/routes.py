@@ -31,7 +31,7 @@ def application(library: Library, token: str) -> web.Application:
     api = _Api(library)
     for answer in (
         *(api.overview, api.rows, api.locate, api.histogram),
-        *(api.slice, api.play, api.history, api.report),
+        *(api.slice, api.play, api.history, api.report, api.prepare),
     ):
         app.router.add_get(f"/{token}/api/{answer.__name__}", answer)
     app.router.add_get(f"/{token}", _add_slash)
@@ -143,6 +143,10 @@ class _Api:
         address, start = Address.of(request.query), "start" in request.query
         inspection = await self._library.inspection(address, start=start)
         return web.json_response(inspection and inspection.state())
+
+    async def prepare(self, request: web.Request) -> web.Response:
+        self._library.sandbox.prepare()
+        return web.json_response(None)
 
     async def _shown(self, request: web.Request) -> Shown:
         return await self._library.shown(Address.of(request.query))

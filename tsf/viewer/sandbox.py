@@ -61,13 +61,19 @@ class Sandbox:
         self._turns = asyncio.Semaphore(_WORKERS)
         self._idle: list[_Worker] = []
         self._calls: set[asyncio.Task[Any]] = set()
+        self._preparing: asyncio.Task[Any] | None = None
         self.edition = 0
         """A process from another edition is replaced: its copy of a store in memory is stale."""
 
+    def prepare(self) -> None:
+        """Starts a process, which takes about a second, for a query that is likely to come."""
+        if not self._idle and not self._calls:
+            self._preparing = self._started(int, ())
+
     async def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        task = asyncio.create_task(self._call(function, arguments))
-        self._calls.add(task)
-        task.add_done_callback(self._calls.discard)
+        if self._preparing:
+            await asyncio.wait([self._preparing])
+        task = self._started(function, arguments)
         try:
             outcome: Result = await asyncio.shield(task)
         except asyncio.CancelledError:
@@ -83,6 +89,14 @@ class Sandbox:
         await asyncio.gather(*self._calls, return_exceptions=True)
         while self._idle:
             await self._idle.pop().stop()
+
+    def _started(
+        self, function: Callable[..., Any], arguments: tuple[Any, ...]
+    ) -> asyncio.Task[Any]:
+        task = asyncio.create_task(self._call(function, arguments))
+        self._calls.add(task)
+        task.add_done_callback(self._calls.discard)
+        return task
 
     async def _call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         """An error is returned, since there may be nobody left to raise it to."""

@@ -1,6 +1,7 @@
 """Values as text of a bounded length."""
 
 import json
+import sys
 from typing import Any
 
 import numpy as np
@@ -33,12 +34,15 @@ def shape_text(shape: Shape) -> str:
 
 def _array(array: np.ndarray[Any, Any], full: bool) -> str:
     """Numbers are exact in full, and rounded in brief."""
-    if full:
-        return np.array2string(
-            array, 56, separator=", ", threshold=_FULL_ELEMENTS, floatmode="unique", edgeitems=8
-        )
-    text = np.array2string(array, precision=3, separator=", ", threshold=_BRIEF_ELEMENTS)
-    return " ".join(text.split()).replace("[ ", "[")
+    text = np.array2string(
+        array,
+        max_line_width=sys.maxsize,  # The page wraps it.
+        separator=", ",
+        threshold=_FULL_ELEMENTS if full else _BRIEF_ELEMENTS,
+        edgeitems=8 if full else 3,
+        formatter={"all": str, "float_kind": str if full else "{:.5g}".format},
+    )
+    return text if full else " ".join(text.split())
 
 
 def _plain(value: Any) -> object:

@@ -1,12 +1,11 @@
 """A running viewer: a server on loopback, on a thread of its own."""
 
-import asyncio
 import atexit
 import html
 import secrets
 import socket
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import TYPE_CHECKING, Self
 
@@ -22,21 +21,23 @@ USUAL_PORT = 8737
 QUERY_SECONDS, QUERY_MEMORY = 30, "2GB"
 
 _HOST = "127.0.0.1"
-_THREADS = 16
-_LONGEST_ADDRESS = 1 << 20
 
 
 class Viewer:
     """Made by `visualize`. It serves until it is closed or the process ends."""
 
     def __init__(self, library: "Library", port: int | None) -> None:
+        from tsf.viewer.serving import serve
+
         listener, token = _listening(port), secrets.token_urlsafe(24)
         self.url = f"http://{_HOST}:{listener.getsockname()[1]}/{token}/"
         """With the token, so whoever has it on this host can read the dataset."""
         self._closing: Future[None] = Future()
-        serving = self._serve(library, listener, token)
         self._thread = threading.Thread(
-            target=asyncio.run, args=[serving], name="tsf-viewer", daemon=True
+            target=serve,
+            args=[library, listener, token, self._closing],
+            name="tsf-viewer",
+            daemon=True,
         )
         self._thread.start()
         atexit.register(self.close)
@@ -68,26 +69,6 @@ class Viewer:
         if not self._closing.done():
             self._closing.set_result(None)
         self._thread.join(5)
-
-    async def _serve(self, library: "Library", listener: socket.socket, token: str) -> None:
-        from aiohttp import web
-
-        from tsf.viewer.routes import application
-
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS, "tsf-viewer"))
-        runner = web.AppRunner(
-            application(library, token),
-            access_log=None,
-            handler_cancellation=True,
-            shutdown_timeout=0.1,
-            max_line_size=_LONGEST_ADDRESS,
-        )
-        with listener:
-            await runner.setup()
-            await web.SockSite(runner, listener).start()
-            await asyncio.wrap_future(self._closing)
-            await runner.cleanup()
-            await library.close()
 
 
 def start(

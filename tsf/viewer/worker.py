@@ -46,7 +46,9 @@ def main() -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A stray print must not look like a reply.
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(sys.stdin.buffer, requests), daemon=True).start()
-    import_module("tsf.query.running")  # Before any query's clock starts.
+    # Libraries load before any query's limits apply. Arrow's first array loads pandas, if it can.
+    import_module("tsf.viewer.asking")
+    import_module("pyarrow").array([0])
     reader = pickle.loads(requests.get())
     outcome = None
     while True:

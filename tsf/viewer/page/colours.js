@@ -5,7 +5,8 @@ const FIRST = [
   "#2fe0dc", "#ff7ac8", "#b4e33d", "#8f9dff", "#d9a679", "#7fd6b2",
 ];
 const GOLDEN_ANGLE = 137.508;
+const LIGHTNESS = [0.68, 0.86, 0.77];
 
 export function colourOf(number) {
-  return FIRST[number] ?? `hsl(${(number * GOLDEN_ANGLE) % 360} 85% ${60 + (number % 3) * 7}%)`;
+  return FIRST[number] ?? `oklch(${LIGHTNESS[number % 3]} 0.17 ${(number * GOLDEN_ANGLE) % 360})`;
 }

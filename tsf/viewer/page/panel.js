@@ -5,7 +5,7 @@ import { get, latestOnly } from "./api.js";
 import { byId, fill, h, icon, message, numeral } from "./dom.js";
 import * as layers from "./layers.js";
 import { chips } from "./previews.js";
-import { oldCells } from "./scene.js";
+import { sidesOf } from "./scene.js";
 import { LARGE, makeZoomable, stage } from "./stage.js";
 
 const MOST_TENSORS = 500;
@@ -28,7 +28,7 @@ export class Panel {
       event.preventDefault();
       leave();
     };
-    this.element.onpointerdown = (event) => event.target === this.element && leave();
+    this.element.addEventListener("pointerdown", ({ target }) => target === this.element && leave());
     layers.onChange(() => this.isOpen && this.#row && this.#drawLooks());
   }
 
@@ -115,11 +115,11 @@ export class Panel {
     const visual = layers.cover(scene);
     if (!visual || !row.cells.has(visual.name)) return fill(byId("stage"));
     const where = { ...scene.address, index: row.index, tensor: visual.name };
-    const side = (cells, title) => {
-      const shown = stage(scene, visual, cells, { ...where, before: title === "Old" });
+    const side = ({ title, cells, others }) => {
+      const shown = stage(scene, visual, cells, { ...where, before: title === "Old" }, others);
       return h(".shown", {}, shown, title && h(`span.side.${title.toLowerCase()}`, {}, title));
     };
-    const sides = h(".sides", {}, scene.paired ? [side(oldCells(row), "Old"), side(row.cells, "New")] : side(row.cells));
+    const sides = h(".sides", {}, sidesOf(scene, row).map(side));
     makeZoomable(sides);
     fill(byId("stage"), sides);
     const tabs = scene.visuals.map((tensor) => {
@@ -147,13 +147,13 @@ function entry({ name, htype, dtype }, { cells, before }) {
   const shape = cell.shape?.length ? `(${cell.shape.join(", ")})` : null;
   const type = [htype === "generic" ? null : htype, htype === "class_label" ? null : dtype, shape];
   const term = h("dt", {}, h("b", {}, name), h("small", {}, type.filter(Boolean).join(" · ")));
-  const values = old ? [h("del", {}, value(old)), h("ins", {}, value(cell))] : value(cell);
+  const values = old ? [h("del", {}, value(old, true)), h("ins", {}, value(cell, true))] : value(cell);
   return h(old ? ".changed" : "div", { "data-tensor": name }, term, h("dd", {}, values));
 }
 
-function value(cell) {
+function value(cell, open = false) {
   if (cell.labels?.length) return h(".chips", {}, chips(cell));
-  if (cell.numbers) return h("details", {}, h("summary", {}, cell.text), h("pre", {}, cell.numbers));
+  if (cell.numbers) return h("details", { open }, h("summary", {}, cell.text), h("pre", {}, cell.numbers));
   if (cell.kind === "damaged") return h("p.damaged", {}, cell.text);
   if (["none", "unread"].includes(cell.kind) || !cell.text) return h("p.quiet", {}, cell.text || "Empty");
   const isCode = ["json", "array", "embedding", "other"].includes(cell.kind);

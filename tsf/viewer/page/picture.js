@@ -5,6 +5,7 @@ import { h, svg } from "./dom.js";
 import { isShown } from "./layers.js";
 
 const PIXELATED_BELOW = 128;
+const FADED = 0.25;
 const ALWAYS_NAMED = 6; // Of more objects than this, a tile names only the large ones.
 
 export function frame(cell, ...layers) {
@@ -14,29 +15,43 @@ export function frame(cell, ...layers) {
   return h(".frame", { style: { "--ratio": width / height } }, image, layers);
 }
 
-export function annotated(scene, visual, cells) {
+/** In a diff, `others` are the cells of the other side, and objects that it shares are faded. */
+export function annotated(scene, visual, cells, others) {
   const picture = cells.get(visual.name);
   const overlays = scene.overlaysOn(visual).filter(({ name }) => cells.get(name)?.objects?.length);
   const named = new Set(); // Where boxes and masks share their labels, only the boxes bear them.
+  const unchanged = others && sharedObjects(scene, scene.overlaysOn(visual), cells, others);
   const layers = overlays.sort(boxesFirst).map((overlay) => {
     const labels = scene.labelsFor(overlay, cells);
     const mayName = !named.has(labels);
     named.add(labels);
-    return layer(overlay, cells.get(overlay.name), picture, labels, mayName);
+    return layer(overlay, cells.get(overlay.name), picture, { labels, mayName, faded: unchanged?.get(overlay) });
   });
   return frame(picture, layers);
 }
 
 const boxesFirst = (a, b) => (b.kind === "boxes") - (a.kind === "boxes");
 
-function layer(overlay, cell, picture, labels, mayName) {
+/** For each overlay, whether both sides have each object. Null if they differ in no object. */
+function sharedObjects(scene, overlays, cells, others) {
+  const keysIn = (side, overlay) => {
+    const objects = side.get(overlay.name)?.objects ?? [];
+    const labels = objects.length ? scene.labelsFor(overlay, side) : [];
+    return objects.map((object, i) => JSON.stringify([object, labels[i]]));
+  };
+  const sides = overlays.map((overlay) => [overlay, keysIn(cells, overlay), keysIn(others, overlay)]);
+  if (sides.every(([, ours, theirs]) => ours.join() === theirs.join())) return null;
+  return new Map(sides.map(([overlay, ours, theirs]) => [overlay, ours.map((key) => theirs.includes(key))]));
+}
+
+function layer(overlay, cell, picture, { labels, mayName, faded }) {
   const [across, down] = cell.unit === "pixels" ? [picture.width, picture.height] : [1, 1];
   const shapes = svg("svg", { viewBox: `0 0 ${across} ${down}`, preserveAspectRatio: "none" });
   const attributes = { "data-tensor": overlay.name, hidden: !isShown(overlay.name) };
-  const element = h(`.layer.${cell.kind}`, attributes, shapes);
+  const element = h(".layer", attributes, shapes);
   cell.objects.forEach((object, i) => {
     const [number, name] = object.label ?? labels[i] ?? [1];
-    const colour = { "--colour": colourOf(number) };
+    const colour = { "--colour": colourOf(number), ...(faded?.[i] && { opacity: FADED }) };
     const box = object.box ?? around(object.corners ?? object.points ?? []);
     if (!box) return;
     const [left, top, width, height] = box.map((value, j) => value / (j % 2 ? down : across));
@@ -50,8 +65,8 @@ function layer(overlay, cell, picture, labels, mayName) {
       const parts = object.corners ? outline(object) : figure(object, cell.skeleton);
       shapes.append(svg("g", { style: colour }, parts));
     }
-    if (name !== undefined && (mayName || object.label)) {
-      const isMinor = cell.objects.length > ALWAYS_NAMED && width * height < 0.04;
+    if (name !== undefined && (mayName || object.label) && !faded?.[i]) {
+      const isMinor = !faded && cell.objects.length > ALWAYS_NAMED && width * height < 0.04;
       element.append(tag(name, left, top, width, colour, isMinor));
     }
   });

@@ -8,14 +8,14 @@ import { annotated, frame } from "./picture.js";
 const BADGES = { video: "play", volume: "slices" };
 
 /** The visual tensor's cell, or whatever stands in for one that cannot be shown. */
-export function preview(scene, visual, cells, size) {
+export function preview(scene, visual, cells, size, others) {
   const cell = cells.get(visual.name);
-  if (cell.kind === "picture") return annotated(scene, visual, cells);
+  if (cell.kind === "picture") return annotated(scene, visual, cells, others);
   if (cell.kind === "points") return cloud.still(cell, size);
   if (cell.kind === "audio") return [waveform(cell), h("span.badge", {}, icon("play"), cell.text)];
   if (cell.src) return [frame(cell), h("span.badge", {}, icon(BADGES[cell.kind]), cell.text)];
   if (cell.kind !== "damaged") return h(".absent", {}, cell.text);
-  return h(".absent.damaged", { title: cell.text }, icon("alert"), h("b", {}, "Damaged"), h("span", {}, cell.text));
+  return h(".absent.damaged", { title: cell.text }, icon("alert"), h("b", {}, cell.title), h("span", {}, cell.text));
 }
 
 export function waveform({ peaks }) {
@@ -36,7 +36,7 @@ export function chips({ labels }) {
 /** A cell on one line. */
 export function brief(cell) {
   if (cell.labels) return cell.labels.length ? chips(cell) : h("span.quiet", {}, "No labels");
-  if (cell.kind === "damaged") return h("span.damaged", { title: cell.text }, icon("alert"), "Damaged");
+  if (cell.kind === "damaged") return h("span.damaged", { title: cell.text }, icon("alert"), cell.title);
   const isQuiet = cell.kind === "none" || cell.kind === "unread";
   return h(`bdi.words${isQuiet ? ".quiet" : ""}`, { title: cell.text.length > 16 && cell.text }, cell.text);
 }

@@ -1,6 +1,7 @@
 // The query box, and its errors.
 
 import * as address from "./address.js";
+import { get } from "./api.js";
 import { byId, fill, h } from "./dom.js";
 
 const [form, input, error, clear] = ["ask", "query", "query-error", "clear"].map(byId);
@@ -18,8 +19,11 @@ export function setUp(onSubmit) {
     input.value = "";
     run();
   };
+  const prepare = () => get("prepare", {}).catch(() => {}); // The query itself will tell of a failure.
+  input.addEventListener("focus", prepare);
+  byId("charts").addEventListener("pointerenter", prepare);
   input.oninput = () => (clear.hidden = !input.value);
-  input.onkeydown = (event) => event.key === "Escape" && byId("gallery").focus();
+  input.addEventListener("keydown", ({ key }) => key === "Escape" && input.blur());
 }
 
 export function focus() {

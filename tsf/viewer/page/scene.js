@@ -65,4 +65,12 @@ const wordsOf = ({ name }) => name.toLowerCase().split(/[^\p{L}\p{N}]+/u);
 
 const shared = (one, other) => wordsOf(one).filter((word) => wordsOf(other).includes(word)).length;
 
-export const oldCells = (row) => new Map([...row.cells, ...row.before]);
+/** What is drawn of a row: its cells or, in a diff, the old beside the new. */
+export function sidesOf(scene, { cells, before }) {
+  if (!scene.paired) return [{ cells }];
+  const old = new Map([...cells, ...before]);
+  return [
+    { title: "Old", cells: old, others: cells },
+    { title: "New", cells, others: old },
+  ];
+}

@@ -9,11 +9,11 @@ import { preview, waveform } from "./previews.js";
 export const LARGE = 2048;
 
 /** `where` has the parameters that name the cell to the server. */
-export function stage(scene, visual, cells, where) {
+export function stage(scene, visual, cells, where, others) {
   const cell = cells.get(visual.name);
   switch (cell.kind) {
     case "picture":
-      return h(".well.zoomable", {}, annotated(scene, visual, cells));
+      return h(".well.zoomable", {}, annotated(scene, visual, cells, others));
     case "video":
       return h(".well", {}, player("video", where, { poster: cell.src, loop: true }));
     case "audio":

@@ -3,7 +3,7 @@
 import { clamp, h, numeral } from "./dom.js";
 import * as layers from "./layers.js";
 import { brief, chips, preview } from "./previews.js";
-import { oldCells } from "./scene.js";
+import { sidesOf } from "./scene.js";
 
 const GAP = 12;
 const LINE = 20;
@@ -20,11 +20,11 @@ export function gridLayout(scene, room, tileSize) {
 
   const changed = scene.paired ? scene.diff.tensors.map(([name]) => ({ name })) : [];
   const tensors = [cover, ...scene.overlaysOn(cover), ...scene.labels, caption, ...changed];
-  const side = (cells, title) =>
-    h(".well", {}, preview(scene, cover, cells, size), title && h(`span.side.${title.toLowerCase()}`, {}, title));
+  const side = ({ title, cells, others }) =>
+    h(".well", {}, preview(scene, cover, cells, size, others), title && h(`span.side.${title.toLowerCase()}`, {}, title));
 
   function content(row) {
-    const wells = scene.paired ? [side(oldCells(row), "Old"), side(row.cells, "New")] : side(row.cells);
+    const wells = sidesOf(scene, row).map(side);
     const number = h("span.number", {}, numeral(row.position));
     const lines = scene.paired ? changeLines(row) : rowLines(scene, row, cover, caption);
     return [
