@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import tsf
+from tests.support.streaming import flat, ranks_of, resumed, saved, steps_of
 from tsf.loader import order
 from tsf.loader.order import Layout, Traversal
 
@@ -21,14 +23,35 @@ def window_of(shuffle, number, *, lanes=1, rank=0):
     )
 
 
-@pytest.mark.parametrize("rows", [199, 640, 1023, 5003, 20_001])
-@pytest.mark.parametrize("lanes", [1, 3])
-def test_each_row_comes_once(monkeypatch, rows, lanes):
+@pytest.fixture
+def short_rounds(monkeypatch):
+    """Tracts from 20 spans on, and not from half a million."""
     monkeypatch.setattr(order, "_FEWEST_OPEN_TRACTS", 5)
     monkeypatch.setattr(order, "_FEWEST_ROUNDS", 2)
+
+
+@pytest.mark.parametrize("rows", [199, 640, 1023, 5003, 20_001])
+@pytest.mark.parametrize("lanes", [1, 3, 1024])
+def test_each_row_comes_once(short_rounds, rows, lanes):
     shuffle = traversal(rows, lanes=lanes, span=3, window=20)
     for epoch in 0, 1:
         assert np.array_equal(np.sort(shuffle.positions(epoch, np.arange(rows))), np.arange(rows))
+
+
+@pytest.mark.parametrize(("before", "after"), [(1, 3), (4, 2), (3, 5)])
+@pytest.mark.parametrize("mixed", [False, True])
+def test_a_run_resumed_on_another_world_size_gives_the_rest_once(
+    short_rounds, numbered, before, after, mixed
+):
+    ds = numbered(3001)
+    source = tsf.mix({ds[:1000]: 1000, ds[1000:]: 2001}) if mixed else ds
+    options = {"batch_size": 32, "shuffle": True, "shuffle_window": 64}
+    whole = flat(steps_of(ranks_of(source, before, **options)))
+    ranks = ranks_of(source, before, **options)
+    seen = flat(steps_of(ranks, 7))
+    rest = flat(steps_of(resumed(ranks_of(source, after, **options), saved(ranks[0]))))
+    assert seen + rest == whole
+    assert sorted(whole) == list(range(3001))
 
 
 def test_the_order_never_changes():
