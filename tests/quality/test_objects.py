@@ -73,6 +73,13 @@ def test_the_tensor_that_the_others_outvote_is_the_wrong_one(ds, found):
     assert ds.inspect().findings[0].message == "Row 1 lists 3 objects here, and 2 in 'masks'."
 
 
+def test_labels_may_be_plain_lists_of_numbers(ds, found):
+    ds.create_tensor("boxes", htype="bbox")
+    ds.create_tensor("labels")
+    ds.extend({"boxes": [[[1, 1, 2, 2]] * n for n in (2, 1, 1)], "labels": [[0, 1], [1], [0, 1]]})
+    assert found(ds) == {"length_mismatch": [("labels", [2])]}
+
+
 def test_guesses_and_tags_need_not_match_the_truth(ds, found):
     add_objects(
         ds,

@@ -101,9 +101,44 @@ def test_labels_and_such_repeat_freely(ds, found):
 
 def test_labels_conflict_only_where_equal_samples_have_different_ones(ds, found):
     ds.create_tensor("labels", htype="class_label")
-    labels = [[1, 2], [2, 1], 1, None, 1, 2, None, 0, [0, 0]]
-    ds.extend({"images": pictures(0, 0, 1, 1, 2, 2, 2, 3, 3), "labels": labels})
-    assert found(ds, "conflicting_labels") == [("labels", [4, 5, 6]), ("labels", [7, 8])]
+    labels = [[1, 2], [2, 1], 1, None, 1, 2, None, 0, [0, 0], [], [1], [], []]
+    ds.extend({"images": pictures(0, 0, 1, 1, 2, 2, 2, 3, 3, 4, 4, 5, 5), "labels": labels})
+    groups = [[4, 5, 6], [7, 8], [9, 10]]
+    assert found(ds, "conflicting_labels") == [("labels", rows) for rows in groups]
+
+
+@pytest.mark.parametrize("labels", [list(range(1500)), [f"word {n}" for n in range(1500)]])
+def test_labels_conflict_however_many_classes_there_are(memory_url, found, labels):
+    features = np.random.default_rng(0).random((1500, 20))
+    features[9] = features[2]
+    with tsf.create(memory_url + "/many") as ds:
+        ds.extend({"x": features, "label": labels})
+    assert found(ds) == {"conflicting_labels": [("label", [2, 9])], "duplicate": [("x", [2, 9])]}
+
+
+@pytest.mark.parametrize(
+    "htypes",
+    [{"x": "embedding", "source": "text"}, {"x": "generic"}, dict.fromkeys("abc", "generic")],
+)
+def test_small_samples_that_were_imported_twice(memory_url, found, htypes):
+    numbers = np.random.default_rng(0).random((12, 4))
+    values = dict(zip("abc", numbers.T, strict=False), x=numbers, source=["web"] * 12)
+    with tsf.create(memory_url + "/twice") as ds:
+        for name, htype in htypes.items():
+            ds.create_tensor(name, htype=htype)
+        for _ in range(2):
+            ds.extend({name: values[name] for name in htypes})
+    assert found(ds) == {"duplicate": [(next(iter(htypes)), [row, row + 12]) for row in range(12)]}
+
+
+def test_what_was_not_compared_is_not_called_clean(memory_url):
+    with tsf.create(memory_url + "/numbers") as ds:
+        ds.extend({"x": [1.5, 1.5], "label": [0, 1], "split": ["train", "test"]})
+    report = ds.inspect()
+    lacks = [report.unchecked[kind] for kind in ("duplicate", "conflicting_labels", "leak")]
+    assert lacks == ["no samples"] * 3
+    assert "No findings. Duplicates were not looked for: no samples." in str(report)
+    assert ds[:1].inspect().unchecked["leak"] == "no splits"
 
 
 def test_texts_are_the_samples_where_there_are_no_pictures(memory_url, found):

@@ -30,6 +30,7 @@ from tsf.table.snapshot import Column
 
 _MOST_THREADS = 16
 _MOST_CLASSES, _LONGEST_CLASS = 1000, 200  # Beyond these, texts and numbers are no classes.
+_NO_LABELS = 1
 
 
 def examine(rows: Selection, column: Column) -> Tally:
@@ -89,9 +90,12 @@ def _tally(rows: Selection, column: Column, part: range) -> Tally:
 def _arrays(column: Column, batch: Batch, tally: Tally) -> None:
     htype = column.htype
     values, rows, _ = elements = Elements.of(batch, htype.dtype)
+    is_label, is_scalar = isinstance(htype, ClassLabel), not any(tally.shapes)
+    if is_label:
+        is_present = tally.shape_numbers[batch.rows - tally.part.start] >= 0
+        tally.note_digests(batch.rows[is_present], _NO_LABELS)  # Kept only by the empty lists.
     if not len(rows):
         return
-    is_label, is_scalar = isinstance(htype, ClassLabel), not any(tally.shapes)
     if values.dtype.kind in "fcmM":
         # A keypoint that is absent may be NaN.
         wrong = np.isinf(values) if isinstance(htype, Keypoints) else ~np.isfinite(values)

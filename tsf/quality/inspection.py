@@ -81,7 +81,7 @@ class _Checks:
                 self._splits = Splits.in_tensor(self._rows, seen)
             return
         columns = self._rows.snapshot.columns.values()
-        if seen.is_a(Image, Video, *roles.ANNOTATIONS):
+        if seen.is_a(Image, Video, *roles.ANNOTATIONS) or roles.lists_labels(seen):
             self._pictures_and_objects.append(seen)
         if roles.is_label(seen):
             self._labels.append(seen)
@@ -92,7 +92,9 @@ class _Checks:
             self._row_digests *= np.uint64(0x9E3779B97F4A7C15)
             self._row_digests += seen.tally.digests
             self._unread |= seen.tally.shape_numbers == UNREAD
-            if roles.holds_samples(seen, columns) and (repeats := Repeats.among(seen)):
+            if roles.holds_samples(seen, columns) and (
+                repeats := Repeats.among(seen, roles.may_be_category(seen, columns))
+            ):
                 is_media = seen.is_a(*roles.MEDIA)
                 (self._media_repeats if is_media else self._other_repeats).append(repeats)
                 yield from repeats.duplicates()
@@ -118,9 +120,14 @@ class _Checks:
                 yield Found("leak", tensor, splits.shared, message)
 
     def unchecked(self) -> dict[str, str]:
+        """Where a kind lacks two things, the later one is named."""
         kept = self._pictures_and_objects
+        has_splits = self._splits and self._splits.are_several
+        compared = ["duplicate", "conflicting_labels"]
+        compared += [] if self._splits and len(self._splits.shared) else ["leak"]
         needs = [
-            ("no splits", self._splits, ["leak"]),
+            ("no samples", self._media_repeats or self._other_repeats, compared),
+            ("no splits", has_splits, ["leak"]),
             ("no labels", self._labels, ["conflicting_labels", "rare_class"]),
             ("no objects", roles.of_kind(kept, *roles.OF_OBJECTS), ["length_mismatch"]),
             ("no boxes", roles.of_kind(kept, BBox), ["box_outside", "empty_box"]),
@@ -130,7 +137,7 @@ class _Checks:
 
     def _equal_rows(self) -> Repeats | None:
         """Where no one tensor holds the samples, the rows are the samples."""
-        has_objects = any(not roles.is_label(seen) for seen in self._pictures_and_objects)
+        has_objects = not all(map(roles.lists_labels, self._pictures_and_objects))
         has_samples = self._media_repeats or self._other_repeats or has_objects
         if has_samples or len(self._fields) < _FEWEST_FIELDS:
             return None

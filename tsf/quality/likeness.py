@@ -46,7 +46,10 @@ def reduced(gray: NDArray[Any]) -> NDArray[Any]:
     import cv2
 
     while max(gray.shape) >= 4 * _SIDE:
-        half = [n // 2 if n >= 4 * _SIDE else n for n in gray.shape[::-1]]
+        # An exact half is four times as quick, and a large picture can spare an odd last line.
+        height, width = (n - n % 2 if n >= 6 * _SIDE else n for n in gray.shape)
+        gray = gray[:height, :width]
+        half = [n // 2 if n >= 4 * _SIDE else n for n in (width, height)]
         gray = cv2.resize(gray, half, interpolation=cv2.INTER_LINEAR)
     return cv2.resize(gray, (2 * _SIDE, 2 * _SIDE), interpolation=cv2.INTER_LINEAR)[:, :, None]
 

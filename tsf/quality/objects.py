@@ -8,14 +8,13 @@ from numpy.typing import NDArray
 
 from tsf.htypes.bbox import BBox, convert_boxes
 from tsf.htypes.binary_mask import BinaryMask
-from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.image import Image
 from tsf.htypes.keypoints import Keypoints
 from tsf.htypes.media.video import Video
 from tsf.htypes.segment_mask import SegmentMask
 from tsf.quality.findings import Found
 from tsf.quality.reading import elements_of
-from tsf.quality.roles import OF_OBJECTS, Seen, closest_by_name, of_kind
+from tsf.quality.roles import OF_OBJECTS, Seen, closest_by_name, lists_labels, of_kind
 from tsf.table.selection import Selection
 from tsf.wording import counted
 
@@ -101,9 +100,10 @@ def _families(tensors: Sequence[Seen]) -> Iterator[list[Seen]]:
     """
     heads = next(filter(None, (of_kind(tensors, htype) for htype in OF_OBJECTS)), {})
     families = {name: [head] for name, head in heads.items()}
-    for htype in (*OF_OBJECTS, ClassLabel) if heads else ():
+    kinds = [list(of_kind(tensors, htype).values()) for htype in OF_OBJECTS]
+    for kind in [*kinds, list(filter(lists_labels, tensors))] if heads else ():
         suitors: dict[str, list[tuple[float, Seen]]] = {}
-        for seen in of_kind(tensors, htype).values():
+        for seen in kind:
             if seen.name not in heads:
                 named = closest_by_name(seen.name, heads)
                 share, head = max((_agreement(seen, head), head.name) for head in named)

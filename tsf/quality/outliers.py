@@ -13,7 +13,7 @@ from tsf.htypes.media.audio import Audio
 from tsf.htypes.media.video import Video
 from tsf.quality.findings import Found
 from tsf.quality.reading import elements_of
-from tsf.quality.roles import Seen
+from tsf.quality.roles import Seen, has_classes
 from tsf.table.selection import Selection
 from tsf.wording import counted
 
@@ -67,7 +67,7 @@ def _nearly_all(values: Ints, counts: Ints) -> tuple[Mask, int] | None:
 
 def rare_classes(rows: Selection, seen: Seen) -> Iterator[Found]:
     """A class that no row has is not rare but unused, which the class balance shows."""
-    if not (classes := seen.tally.classes):
+    if not (classes := seen.tally.classes) or not has_classes(seen):
         return
     counts = list(classes.values())
     usual, total = max(np.mean(counts), np.median(counts)), sum(counts)

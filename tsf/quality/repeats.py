@@ -13,6 +13,8 @@ from tsf.quality.findings import Found
 from tsf.quality.roles import Seen
 from tsf.quality.splits import Splits
 
+_FEWEST_DOUBLED = 10
+
 
 class Groups(NamedTuple):
     """Of two rows or more. Group `i` is `rows[starts[i] : starts[i + 1]]`."""
@@ -59,11 +61,11 @@ class Repeats(NamedTuple):
     noun: str = "samples"
 
     @classmethod
-    def among(cls, seen: Seen) -> "Repeats | None":
+    def among(cls, seen: Seen, may_be_category: bool) -> "Repeats | None":
         """None where repeats are normal."""
         tally = seen.tally
         equal, count = Groups.by(tally.digests), int(np.count_nonzero(tally.digests))
-        if not seen.is_a(*roles.MEDIA) and equal.are_the_rule(count, roles.is_short(seen)):
+        if not seen.is_a(*roles.MEDIA) and equal.are_the_rule(count, may_be_category):
             return None
         if tally.prints is None:
             return cls(seen.name, equal, equal)
@@ -77,8 +79,11 @@ class Repeats(NamedTuple):
     @classmethod
     def of_rows(cls, tensor: str, digests: NDArray[np.uint64]) -> "Repeats | None":
         """For a table, whose samples are its rows."""
-        equal = Groups.by(digests)
-        are_normal = equal.are_the_rule(int(np.count_nonzero(digests)), are_short=True)
+        equal, count = Groups.by(digests), int(np.count_nonzero(digests))
+        # A table of categories repeats by chance, which leaves some rows single. One that was
+        # imported twice has none.
+        is_doubled = len(equal.rows) == count and len(equal.starts) >= _FEWEST_DOUBLED
+        are_normal = equal.are_the_rule(count, are_short=not is_doubled)
         return None if are_normal else cls(tensor, equal, equal, "whole rows")
 
     def duplicates(self) -> Iterator[Found]:
@@ -90,7 +95,7 @@ class Repeats(NamedTuple):
             yield Found("near_duplicate", self.tensor, rows, f"{len(rows):,} pictures look alike.")
 
     def conflicts(self, labels: Seen) -> Iterator[Found]:
-        """A row with no label conflicts with none."""
+        """A gap conflicts with no label, but an empty list does."""
         for rows in self.equal.mixed(labels.tally.digests):
             message = f"The labels differ where {self.tensor!r} is the same."
             yield Found("conflicting_labels", labels.name, rows, message)

@@ -11,6 +11,7 @@ from tsf.formats.splits import is_split
 from tsf.htypes.bbox import BBox
 from tsf.htypes.binary_mask import BinaryMask
 from tsf.htypes.class_label import ClassLabel
+from tsf.htypes.embedding import Embedding
 from tsf.htypes.generic import Generic
 from tsf.htypes.image import Image
 from tsf.htypes.json import Json
@@ -72,8 +73,7 @@ def has_classes(seen: Seen) -> bool:
 
 
 def is_label(seen: Seen) -> bool:
-    is_named_so = seen.name.lower() in LABEL_NAMES and can_name_classes(seen)
-    return seen.is_a(ClassLabel) or (is_named_so and has_classes(seen))
+    return seen.is_a(ClassLabel) or (seen.name.lower() in LABEL_NAMES and can_name_classes(seen))
 
 
 def is_split_tensor(seen: Seen) -> bool:
@@ -91,12 +91,30 @@ def is_short(seen: Seen) -> bool:
     return seen.tally.nbytes < limit * int(np.count_nonzero(seen.tally.digests))
 
 
+def may_be_category(seen: Seen, columns: Iterable[Column]) -> bool:
+    """A short value, such as a one-hot label. An array with only numbers and labels beside it is
+    the sample, however short."""
+    if seen.is_a(Embedding) or not is_short(seen):
+        return False
+    others = (c for c in columns if c.name not in (seen.name, "split", *LABEL_NAMES))
+    return not seen.column.htype.plain or any(
+        not _is_number(column) and not isinstance(column.htype, ClassLabel) for column in others
+    )
+
+
+def lists_labels(seen: Seen) -> bool:
+    return seen.is_a(ClassLabel) or (seen.name.lower() in LABEL_NAMES and _is_list(seen))
+
+
 def lists_objects(seen: Seen, columns: Iterable[Column]) -> bool:
     """As boxes do, or their scores. It then has no usual length, and its repeats mean nothing."""
-    is_list = type(seen.column.htype) is Generic and set(map(len, seen.tally.shapes)) == {1}
-    is_ragged_list = is_list and len(seen.tally.shapes) > 1 and is_short(seen)
+    is_ragged_list = _is_list(seen) and len(seen.tally.shapes) > 1 and is_short(seen)
     has_objects = any(isinstance(column.htype, OF_OBJECTS) for column in columns)
-    return seen.is_a(*ANNOTATIONS) or (is_ragged_list and has_objects)
+    return seen.is_a(*ANNOTATIONS) or (has_objects and (is_ragged_list or lists_labels(seen)))
+
+
+def _is_list(seen: Seen) -> bool:
+    return type(seen.column.htype) is Generic and set(map(len, seen.tally.shapes)) == {1}
 
 
 def holds_samples(seen: Seen, columns: Iterable[Column]) -> bool:
@@ -113,9 +131,12 @@ def holds_samples(seen: Seen, columns: Iterable[Column]) -> bool:
 
 
 def _is_field(column: Column) -> bool:
+    return _is_number(column) or isinstance(column.htype, Text)
+
+
+def _is_number(column: Column) -> bool:
     root = column.cells.root
-    is_number = column.htype.plain and root is not None and root.bounds.greatest == ()
-    return is_number or isinstance(column.htype, Text)
+    return column.htype.plain and root is not None and root.bounds.greatest == ()
 
 
 def closest_by_name(name: str, candidates: Mapping[str, Named]) -> list[Named]:

@@ -56,6 +56,11 @@ class Splits(NamedTuple):
 
         return cls(keys, names_of, np.flatnonzero(np.bitwise_count(keys) > 1))
 
+    @property
+    def are_several(self) -> bool:
+        keys = self.keys[self.keys != 0]
+        return bool(len(self.shared) or (keys != keys[:1]).any())
+
     def listed(self, rows: Ints) -> str:
         """The splits of some rows that are in two or more."""
         keys = set(self.keys[rows].tolist()) - {0}

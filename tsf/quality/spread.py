@@ -71,11 +71,12 @@ class Spread:
             values = values[finite]
         if not (count := len(values)):
             return
-        ends = [values.min(), values.max()]
         if values.dtype.kind in "mM":
-            self._join(count, 0.0, 0.0, ends)
+            self._join(count, 0.0, 0.0, [values.min(), values.max()])
             return
-        self._join(count, *_moments(values), [end.item() for end in ends])
+        is_full = values.dtype == np.uint8 and self._ends == [0, 255]  # As pictures soon make it.
+        ends = [] if is_full else [values.min().item(), values.max().item()]
+        self._join(count, *_moments(values), ends)
         picks = values.copy() if count <= _KEPT else values[(_fractions() * count).astype(np.intp)]
         self._keep(picks, count / len(picks))
 

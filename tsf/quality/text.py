@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from tsf.quality.findings import Finding
+from tsf.quality.findings import KINDS, Finding
 from tsf.wording import counted, printable, rows_text, table_text
 
 if TYPE_CHECKING:
@@ -35,11 +35,12 @@ def report_text(report: "Report") -> str:
             lines.append(f"  and {len(found) - _SHOWN:,} more")
         blocks.append("\n".join(map(printable, lines)))
     total = f"{extent_text(findings)}." if findings else "No findings."
-    if "leak" in report.unchecked and len(
-        rows
-    ):  # Users know whether they have boxes, but not what counts here.
-        total += " No tensor names splits, so leaks were not looked for."
-    return "\n\n".join([*blocks, total])
+    # Users know whether they have boxes, but not what counts as a sample or a split.
+    lacks = {kind: report.unchecked.get(kind) for kind in ("duplicate", "leak") if len(rows)}
+    notes = [
+        f"{KINDS[kind].title} were not looked for: {why}." for kind, why in lacks.items() if why
+    ]
+    return "\n\n".join([*blocks, " ".join([total, *notes])])
 
 
 def by_kind(findings: Sequence[Finding]) -> Iterator[tuple[str, list[Finding]]]:
