@@ -161,7 +161,7 @@ def listing(bucket: Path, query: dict[str, str]) -> str:
     limit = min(int(query.get("max-keys", 1000)), 1000)
 
     keys, folders = set(), set()
-    for path in bucket.rglob("*"):
+    for path in (bucket / prefix.rpartition("/")[0]).rglob("*"):
         key = path.relative_to(bucket).as_posix()
         if key.startswith(prefix) and path.is_file():
             if delimiter and (cut := key.find(delimiter, len(prefix))) >= 0:
