@@ -9,6 +9,7 @@ from tests.support.formats import assert_same
 from tsf.compute import job
 from tsf.formats.files import Files
 from tsf.formats.tables import arrow_export, csv, jsonl
+from tsf.storage import open_store
 
 ROWS = 12
 
@@ -136,3 +137,14 @@ def test_a_clean_up_under_a_running_import_stops_it(photos, local_url):
     with pytest.raises(tsf.ConflictError, match="cleaned up"), tsf.progress.reported_to(clean_up):
         tsf.import_from(photos, local_url)
     assert tsf.import_from(photos, local_url).verify().ok
+
+
+@pytest.mark.parametrize("name", ["", "/table.csv"])
+def test_it_starts_afresh_if_a_remote_file_has_changed_but_not_its_size(s3_url, local_url, name):
+    def table(first):
+        return "\n".join(map(str, ["x", first, *range(1, ROWS)])).encode()
+
+    open_store(s3_url).put("table.csv", table(0))
+    interrupt(s3_url + name, local_url)
+    open_store(s3_url).put("table.csv", table(9))
+    assert tsf.import_from(s3_url + name, local_url)["x"].numpy().tolist() == [9, *range(1, ROWS)]

@@ -96,7 +96,9 @@ def test_list_is_in_order_of_key(store):
     names = ["a-b", "a.b", "a/b/c", "a/b0", "a0", "b", ".hidden", "é/ü"]
     for name in names:
         store.put(name, name.encode())
-    assert list(store.list()) == [(name, len(name.encode())) for name in sorted(names)]
+    assert [listed[:2] for listed in store.list()] == [
+        (name, len(name.encode())) for name in sorted(names)
+    ]
     assert keys(store, "a") == ["a-b", "a.b", "a/b/c", "a/b0", "a0"]
     assert keys(store, "a/") == keys(store, "a/b") == ["a/b/c", "a/b0"]
     assert keys(store, "a/", limit=1) == ["a/b/c"]

@@ -80,5 +80,5 @@ def test_a_chained_url(tmp_path):
     with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
         archive.writestr("data/a/key", b"zipped")
     store = open_store(f"zip://data::file://{tmp_path}/all.zip")
-    assert list(store.list()) == [("a/key", 6)]
+    assert [listed[:2] for listed in store.list()] == [("a/key", 6)]
     assert store.get("a/key") == b"zipped"

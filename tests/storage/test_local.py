@@ -129,7 +129,7 @@ def test_list_enters_only_the_folders_it_needs(store, root, monkeypatch):
         store.put(key, b"")
     entered, scandir = [], os.scandir
     monkeypatch.setattr(os, "scandir", lambda path: entered.append(Path(path)) or scandir(path))
-    assert list(store.list("refs/b", limit=1)) == [("refs/b1/1", 0)]
+    assert [listed[:2] for listed in store.list("refs/b", limit=1)] == [("refs/b1/1", 0)]
     assert entered == [root / "refs", root / "refs/b1"]
 
 

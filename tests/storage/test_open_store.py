@@ -61,7 +61,7 @@ def test_fsspec_sees_the_files_of_a_memory_store(memory_url):
     store.put("a/ours", b"1")
     filesystem.pipe_file(f"{memory_url}/a/theirs", b"22")
     assert filesystem.cat_file(f"{memory_url}/a/ours") == b"1"
-    assert list(store.list()) == [("a/ours", 1), ("a/theirs", 2)]
+    assert [listed[:2] for listed in store.list()] == [("a/ours", 1), ("a/theirs", 2)]
 
 
 def test_a_local_store_imports_no_client_library():

@@ -64,4 +64,4 @@ def test_a_pickle_changes_nothing_in_the_memory_that_it_came_from(memory_url):
         store.put("replaced", b"newer")
         returned = pool.submit(echo, store).result()
     for copy in (pickle.loads(pickled), returned):
-        assert list(copy.list()) == [("replaced", 5)]
+        assert [listed[:2] for listed in copy.list()] == [("replaced", 5)]

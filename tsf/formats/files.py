@@ -17,6 +17,7 @@ import xxhash
 from tsf.errors import DecodeError, Error, NotFoundError
 from tsf.htypes.file import File
 from tsf.storage import Store, open_store
+from tsf.storage.store import Listed
 
 _JUNK = re.compile(r"(^|/)(\.[^/]*|~\$[^/]*|thumbs\.db|desktop\.ini|__macosx|@eadir)(/|$)", re.I)
 _READ_BYTES = 4 << 20
@@ -72,11 +73,7 @@ class Files:
             return iter([(self.only, self.size(self.only) or 0)])
         if self.is_local:
             return ((key, 0) for key in self._local_keys(prefix, frozenset()))
-        return (
-            (key, size)
-            for key, size in self.store.list(prefix)
-            if not (_JUNK.search(key) or key.endswith("/") or self._is_destination(key))
-        )
+        return ((found.key, found.size) for found in self._remote(prefix))
 
     def walk(self, folder: str = "") -> Iterator[str]:
         return (key for key, _ in self.listed(folder))
@@ -111,15 +108,14 @@ class Files:
                 yield key, partial(self._unless_fetched, key, fetched)
 
     def fingerprint(self) -> str:
-        """Of the files' names and sizes and, on a disk, of when each was changed."""
+        """Of the files' names and sizes, and of their times or ETags."""
         digest = xxhash.xxh3_128()
-        for key, size in self.listed():
-            mark: object = size
-            if self.is_local:
-                with suppress(OSError):
-                    found = os.stat(os.path.join(self.root, key))
-                    mark = found.st_size, found.st_mtime_ns
-            digest.update(ascii((key, mark)).encode())
+        if self.is_local:
+            listing: Iterable[object] = map(self._on_disk, self.walk())
+        else:
+            listing = self._remote("") if self.only is None else self.store.list(self.only, 1)
+        for found in listing:
+            digest.update(ascii(found).encode())
         return digest.hexdigest()
 
     @contextmanager
@@ -132,6 +128,18 @@ class Files:
                 yield cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if is_gzipped else stream
             except (gzip.BadGzipFile, zlib.error, EOFError) as error:
                 raise DecodeError(f"{self.url(key)} is damaged: {error}.") from None
+
+    def _remote(self, prefix: str) -> Iterator[Listed]:
+        for found in self.store.list(prefix):
+            key = found.key
+            if not (_JUNK.search(key) or key.endswith("/") or self._is_destination(key)):
+                yield found
+
+    def _on_disk(self, key: str) -> Listed:
+        with suppress(OSError):
+            found = os.stat(os.path.join(self.root, key))
+            return Listed(key, found.st_size, str(found.st_mtime_ns))
+        return Listed(key, 0)
 
     def _try_all(self, keys: list[str]) -> dict[str, File | None]:
         return dict(zip(keys, self.store.map(self._try, keys), strict=True)) if keys[1:] else {}

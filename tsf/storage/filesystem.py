@@ -15,6 +15,8 @@ from tsf.errors import Error, NotFoundError, StorageError, UnsupportedError
 from tsf.storage.remote import RemoteStore
 from tsf.storage.store import Bytes, Listed
 
+_MARKS = "etag", "ETag", "mtime", "last_modified", "updated"  # As backends spell them.
+
 
 class FsspecClient:
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
@@ -52,8 +54,8 @@ class FsspecClient:
         with suppress(FileNotFoundError):
             self._fs.rm_file(self._fresh_path(key))
 
-    def children(self, folder: str) -> dict[str, int]:
-        """The size of each entry, by key. A folder's key ends in a slash."""
+    def children(self, folder: str) -> dict[str, Listed]:
+        """By key. A folder's key ends in a slash."""
         path = self._fresh_path(folder).rstrip("/") or self._fs.root_marker
         children = {}
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -61,7 +63,9 @@ class FsspecClient:
                 name = entry["name"].strip("/")
                 if name != path.strip("/"):
                     slash = "/" if entry["type"] == "directory" else ""
-                    children[folder + posixpath.basename(name) + slash] = entry.get("size") or 0
+                    key = folder + posixpath.basename(name) + slash
+                    mark = next(filter(None, map(entry.get, _MARKS)), "")
+                    children[key] = Listed(key, entry.get("size") or 0, str(mark))
         return children
 
     def _fresh_path(self, key: str) -> str:
@@ -127,7 +131,7 @@ class FsspecStore(RemoteStore[FsspecClient]):
             if key.endswith("/"):
                 yield from self._walk(key, prefix)
             else:
-                yield Listed(key, children[key])
+                yield children[key]
 
 
 def _require_backend(protocol: str) -> None:

@@ -133,7 +133,7 @@ class S3Client:
 
     def _page_of(self, reply: Mapping[str, Any]) -> Page:
         page = [
-            Listed(entry["Key"].removeprefix(self._prefix), entry["Size"])
+            Listed(entry["Key"].removeprefix(self._prefix), entry["Size"], entry.get("ETag", ""))
             for entry in reply.get("Contents", ())
             if not entry["Key"].endswith("/")
         ]
@@ -203,7 +203,11 @@ def _parse_listing(xml: bytes) -> dict[str, Any]:
         raise ConnectionError("the reply is not a listing")
     decode = unquote_plus if root.findtext("{*}EncodingType") == "url" else str
     contents = [
-        {"Key": decode(entry.findtext("{*}Key", "")), "Size": int(entry.findtext("{*}Size", ""))}
+        {
+            "Key": decode(entry.findtext("{*}Key", "")),
+            "Size": int(entry.findtext("{*}Size", "")),
+            "ETag": entry.findtext("{*}ETag", ""),
+        }
         for entry in root.iterfind("{*}Contents")
     ]
     token = root.findtext("{*}NextContinuationToken")

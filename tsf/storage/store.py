@@ -18,6 +18,8 @@ PARALLEL_REQUESTS = 64
 class Listed(NamedTuple):
     key: str
     size: int
+    mark: str = ""
+    """Where a remote store gives one, an ETag or a time that changes with the contents."""
 
 
 class Store(ABC):

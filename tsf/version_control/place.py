@@ -39,7 +39,7 @@ def delete(store: Store) -> None:
 def sizes_of_data(store: Store) -> dict[str, int]:
     """Every commit, then every pack, then every chunk."""
     listed = (item for prefix in keys.DATA for item in store.list(prefix))
-    return {key: size for key, size in listed if keys.is_object(key)}
+    return {item.key: item.size for item in listed if keys.is_object(item.key)}
 
 
 def _holds_only_leftovers(store: Store) -> bool:

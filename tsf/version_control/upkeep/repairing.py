@@ -42,7 +42,7 @@ def _mend_marker(store: Store) -> list[str]:
     try:
         marker.dataset_id_in(marker.read(store))
     except (CorruptionError, NotFoundError):
-        ids = {key.split("/")[1] for key, _ in store.list(keys.REFS) if keys.is_object(key)}
+        ids = {key.split("/")[1] for key, *_ in store.list(keys.REFS) if keys.is_object(key)}
         if len(ids) != 1:
             raise
         store.put(keys.MARKER, marker.encode(ids.pop()))
