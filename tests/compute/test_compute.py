@@ -10,7 +10,7 @@ import torch
 
 import tsf
 from tests.support.computing import Doubler, numbers, values
-from tsf.compute import batches
+from tsf.compute import batches, pieces_pace
 
 
 def test_fills_a_new_tensor_and_commits(url):
@@ -351,3 +351,14 @@ def test_it_refuses_uncommitted_changes_and_handles_that_only_read(ds):
     for reading in tsf.open(ds.url, read_only=True), tsf.open(ds.url, version=ds.commit_id):
         with pytest.raises(tsf.ReadOnlyError):
             run(reading)
+
+
+@pytest.mark.parametrize("num_workers", [0, 2])
+def test_rows_that_turn_out_slow_are_handed_back(local_url, monkeypatch, num_workers):
+    ds = numbers(tsf.create(local_url), 50)
+    monkeypatch.setattr(pieces_pace, "_PATIENCE", 0)
+
+    ds.compute("y", Doubler(), "x", batch_size=4, num_workers=num_workers, commit_every=0)
+
+    assert values(ds, "y") == list(range(0, 100, 2))
+    assert [commit.metadata.get("rows") for commit in ds.log()] == [2, *[4] * 12, None]

@@ -13,6 +13,7 @@ from PIL import Image
 
 import tsf
 from tests.support.formats import assert_same
+from tsf.compute import pieces_pace
 from tsf.dataset import progress_bar
 
 both_ways = pytest.mark.parametrize("num_workers", [0, 2])
@@ -293,3 +294,32 @@ def test_the_time_left_follows_the_rate_of_this_run(monkeypatch):
     bar.show("Ingesting", 5000, 9000)
     bar.show("Ingesting", 5200, 9000)
     assert stream.getvalue().endswith("5,200/9,000, 20.0/s, 0:03:10 left\n")
+
+
+def test_a_map_style_dataset_ends_at_its_length(ds):
+    class Endless:
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, position):
+            assert position < 3
+            return 2 * position
+
+    ds.ingest(Endless(), lambda n: {"n": n}, job="all")
+    assert ds["n"].numpy().tolist() == [0, 2, 4]
+
+
+@pytest.mark.filterwarnings("ignore:The ingest left out")
+def test_items_that_turn_out_slow_are_handed_back_and_land_once_in_order(ds, monkeypatch, tmp_path):
+    def noted(i):
+        with (tmp_path / "calls").open("a") as calls:
+            print(i, file=calls)
+        return {"n": i} if i % 7 else 1 / 0
+
+    with ds:
+        ds.create_tensor("n", dtype="int64")
+    monkeypatch.setattr(pieces_pace, "_PATIENCE", 0)
+    ds.ingest(range(30), noted, num_workers=2, job="all", on_error="skip", commit_every=0)
+    assert ds["n"].numpy().tolist() == [i for i in range(30) if i % 7]
+    assert sorted(map(int, (tmp_path / "calls").read_text().split())) == list(range(30))
+    assert max(commit.metadata.get("items", 0) for commit in ds.log()) == 1

@@ -3,25 +3,22 @@
 import numpy as np
 
 from tsf.chunk_encoder.id_set import IdSet
-from tsf.chunk_encoder.row_list import RowList
 
 
 class Backlog:
     """It holds ranges of positions, so a billion new rows cost no more than one."""
 
-    def __init__(self, rows: RowList, ids: IdSet) -> None:
-        placed = rows.placed(ids)
-        firsts = placed.first_slots()
-        self._positions = IdSet.of_ranges(firsts, firsts + placed.counts)
+    def __init__(self, positions: IdSet) -> None:
+        self._positions = positions
         self._ends = np.cumsum(self._positions.stops - self._positions.starts)
-        self.total, self._taken = len(ids), 0
+        self._total, self._taken = len(positions), 0
 
     def __len__(self) -> int:
-        return self.total - self._taken
+        return self._total - self._taken
 
     def take(self, count: int) -> IdSet:
         """The positions of the next rows. There must be some."""
-        start, stop = self._taken, min(self.total, self._taken + count)
+        start, stop = self._taken, min(self._total, self._taken + count)
         first, last = self._ends.searchsorted([start, stop - 1], "right")
         starts = self._positions.starts[first : last + 1].copy()
         stops = self._positions.stops[first : last + 1].copy()

@@ -27,6 +27,11 @@ _BATCH_ROWS, _BATCH_BYTES = 256, 256 << 20
 _ROWS_THAT_SHOW_RAGGEDNESS = 4096
 
 
+class Task(NamedTuple):
+    positions: IdSet
+    patience: float
+
+
 class Outcome(NamedTuple):
     seconds: float
     failure: Exception | None = None
@@ -54,14 +59,16 @@ class Filler:
         first = Selection.of_all(self.snapshot)[:_ROWS_THAT_SHOW_RAGGEDNESS]
         listed = {c.name for c in columns if not c.htype.holds_arrays or first.bounds(c).varied}
 
-        def fill(scratch: Draft, positions: IdSet) -> Outcome:
-            started, rows = perf_counter(), Selection(self.snapshot, positions.ids())
+        def fill(scratch: Draft, task: Task) -> Outcome:
+            started, rows = perf_counter(), Selection(self.snapshot, task.positions.ids())
             batches = {c.name: self._batches(rows, c, listed=c.name in listed) for c in columns}
             try:
                 for start in range(0, len(rows), self.batch_size):
                     batch = {name: next(column) for name, column in batches.items()}
                     own = np.asarray(rows.positions[start : start + self.batch_size])
                     self._write(scratch, _called(fn, batch, self.name, own), own)
+                    if perf_counter() - started > task.patience:
+                        break
             except Exception as error:  # noqa: BLE001 - the driver raises it, and keeps the rest
                 return Outcome(
                     perf_counter() - started, error if self.is_inline else portable(error)

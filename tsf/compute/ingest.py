@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sized
 from dataclasses import dataclass
 from functools import partial
+from operator import getitem
 from typing import Any
 
 from tsf import progress
@@ -66,6 +67,13 @@ class Request:
         if not isinstance(self.message, str | None):
             raise SchemaError(f"message is a str, not a {type(self.message).__name__}.")
 
+    def each_item(self) -> Iterator[Any]:
+        """A map-style torch dataset ends at its length, and need not raise `IndexError` there."""
+        items: Any = self.items
+        if isinstance(items, Iterable) or not isinstance(items, Sized):
+            return iter(items)
+        return map(partial(getitem, items), range(len(items)))
+
 
 class _Tally:
     def __init__(self) -> None:
@@ -80,7 +88,8 @@ class Ingest:
         self._new_maker = partial(RowMaker, request.fn, skips=request.on_error == "skip")
         self._intervals = Intervals(request.commit_every)
         name, items = request.job, request.items
-        self._job = None if name is None else Job(name, items, self._draft.base)
+        self._items = request.each_item()
+        self._job = None if name is None else Job(name, items, self._items, self._draft.base)
         self._first = self._job.done if self._job else 0
         self._total = len(items) if isinstance(items, Sized) else None
         self._required: list[str] = []  # Filled in place, for batches that are run again.
@@ -99,7 +108,7 @@ class Ingest:
 
     def _add_and_commit(self) -> None:
         """A job keeps the items that came before an error in the user's code."""
-        items = self._job.remaining() if self._job else iter(self._request.items)
+        items = self._job.remaining() if self._job else self._items
         add = self._add_here if self._request.engine.is_inline else self._add_by_workers
         self._note_required()
         progress.report("Ingesting", self._first, self._total)
@@ -130,12 +139,15 @@ class Ingest:
     def _add_by_workers(self, items: Iterator[Any]) -> Exception | None:
         set_up = partial(ingest_batches.set_up, self._new_maker)
         with makers(self._request.engine, self._draft, set_up) as working:
-            batcher = Batcher(items, self._first, self._total, working.workers.count)
-            batches = iter(lambda: batcher.next_batch(self._required), None)
-            made = working.made(batches, refused=Outcome.has_refusals, instead=Batch.instead)
-            for _, piece, (done, seconds, failures) in made:
+            batcher = Batcher(items, self._first, self._total, working.count)
+            working.put_first(iter(lambda: batcher.next_batch(self._required), None))
+            made = working.made(refused=Outcome.has_refusals, instead=Batch.instead)
+            for batch, piece, (done, seconds, failures) in made:
                 piece.append_to(self._draft)
-                batcher.pace.note(done, seconds, piece.nbytes)
+                batcher.pace.note(
+                    done, seconds, piece.nbytes, was_cut_short=done < len(batch.items)
+                )
+                working.put_first(batch.after(done, batcher.pace))
                 self._landed(done, piece.rows, [f for f in failures if f.error is None])
                 if failures and (error := failures[-1].error):
                     return error  # type: ignore[no-any-return]

@@ -29,8 +29,16 @@ class Batch:
     items: list[Any]
     """Bytes are a pickle."""
     required: Collection[str]
+    patience: float
     fatal: str | None = None
     """How its one item has ended each worker that tried it."""
+
+    def after(self, done: int, pace: Pace) -> Iterator["Batch"]:
+        """The items that a worker has handed back, cut anew."""
+        while done < len(self.items):
+            items = self.items[done : done + pace.count(len(self.items) - done)]
+            yield replace(self, first=self.first + done, items=items)
+            done += len(items)
 
     def instead(self, how: WorkerLost) -> list["Batch"]:
         """Halves, so as to find the item on which workers die."""
@@ -59,20 +67,22 @@ def set_up(make: Callable[[], RowMaker]) -> Fill:
 
 def _fill(maker: RowMaker, draft: Draft, batch: Batch) -> Outcome:
     """In a worker. It stops at a failure that is not skipped, and keeps the rows before it."""
-    began, failures = time.monotonic(), []
+    began, done, failures = time.monotonic(), 0, []
     for number, held in enumerate(batch.items, batch.first):
         item = pickle.loads(held) if type(held) is bytes else held
         if batch.fatal is None:
             failure = maker.add(draft, number, item, batch.required)
         else:
             failure = maker.failure(number, item, RuntimeError(f"Its worker {batch.fatal}."))
-        if failure is None:
-            continue
-        if failure.error is not None:
+        if failure and failure.error is not None:
             failures.append(replace(failure, error=portable(failure.error)))
-            return Outcome(number - batch.first, time.monotonic() - began, failures)
-        failures.append(failure)
-    return Outcome(len(batch.items), time.monotonic() - began, failures)
+            break
+        if failure:
+            failures.append(failure)
+        done += 1
+        if time.monotonic() - began > batch.patience:
+            break
+    return Outcome(done, time.monotonic() - began, failures)
 
 
 class Batcher:
@@ -96,7 +106,8 @@ class Batcher:
             nbytes += _size(items[-1])
         self._waiting_bytes -= nbytes
         self._next += len(items)
-        return Batch(self._next - len(items), items, required) if items else None
+        first = self._next - len(items)
+        return Batch(first, items, required, self.pace.patience) if items else None
 
     def _draw(self, count: int) -> None:
         give_up = time.monotonic() + _MOST_DRAWING_S

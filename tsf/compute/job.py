@@ -45,10 +45,12 @@ class Intervals:
 
 
 class Job:
-    def __init__(self, name: str, items: Iterable[Any], start: Snapshot) -> None:
-        """Passes over the items that `start` has already, and refuses if they were others."""
+    def __init__(
+        self, name: str, items: Iterable[Any], each: Iterator[Any], start: Snapshot
+    ) -> None:
+        """Draws from `each` the items that `start` has already, and refuses if they were others."""
         check_name(name, "job")
-        self.name, self._items = name, iter(items)
+        self.name, self._items = name, each
         self._record: dict[str, Any] | None = start.jobs.get(name)
         self._length = len(items) if isinstance(items, Sized) else None
         self._all = _hash_of_all(items)

@@ -4,12 +4,10 @@ A worker is told the tensors' types as they are when its task starts. An earlier
 them further while it runs, and if that makes a difference to it, it is run again.
 """
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from tsf.chunk_encoder.reader import Reader
 from tsf.compute import pieces
@@ -24,7 +22,6 @@ Fill = Callable[[Draft, Any], Any]
 """Adds the rows for one input to a blank draft. What it returns reaches the driver as a note."""
 
 _AHEAD = 2  # Tasks for each worker.
-_NO_MORE = object()
 
 
 class Made(NamedTuple):
@@ -50,50 +47,50 @@ def makers(
         yield Makers(workers, draft, None if names is None else tuple(names))
 
 
-@dataclass(frozen=True)
 class Makers:
-    workers: Workers
-    draft: Draft
-    names: tuple[str, ...] | None
+    def __init__(self, workers: Workers, draft: Draft, names: tuple[str, ...] | None) -> None:
+        self.count = workers.count
+        self._workers, self._draft, self._names = workers, draft, names
+        self._queue: list[_Started | Iterator[Any]] = []
+
+    def put_first(self, inputs: Iterable[Any]) -> None:
+        """Their pieces come before all that have not been handed over. They are drawn lazily."""
+        self._queue.insert(0, iter(inputs))
 
     def made(
-        self,
-        inputs: Iterable[Any],
-        *,
-        refused: Callable[[Any], bool] = lambda note: False,
-        instead: Callable[[Any, WorkerLost], Iterable[Any]] | None = None,
+        self, refused: Callable[[Any], bool], instead: Callable[[Any, WorkerLost], Iterable[Any]]
     ) -> Iterator[Made]:
         """Add each piece to the draft before asking for the next.
 
         `refused` tells from a note whether a value was left out, which other types might take.
         `instead` gives the inputs to try in place of one on which workers keep dying.
         """
-        waiting, running = iter(inputs), deque[_Started]()
-        ahead = max(1, _AHEAD * self.workers.count)
-        while True:
-            types = self._types()
-            while len(running) < ahead and (given := next(waiting, _NO_MORE)) is not _NO_MORE:
-                running.append(self._start(given, types))
-            if not running:
-                return
-            first = running.popleft()
+        while first := self._next_task(types := self._types()):
             try:
                 made = self._finish(first, types, refused)
             except WorkerLost as how:
-                if instead is None:
-                    raise RuntimeError(f"A worker {how}, each time that it was tried.") from how
-                running.extendleft(
-                    self._start(g, types) for g in [*instead(first.given, how)][::-1]
-                )
+                self.put_first(instead(first.given, how))
             else:
                 yield made
 
+    def _next_task(self, types: Types) -> _Started | None:
+        """Also starts those that follow it."""
+        queue, place = self._queue, 0
+        while place < min(len(queue), max(1, _AHEAD * self.count)):
+            if isinstance(entry := queue[place], _Started):
+                place += 1
+            elif (given := next(entry, None)) is None:
+                del queue[place]
+            else:
+                queue.insert(place, self._start(given, types))
+        return cast(_Started, queue.pop(0)) if queue else None
+
     def _types(self) -> Types:
-        columns = self.draft.schema.columns
-        return {name: columns[name].htype for name in self.names or columns}
+        columns = self._draft.schema.columns
+        return {name: columns[name].htype for name in self._names or columns}
 
     def _start(self, given: Any, types: Types) -> _Started:
-        return _Started(given, types, self.workers.submit((types, given)))
+        return _Started(given, types, self._workers.submit((types, given)))
 
     def _finish(self, task: _Started, types: Types, refused: Callable[[Any], bool]) -> Made:
         is_stale = task.types != types

@@ -6,6 +6,7 @@ _TASK_BYTES, _MOST_INPUTS = 32 << 20, 1 << 20
 _LEAST_SECONDS, _USUAL_SECONDS, _MOST_SECONDS = 0.1, 2, 60
 _SHARE_OF_RUN = 1 / 20  # The longer a run has been, the longer a task may be.
 _GROWTH = 32
+_PATIENCE = 3
 
 
 class Pace:
@@ -15,19 +16,23 @@ class Pace:
         self._workers, self._began = max(1, workers), time.monotonic()
         self._inputs = self._seconds = self._nbytes = 0.0
 
-    def note(self, inputs: int, seconds: float, nbytes: int) -> None:
+    @property
+    def patience(self) -> float:
+        """Seconds after which a task hands back its other inputs, which have turned out slow."""
+        return _PATIENCE * self._task_seconds()
+
+    def note(self, inputs: int, seconds: float, nbytes: int, *, was_cut_short: bool) -> None:
         """Of a finished task: how long its worker took, and how many bytes it made."""
-        self._inputs = self._inputs / 2 + inputs
-        self._seconds = self._seconds / 2 + seconds
-        self._nbytes = self._nbytes / 2 + nbytes
+        kept = 0 if was_cut_short else 1 / 2
+        self._inputs = self._inputs * kept + inputs
+        self._seconds = self._seconds * kept + seconds
+        self._nbytes = self._nbytes * kept + nbytes
 
     def count(self, remaining: int | None = None) -> int:
         """Towards the end tasks get shorter, so that the workers finish together."""
         rate = self._inputs / max(self._seconds, 1e-6)
-        so_far = time.monotonic() - self._began
-        seconds = min(max(_USUAL_SECONDS, so_far * _SHARE_OF_RUN), _MOST_SECONDS)
         limits = [
-            rate * seconds,
+            rate * self._task_seconds(),
             _TASK_BYTES * self._inputs / max(self._nbytes, 1),
             _GROWTH * self._inputs,
             _MOST_INPUTS,
@@ -35,3 +40,7 @@ class Pace:
         if remaining is not None:
             limits.append(max(remaining / (2 * self._workers), rate * _LEAST_SECONDS))
         return max(1, int(min(limits)))
+
+    def _task_seconds(self) -> float:
+        so_far = time.monotonic() - self._began
+        return min(max(_USUAL_SECONDS, so_far * _SHARE_OF_RUN), _MOST_SECONDS)

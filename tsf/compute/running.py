@@ -8,12 +8,15 @@ from functools import partial
 from numbers import Integral
 from typing import Any, NoReturn
 
+import numpy as np
+
 from tsf import progress
 from tsf.chunk_encoder.cell_map import CellMap
 from tsf.chunk_encoder.id_set import IdSet
+from tsf.chunk_encoder.records import Ints
 from tsf.compute import receipts, rewrites
 from tsf.compute.backlog import Backlog
-from tsf.compute.batches import Filler, Function, Outcome, rows_named, usual_batch_size
+from tsf.compute.batches import Filler, Function, Outcome, Task, rows_named, usual_batch_size
 from tsf.compute.engines import Engine
 from tsf.compute.job import Intervals
 from tsf.compute.landing import land, overtaken
@@ -104,7 +107,6 @@ class _Run:
                 workspace.repository, old, self._inputs, request.version, due
             )
         self.stale = due - self._unchanged
-        self._backlog = Backlog(start.rows, self.stale)
         self.committed = self._done = self._uncommitted = 0
 
     def run(self, engine: Engine) -> None:
@@ -115,7 +117,7 @@ class _Run:
                 draft.edit(partial(Snapshot.with_new_tensor, name=name, htype=Undecided()))
             if self._unchanged:
                 self._give_receipts(self._unchanged)
-            if self._backlog.total:
+            if self.stale:
                 try:
                     self._fill(engine)
                 finally:
@@ -125,39 +127,44 @@ class _Run:
                 self._commit()
 
     def _fill(self, engine: Engine) -> None:
-        name, fn, total = self._request.name, self._request.fn, self._backlog.total
+        name, fn, total = self._request.name, self._request.fn, len(self.stale)
         size = int(self._request.batch_size or usual_batch_size(self._start, self._inputs))
         inputs = tuple(column.name for column in self._inputs)
         filler = Filler(self._start, name, fn, inputs, size, engine.is_inline)
         progress.report(f"Computing {name}", 0, total)
         with makers(engine, self._draft, filler.set_up, [name]) as working:
-            pace = Pace(working.workers.count)
-            tasks = self._tasks(pace, size)
-            made = working.made(tasks, refused=Outcome.is_refusal, instead=self._give_up)
-            for positions, piece, outcome in made:
+            pace, placed = Pace(working.count), self._start.rows.placed(self.stale)
+            firsts = placed.first_slots()
+            working.put_first(
+                self._tasks(IdSet.of_ranges(firsts, firsts + placed.counts), pace, size)
+            )
+            for task, piece, outcome in working.made(Outcome.is_refusal, instead=self._give_up):
+                done, rest = np.split(task.positions.ids(), [piece.rows])
                 if piece.rows:
-                    self._add(positions, piece)
+                    self._add(done, piece)
                 if outcome.failure is not None:
                     raise outcome.failure
-                pace.note(piece.rows, outcome.seconds, piece.nbytes)
+                pace.note(piece.rows, outcome.seconds, piece.nbytes, was_cut_short=len(rest) > 0)
+                working.put_first(self._tasks(IdSet.of(rest), pace, size))
                 progress.report(f"Computing {name}", self._done, total)
                 if self._intervals.is_due and self._done < total:
                     self._commit_on_the_way()
 
-    def _tasks(self, pace: Pace, batch_size: int) -> Iterator[IdSet]:
+    def _tasks(self, positions: IdSet, pace: Pace, batch_size: int) -> Iterator[Task]:
         """Each is whole batches, so the function gets the same ones whatever the timing."""
         most = int(_TASK_INPUT_BYTES / (1 + sum(column.mean_bytes for column in self._inputs)))
-        while self._backlog:
-            rows = min(pace.count(len(self._backlog)), most)
-            yield self._backlog.take(max(1, rows // batch_size) * batch_size)
+        backlog = Backlog(positions)
+        while backlog:
+            rows = min(pace.count(len(backlog)), most)
+            yield Task(backlog.take(max(1, rows // batch_size) * batch_size), pace.patience)
 
-    def _give_up(self, positions: IdSet, how: WorkerLost) -> NoReturn:
-        where = f"{self._request.name!r} for {rows_named(positions.ids())}"
+    def _give_up(self, task: Task, how: WorkerLost) -> NoReturn:
+        where = f"{self._request.name!r} for {rows_named(task.positions.ids())}"
         raise RuntimeError(f"A worker {how} in computing {where}, each time.") from how
 
-    def _add(self, positions: IdSet, piece: Piece) -> None:
+    def _add(self, positions: Ints, piece: Piece) -> None:
         """Cells and their receipts go in together."""
-        ids = self._start.rows.ids_at(positions.ids()[: piece.rows])
+        ids = self._start.rows.ids_at(positions)
         with self._draft.transaction():
             piece.write_to(self._draft, ids)
             self._give_receipts(IdSet.of(ids))
