@@ -73,6 +73,6 @@ def test_a_dataset_and_an_empty_view(memory_url, tmp_path):
 def test_a_place_that_is_taken_is_left_alone(local_url):
     ds = started(local_url, x=[1, 2])
     before = stored(local_url)
-    with pytest.raises(tsf.AlreadyExistsError):
+    with pytest.raises(tsf.AlreadyExistsError, match="Choose another"):
         ds[:1].materialize(local_url)
     assert stored(local_url) == before

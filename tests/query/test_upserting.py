@@ -34,9 +34,11 @@ def test_known_keys_update_in_place_and_new_ones_append(people, form):
 
 
 def test_an_update_names_only_what_changes(people):
+    people.upsert([], key="id")
+    people.upsert({"id": [], "age": []}, key="id")
+    assert not people.has_changes
     people.upsert([{"id": 2, "age": 21}, {"id": 1, "name": "A"}, {"id": 3}], key="id")
     people.upsert({"name": ["c"], "age": [33]}, key="name")
-    people.upsert([], key="id")
     assert columns_of(people) == {"id": [1, 2, 3], "name": ["A", "b", "c"], "age": [10, 21, 33]}
 
 
@@ -50,7 +52,10 @@ def test_an_update_names_only_what_changes(people):
         ({"age": [0]}, "No value was given for 'id'"),
         ({"id": [1], "agge": [0]}, "Did you mean 'age'"),
         ([{"id": [1, 2], "age": 0}], "one number"),
-        ([{"id": 1, "age": 0}, {"id": 2, "age": 0.5}], "does not fit"),
+        (
+            [{"id": 1, "age": 0}, {"id": 2, "age": 0.5}],
+            r"does not fit.* row 1 of those given.*'age'\)",
+        ),
         ([{"id": 1, "agge": 0}], "no tensor 'agge'"),
         ({"id": 1, "age": 0}, "list or array"),
         ([(1, "a", 0)], "A row is a dict"),

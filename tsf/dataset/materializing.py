@@ -10,7 +10,7 @@ import numpy as np
 from tsf.compute.lineage import materialized
 from tsf.dataset import Url, create, delete
 from tsf.dataset.dataset import Dataset
-from tsf.errors import Error
+from tsf.errors import AlreadyExistsError, Error
 from tsf.table.cell_copy import copy_table
 from tsf.table.positions import Positions
 from tsf.table.selection import Selection
@@ -24,7 +24,11 @@ def materialize(
 ) -> Dataset:
     """After a failure, nothing is left at `url` that was not there before."""
     origin = _origin(rows)
-    made = create(url, storage_options=options, single_writer=single_writer)
+    try:
+        made = create(url, storage_options=options, single_writer=single_writer)
+    except AlreadyExistsError as error:  # Its advice is an option that only `create` has.
+        taken = AlreadyExistsError("The place is not empty. Choose another.")
+        raise taken.at(dataset=error.dataset) from None
     try:
         with made._workspace.editing() as draft:
             copy_table(draft, rows)

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from tsf.dataset.front import Front, view_of
+from tsf.dataset.tensor import as_column
 from tsf.query.indexes import searching
 from tsf.query.indexes.metrics import Metric
 from tsf.table.selection import Selection
@@ -43,7 +44,7 @@ class Searchable(Front):
         A key that no row has gives nothing. An array, such as a row's labels, matches if any of
         its elements does.
         """
-        return view_of(searching.lookup(self._source.selection(), name, keys))
+        return view_of(searching.lookup(self._source.selection(), name, as_column(keys)))
 
 
 def _filtered(rows: Selection, where: "str | View | None") -> Selection:

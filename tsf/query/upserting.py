@@ -13,11 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsf.chunk_encoder.records import Ints
-from tsf.errors import SchemaError, located
+from tsf.errors import Error, SchemaError, located
 from tsf.query.indexes.keys import holds_keys
 from tsf.query.indexes.searching import lookup
 from tsf.table import writing
 from tsf.table.cell_copy import copy_cells, shared_cells
+from tsf.table.columns import is_column
 from tsf.table.draft import Draft
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Snapshot
@@ -32,12 +33,10 @@ def upsert(draft: Draft, rows: Rows, key: str) -> None:
         before = draft.schema
         if before.columns:
             before.column(key)
-        if hasattr(rows, "items"):  # A DataFrame, too.
-            absent = _append_columns(draft, dict(rows.items()), key)
-        else:
-            absent = _append_rows(draft, rows)
+        absent = _append(draft, rows, key)
         given = Selection.of_all(draft.schema)[len(before) :]
         if not len(given):
+            draft.edit(lambda state: before if before.columns else state)
             return
         with located(tensor=key):
             keys = _keys_of(given, key)
@@ -57,8 +56,25 @@ def upsert(draft: Draft, rows: Rows, key: str) -> None:
         draft.edit(lambda state: state.without_rows(len(before) + np.flatnonzero(~is_new)))
 
 
+def _append(draft: Draft, rows: Rows, key: str) -> Absent:
+    first = draft.next_position
+    try:
+        if hasattr(rows, "items"):  # A DataFrame, too.
+            return _append_columns(draft, dict(rows.items()), key)
+        return _append_rows(draft, rows)
+    except Error as error:
+        if error.row is not None and error.dataset is None:  # The row has no position yet.
+            error.args = (*error.args, f"See row {error.row - first} of those given.")
+            error.row = None
+        raise
+
+
 def _append_columns(draft: Draft, columns: Mapping[str, Any], key: str) -> Absent:
     """The tensors that are not named are set aside meanwhile, so that they cost nothing."""
+    if not all(map(is_column, columns.values())):
+        raise SchemaError(
+            "upsert() takes a list or array for each tensor. For one row, give [row]."
+        )
     tensors = draft.schema.columns
     unnamed = tensors.keys() - columns.keys() - {key} if columns.keys() <= tensors.keys() else set()
     named = {name: column for name, column in tensors.items() if name not in unnamed}

@@ -1,4 +1,5 @@
-from datetime import date
+from datetime import UTC, date, datetime
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,11 @@ import tsf
     [
         ({"dtype": "int64"}, [5, -1, None, 5, 0], [0, 5, 7, 0, None, -1], [4, 0, 3, 1]),
         ({"dtype": "int64"}, [2**53, 2**53 + 1], [2**53 + 1, 0.5, 2**70], [1]),
+        ({"dtype": "int64"}, [2**53, 2**53 + 1], [Decimal(2**53 + 1), Decimal("NaN")], [1]),
+        ({"dtype": "int64"}, [1, 2, 3], np.ma.array([3, 2], mask=[False, True]), [2]),
+        ({"dtype": "int64"}, [1, 2, 3], [[3, 1], [2]], [2, 0, 1]),
+        ({"dtype": "float64"}, [0.5, 0.1], Decimal("0.1"), [1]),
+        ({"htype": "bytes"}, [b"a", b"ab"], bytearray(b"ab"), [1]),
         ({"dtype": "uint8"}, [44, 255, 1], [300, -1, 1.0, 1.5], [2]),
         ({"dtype": "uint64"}, [2**64 - 1, 3], [-1, 2**64 - 1], [0]),
         ({"dtype": "float32"}, [0.1, -0.0, np.nan], [np.nan, 0, 0.1], [1, 0]),
@@ -41,14 +47,36 @@ def test_keys_come_in_any_container(ds):
         assert ds.lookup(name, ds[name][1]).indices.tolist() == [1]
 
 
+def test_a_tensor_gives_its_keys_with_gaps_and_its_labels_by_name(ds, local_url):
+    ds.create_tensor("label", htype="class_label", class_names=["cat", "dog", "hen"])
+    ds.extend({"label": ["cat", "dog", "hen"]})
+    with tsf.create(local_url) as other:
+        other.create_tensor("label", htype="class_label", class_names=["hen", "cat"])
+        other.extend({"label": ["hen", None, ["cat", "hen"]]})
+    assert ds.lookup("label", other["label"]).indices.tolist() == [2, 0]
+
+
+@pytest.mark.parametrize("rows", [slice(3, 9), slice(None, None, -3), slice(1, 8, 2), [7, 1, 7, 4]])
+def test_an_index_serves_any_view(ds, rows):
+    ds.extend({"n": np.arange(10) % 3})
+    ds.create_index("n")
+    ds["n"][3] = 1
+    expected = [row for key in (1, 0) for row in np.arange(10)[rows] if ds["n"][row] == key]
+    assert ds[rows].lookup("n", [1, 0]).indices.tolist() == expected
+
+
 def test_keys_of_the_wrong_type_are_refused(ds):
     ds.create_tensor("label", htype="class_label", class_names=["dog"])
     ds.create_tensor("n")
     ds.create_tensor("name", htype="text")
     ds.create_tensor("notes", htype="json")
-    ds.append({"label": "dog", "n": 1, "name": "1", "notes": {}})
+    ds.create_tensor("day", dtype="M8[D]")
+    ds.append({"label": "dog", "n": 1, "name": "1", "notes": {}, "day": date(1970, 1, 2)})
     for name, key, words in [
         ("n", "1", "no value of the dtype int64"),
+        ("n", date(1970, 1, 2), "no value of the dtype int64"),
+        ("day", 1, "no value of the dtype datetime64"),
+        ("day", datetime(1970, 1, 2, tzinfo=UTC), "no value of the dtype datetime64"),
         ("name", 1, "takes str, not int"),
         ("label", "dgo", "Did you mean 'dog'"),
         ("notes", 1, "not 'json'"),

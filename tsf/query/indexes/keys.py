@@ -1,26 +1,21 @@
 """The key index, and the scan that gives the same answers: rows by a value that they hold."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from datetime import date, timedelta
-from numbers import Number
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from tsf.chunk_encoder.cells import Cells
 from tsf.chunk_encoder.id_set import IdSet
-from tsf.chunk_encoder.records import Ints
-from tsf.errors import SchemaError
-from tsf.htypes.casting import as_array, cast, without_labels
-from tsf.htypes.class_label import ClassLabel
-from tsf.htypes.htype import Htype
-from tsf.query.indexes import hashed
+from tsf.chunk_encoder.records import Ints, offsets_of
+from tsf.htypes.htype import Htype, Samples
+from tsf.query.indexes import given_keys, hashed
 from tsf.query.indexes.built import Built, gathered
 from tsf.query.indexes.scope import Hits, Scope, by_id
 from tsf.storage import Bytes
+from tsf.table.scan import scan_samples
 from tsf.table.segment import Entries, Segment
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
@@ -36,13 +31,8 @@ def holds_keys(htype: Htype) -> bool:
 
 
 def build(rows: Selection, column: Column) -> Built:
-    def parts() -> Iterator[tuple[int, Entries]]:
-        for part, cells in rows.batches(column):
-            entries = _entries_of(cells, column.htype)
-            entries["id"] = part.row_ids()[entries["id"]]
-            yield len(part), entries
-
-    count, entries = gathered(parts(), len(rows))
+    count, entries = gathered(_parts(rows, column), len(rows))
+    entries["id"] = rows[:count].row_ids()[entries["id"]]
     return Built(count, _ENTRY.itemsize, hashed.store_hashed(rows.snapshot.reader.store, entries))
 
 
@@ -58,7 +48,7 @@ def find(rows: Selection, column: Column, keys: Any) -> Hits:
     def found_in(covered: tuple[Segment, IdSet]) -> Hits:
         segment, ids = covered
         hits = wanted.hits(hashed.found_in(scope.reader, segment, wanted.hashes, _ENTRY))
-        return hits.take(scope.wanted(ids).holds(hits.rows))
+        return hits.take(ids.holds(hits.rows))
 
     pending = scope.rows_of(scope.wanted(scope.coverage.pending))
     found = scope.reader.store.map(found_in, scope.coverage.segments)
@@ -84,22 +74,28 @@ def _whole_keys(entries: Entries) -> NDArray[np.bytes_]:
 
 
 def _scanned(rows: Selection, column: Column, wanted: _Wanted) -> Hits:
-    found, done = [], 0
-    for part, cells in rows.batches(column):
-        hits = wanted.hits(hashed.matching(_entries_of(cells, column.htype), wanted.hashes))
-        found.append(Hits(done + hits.rows, hits.scores))
-        done += len(part)
-    return Hits.joined(found)
+    found = (hashed.matching(entries, wanted.hashes) for _, entries in _parts(rows, column))
+    return Hits.joined(list(map(wanted.hits, found)))
 
 
-def _entries_of(cells: Cells, htype: Htype) -> Entries:
-    """Their ids are places among the cells. Each element of an array is a key of its row."""
+def _parts(rows: Selection, column: Column) -> Iterator[tuple[int, Entries]]:
+    """Counts of rows, and their entries, whose ids are places among the rows."""
+    done = 0
+    for part in rows.parts(column):
+        for samples in scan_samples(part, column):
+            count = len(samples.sizes)
+            yield count, _entries_of(samples, column.htype, np.arange(done, done + count))
+            done += count
+
+
+def _entries_of(samples: Samples, htype: Htype, places: Ints) -> Entries:
+    """Each element of an array is a key of its row."""
     if htype.plain:
-        counts = (cells.stops - cells.starts) // htype.dtype.itemsize
-        owners = np.repeat(np.arange(len(counts)), counts)
-        return _of_numbers(cells.end_to_end().view(htype.dtype), owners)
-    owners = np.flatnonzero(np.not_equal(cells.shapes, np.array(None)))
-    return _of_strings((data for data, _ in cells.take(owners).samples()), owners)
+        owners = np.repeat(places, samples.sizes // htype.dtype.itemsize)
+        return _of_numbers(np.frombuffer(samples.data, htype.dtype), owners)
+    present = np.array([shape is not None for shape in samples.shapes])[samples.shape_numbers]
+    data, edges = memoryview(samples.data), offsets_of(samples.sizes[present]).tolist()
+    return _of_strings((data[start:stop] for start, stop in pairwise(edges)), places[present])
 
 
 def _of_numbers(values: NDArray[Any], owners: Ints | int) -> Entries:
@@ -109,7 +105,8 @@ def _of_numbers(values: NDArray[Any], owners: Ints | int) -> Entries:
     else:
         bits = values.astype("<i8").view("<u8")
     entries["id"], entries["hash"] = owners, bits
-    return entries.compress(values == values)  # NaN and NaT equal nothing.
+    comparable = values == values  # NaN and NaT equal nothing.
+    return entries if comparable.all() else entries.compress(comparable)
 
 
 def _of_strings(strings: Iterable[Bytes], owners: Ints | int) -> Entries:
@@ -120,30 +117,6 @@ def _of_strings(strings: Iterable[Bytes], owners: Ints | int) -> Entries:
 
 
 def _given(keys: Any, htype: Htype) -> Entries:
-    """In order. `None`, and a number that the dtype cannot hold, are in no row."""
-    keys = without_labels(keys.numpy() if hasattr(keys, "htype") else keys)
-    if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
-        keys = [keys]
-    keys = np.asarray(keys).ravel() if hasattr(keys, "ndim") else list(keys)
     if htype.plain:
-        return _of_numbers(_numbers(keys, htype), 0)
-    return _of_strings((htype.encode(key).data for key in keys if key is not None), 0)
-
-
-def _numbers(keys: Any, htype: Htype) -> NDArray[Any]:
-    with suppress(SchemaError):  # One by one is slower, but finds the key that is at fault.
-        return _as_stored(keys, htype)
-    numbers = [np.empty(0, htype.dtype)]
-    for key in keys:
-        if isinstance(htype, ClassLabel) and isinstance(key, str):
-            numbers.append(np.frombuffer(htype.encode(key).data, htype.dtype))
-        elif isinstance(key, Number | np.number | np.bool_ | np.datetime64 | date | timedelta):
-            with suppress(SchemaError):
-                numbers.append(_as_stored(key, htype))
-        elif key is not None and htype.known_dtype is not None:
-            raise SchemaError(f"The key {key!r} is no value of the dtype {htype.dtype}.")
-    return np.concatenate(numbers)
-
-
-def _as_stored(keys: Any, htype: Htype) -> NDArray[Any]:
-    return cast(as_array(keys).ravel(), htype.dtype, may_round=True)
+        return _of_numbers(given_keys.numbers(keys, htype), 0)
+    return _of_strings(given_keys.strings(keys, htype), 0)

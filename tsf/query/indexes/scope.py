@@ -53,26 +53,30 @@ class Scope:
 
     @cached_property
     def _ids(self) -> IdSet:
-        return IdSet.of(self.rows.row_ids())
+        return self.rows.snapshot.rows.id_set_at(self.rows.positions)
 
     def wanted(self, ids: IdSet) -> IdSet:
         """Those of the ids that are among the rows."""
-        return ids if self.is_whole else ids & self._ids
+        return ids if self.is_whole or not ids else ids & self._ids
 
     def rows_of(self, ids: IdSet) -> Selection:
         """In order of id."""
         return Selection(self.rows.snapshot, self.rows.snapshot.rows.find(ids))
 
     def placed(self, by_id: Hits) -> Hits:
-        """For hits that are distinct and wanted. A row that stands twice in a view is hit twice."""
+        """For distinct hits. A row that stands twice in a view is hit twice, and others never."""
         by_id = by_id.take(by_id.rows.argsort())
         if not len(by_id.rows):
             return by_id
-        if self.is_whole:
-            return Hits(expanded(self.rows_of(IdSet.of(by_id.rows)).positions), by_id.scores)
-        ids = self.rows.row_ids()
-        places = np.flatnonzero(np.isin(ids, by_id.rows))
-        return Hits(places, by_id.scores[by_id.rows.searchsorted(ids[places])])
+        hits = Hits(expanded(self.rows_of(IdSet.of(by_id.rows)).positions), by_id.scores)
+        own = self.rows.positions
+        if isinstance(own, range):
+            places, between = np.divmod(hits.rows - own.start, own.step)
+            return Hits(places, hits.scores).take(
+                (between == 0) & (places >= 0) & (places < len(own))
+            )
+        hits, places = hits.take(hits.rows.argsort()), np.flatnonzero(np.isin(own, hits.rows))
+        return Hits(places, hits.scores[hits.rows.searchsorted(own[places])])
 
 
 def is_whole(rows: Selection) -> bool:

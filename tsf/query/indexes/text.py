@@ -61,9 +61,7 @@ def find(rows: Selection, column: Column, query: object, k: int, *, exact: bool)
     rest = scope.rows_of(scope.coverage.pending) if scope.coverage else Selection.of_all(rows.base)
     found = scope.reader.store.map(partial(_looked_up, scope.reader, hashes), segments)
     hits = _scored([*found, _scanned(rest, column, hashes, by_id=True)], hashes)
-    if not scope.is_whole:
-        hits = hits.take(np.isin(hits.rows, rows.row_ids()))
-    return scope.placed(hits.best(k))
+    return scope.placed(hits.best(k) if scope.is_whole else hits).best(k)
 
 
 def _scored(found: list[_Found], hashes: Hashes) -> Hits:
