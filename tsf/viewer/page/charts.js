@@ -34,6 +34,7 @@ const section = (name, content) => h("section.charts", { "data-tensor": name }, 
 
 async function count(scene, tensor, element, signal, all) {
   const put = (...content) => fill(element, element.firstChild, content);
+  element.setAttribute("aria-busy", true);
   try {
     const found = await get("histogram", { ...scene.address, tensor, all }, signal);
     const countAll = ({ target }) => {
@@ -50,6 +51,7 @@ async function count(scene, tensor, element, signal, all) {
   } catch (failure) {
     put(h("p.damaged", {}, failure.message));
   }
+  element.setAttribute("aria-busy", false);
 }
 
 function bar(spec, { label, count, filter }, most, ...content) {
