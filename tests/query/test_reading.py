@@ -90,6 +90,18 @@ def test_a_table_decodes_only_the_rows_that_its_limit_keeps(photos, decodes):
     assert len(decodes) == 3
 
 
+def test_a_crop_by_a_joined_box_waits_to_be_read(photos, decodes):
+    ds, ids = tsf.open(photos), np.arange(ROWS)
+    boxes = pd.DataFrame({"id": ids[1:], "top": ids[1:] % 5})
+    text = """SELECT ds.images[top:top + 4] - twin.images[0:4] AS crop
+        FROM ds LEFT JOIN boxes USING (id) JOIN twin USING (id)"""
+    view = ds.query(text, boxes=boxes, twin=ds[::-1])
+    assert len(view) == ROWS and len(decodes) < 200
+    picture = ds["images"][2002].astype(int)
+    assert view["crop"][0] is None
+    assert np.array_equal(view[2000:]["crop"][2], picture[2:6] - picture[:4])
+
+
 def test_a_crop_of_a_large_array_reads_little(local_url, spy):
     with tsf.create(local_url) as ds:
         ds.extend({"x": [np.full((n, 100_000), n, np.uint8) for n in (3, 40)]})

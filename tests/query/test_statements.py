@@ -1,4 +1,5 @@
 import datetime
+import itertools
 import multiprocessing
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -88,6 +89,11 @@ BOUND = {"name": "dog", "q": [1.0, 0, 0], "p": LOSSES, "ids": [3, 1], "n": 2}
         ("SELECT * ORDER BY text DESC", [5, 4, 3, 1, 0, 2]),
         ("SELECT * ORDER BY text NULLS FIRST LIMIT 2", [2, 0]),
         ("SELECT * WHERE grid[3, 0] > 0", [2, 5]),
+        ("SELECT * WHERE shape(grid) = (3, 3) OR NOT shape(grid) != [2, 3, 1]", [4]),
+        ("SELECT * WHERE list_contains(labels, 'dog') AND coalesce(kind, 'cat') = 'cat'", [2, 4]),
+        ("SELECT * WHERE if(id > 0, kind, 'dog') = 'dog'", [0, 1, 3, 5]),
+        ("SELECT * WHERE meta.tags[1] IN (1, 'x', 2.0)", [1, 2]),
+        ("SELECT ds.* FROM ds, unnest(meta.tags) u(tag) WHERE tag = 4", [4]),
         ("SELECT * WHERE array_sum(images + images) = 2 * 250 * 25 * 8 * 3", [5]),
     ],
 )
@@ -140,6 +146,15 @@ def test_rows(pets, text, rows):
             "SELECT id WHERE id < 1 UNION BY NAME SELECT text WHERE id = 1 ORDER BY id",
             [[0, None], [None, "t 1"]],
         ),
+        (
+            "SELECT list(id), first(id) FROM (FROM ds ORDER BY id DESC) GROUP BY kind ORDER BY 2",
+            [[[4, 2, 0], [5, 3, 1]], [4, 5]],
+        ),
+        ("SELECT first(id IGNORE NULLS) OVER (), text[9] LIMIT 1", [[0], [None]]),
+        ("SELECT unnest(meta.tags[0]), unnest(meta.tags) LIMIT 1", [[None], ["x"]]),
+        ("SELECT round(grid[0]::FLOAT / 8, 1)[1] * 10, -grid[0, 2] ** 2 LIMIT 1", [[1], [-4]]),
+        ("SELECT count(*) FROM ds USING SAMPLE 50% (reservoir)", [[3]]),
+        ("SELECT count(*) FROM ds USING SAMPLE :n ROWS", [[2]]),
         ("SELECT sum(i) FROM range(5) t(i), (VALUES (1), (2))", [[20]]),
     ],
 )
@@ -159,6 +174,23 @@ def test_selected_expressions_are_tensors_that_stream_pickle_and_can_be_queried(
     assert batch["loss"].tolist() == [2, 9]
 
 
+def test_a_view_of_a_query_of_a_view_streams_on_ranks_and_resumes(ds):
+    ds.extend({"id": np.arange(400), "v": np.arange(1200).reshape(400, 3)})
+    ds.commit("Rows")
+    view = ds[::-1].query("SELECT id, v[1:] * 2 AS w WHERE v[0] % 2 = 0")[10:130]
+    seen = []
+    for rank in range(3):
+        options = {"batch_size": 8, "shuffle": True, "rank": rank, "world_size": 3}
+        first, second = view.batches(**options), view.batches(**options)
+        seen += itertools.islice(first, 2)
+        second.load_state_dict(first.state_dict())
+        seen += second
+        first.close()
+    ids, values = (np.concatenate([batch[name] for batch in seen]) for name in ("id", "w"))
+    assert sorted(ids) == list(range(140, 380, 2))
+    assert np.array_equal(values, 6 * ids[:, None] + [2, 4])
+
+
 def test_a_view_is_queried_in_its_own_order(pets):
     view = pets[[5, 0, 3, 3]].query("SELECT * WHERE id > 0")
     assert view.indices.tolist() == [5, 3, 3]
@@ -174,8 +206,10 @@ def test_samples_and_random_orders_go_by_their_seed(ds):
     for text in (
         "FROM ds JOIN ds b USING (id) USING SAMPLE 9",
         "SELECT * ORDER BY random() LIMIT 9",
+        "SELECT * QUALIFY row_number() OVER (PARTITION BY id % 3 ORDER BY random()) <= 3",
     ):
-        assert len({*ds.query(text).indices, *ds.query(text).indices}) == 9
+        rows = {*ds.query(text).indices, *ds.query(text).indices}
+        assert len(rows) == 9 and max(rows) > 500
 
 
 def test_ties_go_in_dataset_order_across_many_batches(ds):
@@ -222,6 +256,13 @@ def test_frames_bring_their_index_categories_and_vectors(pets):
     )
     text = "SELECT kind = c, cosine_similarity(emb, v) FROM ds JOIN f USING (id)"
     assert list(pets.sql(text, f=frame).to_pydict().values()) == [[True, False], [1, None]]
+
+
+def test_an_arrow_tensor_keeps_its_axes(pets):
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(8).reshape(2, 2, 2))
+    assert pets.sql("SELECT x[1, 0] AS y FROM t", t=pa.table({"x": tensors})).to_pydict() == {
+        "y": [2, 6]
+    }
 
 
 def test_any_name_can_be_a_tensors(ds):
@@ -336,6 +377,9 @@ def test_threads_and_forked_children_query_too(pets):
         ("SELECT id FROM ds JOIN p ON true", "id", "several"),
         ("SELECT * WHERE labels = 'cat'", "labels = 'cat'", r"Use any\(...\)"),
         ("SELECT sum(grid)", "sum(grid)", "array_sum"),
+        ("SELECT grid.sum()", "grid.sum()", "no methods"),
+        ("SELECT grid.shape[0]", "shape", r"shape\(...\)"),
+        ("FROM (FROM ds ORDER BY f) POSITIONAL JOIN p", "p", "row_number"),
         ("SELECT grid[0, 0, 0]", "grid[0, 0, 0]", "too many indices"),
         ("SELECT grid[0.5]", "0.5", "whole number"),
         ("SELECT dot(emb, [1, 2])", "dot(emb, [1, 2])", r"shapes \(3,\) and \(2,\)"),

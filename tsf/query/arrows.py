@@ -1,6 +1,7 @@
 """Blocks to Arrow arrays and back. An array goes as nested lists."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -112,6 +113,8 @@ def to_values(array: Any, kind: Kind) -> Any:
         return blocks.listed(to_blocks(array, kind), len(array))
     if kind.is_json:
         return [None if text is None else json.loads(text) for text in array.to_pylist()]
+    if pa.types.is_interval(array.type):
+        return _durations(array)
     array = array.cast(pa.float64()) if pa.types.is_decimal(array.type) else array
     if not pa.types.is_primitive(array.type) or pa.types.is_time(array.type):
         return array.to_pylist()
@@ -123,13 +126,21 @@ def to_values(array: Any, kind: Kind) -> Any:
     return values
 
 
+def _durations(intervals: Any) -> list[Any]:
+    values = intervals.to_pylist()
+    if any(value and value.months for value in values):
+        raise mistake("A tensor cannot hold an interval of months. Take its epoch(...).")
+    return [
+        x and np.timedelta64(x.days * 86_400 * 10**6 + x.nanoseconds // 1000, "us") for x in values
+    ]
+
+
 def plain(column: Any) -> Any:
-    """With int64 for the 128-bit sums of DuckDB, wherever that holds them."""
+    """With 64 bits for the 128-bit sums of DuckDB, wherever that holds them."""
     if column.type == pa.decimal128(38, 0):
-        try:
-            return column.cast(pa.int64())
-        except pa.ArrowInvalid:
-            pass
+        for narrow in (pa.int64(), pa.uint64()):
+            with suppress(pa.ArrowInvalid):
+                return column.cast(narrow)
     return column
 
 
@@ -138,8 +149,6 @@ def of_json(column: Any) -> Any:
     values = [None if text is None else json.loads(text) for text in column.to_pylist()]
     kinds = set(map(type, values)) - {type(None)}
     if kinds in ({int}, {float}, {int, float}, {str}, {bool}):
-        try:
+        with suppress(OverflowError, pa.ArrowInvalid):
             return pa.array(values)
-        except (OverflowError, pa.ArrowInvalid):
-            pass
     return column

@@ -3,6 +3,8 @@
 import datetime
 import decimal
 import sys
+from collections.abc import Set, ValuesView
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -24,29 +26,43 @@ def as_parameter(name: str, value: Any) -> Any:
     """A plain scalar, or an array of its own that later changes to `value` do not reach."""
     if isinstance(value, np.str_ | np.bytes_):
         return value.item()
+    if hasattr(value, "to_datetime64"):  # Pandas's times have nanoseconds, or are NaT.
+        value = value.to_datetime64() if value.tzinfo is None else value
+    if isinstance(value, np.datetime64 | np.timedelta64) and np.isnat(value):
+        return None
     if value is None or isinstance(value, (*_SCALARS, datetime.timedelta, np.generic)):
         return value
     if is_table(value):
         raise mistake(f"{name!r} is a table. Name it after FROM or JOIN, without a colon.")
     value = value.detach().cpu().numpy() if hasattr(value, "detach") else value
-    value = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
+    value = sorted(value, key=repr) if isinstance(value, Set) else value
+    value = list(value) if isinstance(value, ValuesView) else value
     try:
         array = np.array(value)
     except ValueError:
         raise mistake(f"The lists in {name!r} have different lengths, so it is no array.") from None
-    if array.dtype.kind in "US":  # Lest a number beside text become text.
-        objects = np.array(value, object)
-        array = array if all(isinstance(x, str | bytes) for x in objects.flat) else objects
-    elif array.dtype == object and array.size and all(isinstance(x, str) for x in array.flat):
-        array = array.astype(str)
-    elif not array.size and not isinstance(value, np.ndarray):
-        array = array.astype(np.int64)
+    if array.dtype.kind in "UST":  # NumPy's own text drops final zeros, and swallows numbers.
+        array = np.array(value, object)
+    elif array.dtype == np.float64 and isinstance(value, list | tuple):
+        array = _whole_if_given_so(value, array)
     if array.dtype == object and not all(x is None or isinstance(x, _SCALARS) for x in array.flat):
         raise mistake(
             f"{name!r} is a {type(value).__name__}. A parameter is a number, text, bytes, a time, "
             "None, or a list or array of those."
         )
     return array if array.ndim else array[()]
+
+
+def _whole_if_given_so(value: Any, floats: Any) -> Any:
+    """NumPy makes floats of an empty list, and of ints on both sides of 2**63."""
+    if not floats.size:
+        return floats.astype(np.int64)
+    if floats.max() < 2**63:
+        return floats
+    given = np.array(value, object)
+    if not all(isinstance(x, int | np.integer) for x in given.flat):
+        return floats
+    return given.astype(np.uint64) if floats.min() >= 0 else given
 
 
 def as_table(name: str, value: Any) -> Any:
@@ -75,8 +91,12 @@ def _from_pandas(frame: Any) -> Any:
 
 
 def _readable(column: Any) -> Any:
-    """DuckDB has no float16."""
+    """DuckDB has no float16, and would flatten a tensor."""
     kind = column.type
+    if isinstance(kind, pa.FixedShapeTensorType):
+        tensors = [x.to_numpy().tolist() if x.is_valid else None for x in column]
+        number = pa.float32() if kind.value_type == pa.float16() else kind.value_type
+        return pa.array(tensors, reduce(lambda inner, _: pa.list_(inner), kind.shape, number))
     if kind == pa.float16():
         return column.cast(pa.float32())
     if getattr(kind, "value_type", None) == pa.float16():

@@ -10,8 +10,7 @@ from tsf.query.mistakes import mistake, pointing
 from tsf.query.parsing import span_of
 from tsf.query.results import Result
 from tsf.query.scopes import Field, Key, matching
-from tsf.query.sql_functions import whole_number
-from tsf.query.terms import Term, cast, column, cost_of, written
+from tsf.query.terms import Term, cast, column, cost_of, whole_number, written
 
 
 def arrange(select: exp.Select, result: Result, expressions: Expressions, top: bool) -> None:

@@ -1,5 +1,7 @@
 """Makes two values fit to be compared or combined: labels, JSON, narrow numbers and NaN."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tsf.htypes.class_label import ClassLabel
@@ -33,6 +35,35 @@ def as_number(term: Term) -> Term:
     return term
 
 
+def as_items(term: Term) -> Term:
+    if term.known and term.known.is_json:
+        return written("TRY_CAST({0} AS JSON[])", term, kind=Kind("JSON", 1))
+    return term
+
+
+def _as_exact_number(term: Term) -> Term:
+    """JSON as a number that compares rightly with any integer, which a float64 would not."""
+    template = """CASE
+        WHEN abs({0}) < 1e14 THEN CAST((floor({0}) + ceil({0})) / 2 AS DECIMAL(38, 1))
+        WHEN abs({0}) < 1e30 THEN TRY_CAST({1} AS DECIMAL(38, 1))
+        WHEN NOT isnan({0}) THEN CAST(sign({0}) * 1e30 AS DECIMAL(38, 1)) END"""
+    return written(template, as_number(term), as_text(term), kind=Kind.of_sql("DECIMAL(38,1)"))
+
+
+def _may_exceed(term: Term, bits: int) -> bool:
+    """Whether it may be an integer that a float with so many bits of precision would round."""
+    kind = term.kind
+    if not kind.is_whole or (kind.dtype is not None and 8 * kind.dtype.itemsize <= bits):
+        return False
+    return not term.is_constant or bool(np.any(np.abs(np.asarray(term.value, float)) >= 2**bits))
+
+
+def unrounded(terms: Sequence[Term]) -> list[Term]:
+    """DuckDB would round an integer that meets a float32 to a float32."""
+    is_narrow = any(term.kind.type == "FLOAT" for term in terms)
+    return [cast(x, "DOUBLE") if is_narrow and _may_exceed(x, 24) else x for x in terms]
+
+
 def like(term: Term, other: Term) -> Term:
     """JSON as the type of the other. Where it holds something else, it is NULL."""
     if not is_loose(term) or is_loose(other):
@@ -45,7 +76,9 @@ def like(term: Term, other: Term) -> Term:
 def sortable(term: Term) -> Term:
     """JSON as its numbers in order, and then all else as text."""
     number = as_number(term)
-    template = "CASE WHEN {2} IS NOT NULL THEN row({0}, CASE WHEN {0} IS NULL THEN {1} END) END"
+    template = """CASE WHEN {0} IS NOT NULL THEN row(0, {0}, coalesce(TRY_CAST(
+        CASE WHEN abs({0}) >= 9e15 THEN {1} END AS HUGEINT), 0), '')
+        WHEN {2} IS NOT NULL THEN row(1, 0, 0, {1}) END"""
     return written(template, number, as_text(term), term)
 
 
@@ -92,19 +125,22 @@ def _numbered(plan: Plan, labels: ClassLabel, names: Term) -> Term:
     for name in given.flat:
         if isinstance(name, str) and name not in numbers:
             raise mistake(f"{name!r} is no class. {advice(name, numbers)}", names.span)
-    found = np.array([numbers.get(name, name) for name in given.flat], np.int64)
+    found = np.array([numbers.get(name, name) for name in given.flat] or np.zeros(0, np.int64))
     return plan.constant(found.reshape(given.shape)[()], names.span)
 
 
 def _beside(plan: Plan, term: Term, other: Term) -> Term:
-    term, kind = like(term, other), other.kind
-    labels = kind.labels
+    kind, labels = other.kind, other.kind.labels
+    if is_loose(term) and not labels and _may_exceed(other, 53):
+        return _as_exact_number(term)
+    term = like(term, other)
     if labels and not term.kind.labels:
         is_mixed = isinstance(term.value, np.ndarray) and term.value.dtype == object
         if is_mixed or (term.kind.is_text and (term.is_constant or not term.kind.ndim)):
             return _numbered(plan, labels, term)
     is_narrow = kind.dtype is not None and kind.dtype.kind == "f" and kind.dtype.itemsize < 8
-    if is_narrow and type(term.value) is float:  # As in NumPy, 0.1 is a float32's 0.1.
+    is_listed = isinstance(term.value, np.ndarray) and term.value.dtype == np.float64
+    if is_narrow and (is_listed or type(term.value) is float):  # 0.1 is a float32's 0.1.
         with np.errstate(over="ignore"):
             return plan.constant(np.array(term.value, kind.dtype)[()], term.span)
     return term
@@ -128,14 +164,20 @@ def comparable(plan: Plan, left: Term, right: Term) -> tuple[Term, Term]:
 
 
 def compared(operator: str, left: Term, right: Term) -> Term:
-    """Of two scalars. To DuckDB, NaN is greater than all else; here it is neither more nor less."""
+    """Of two scalars. To DuckDB, NaN is greater than all else; here it compares with nothing."""
     if operator in ("<", "<="):
         return compared(operator.replace("<", ">"), right, left)
     template = f"{{0}} {operator} {{1}}"
-    if operator in (">", ">=") and left.kind.is_float and right.kind.is_numeric:
-        if right.is_constant and right.value == right.value:
+    if operator in ("=", "!=") and _may_be_nan(left) and _may_be_nan(right):
+        template += " AND NOT isnan({0})" if operator == "=" else " OR isnan({0})"
+    elif operator in (">", ">=") and _may_be_nan(left) and right.kind.is_numeric:
+        if right.is_constant and not _may_be_nan(right):  # So that the left is worked out once.
             template = f"-{{0}} {operator.replace('>', '<')} -{{1}}"
             right = widened(right)
-        elif not left.is_constant or left.value != left.value:
+        else:
             template += " AND NOT isnan({0})"
     return written(template, left, right, kind=Kind.of_sql("BOOLEAN"))
+
+
+def _may_be_nan(term: Term) -> bool:
+    return term.kind.is_float and (not term.is_constant or term.value != term.value)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sqlglot import exp
 
-from tsf.query import calls, coercions, operations, sql_functions
+from tsf.query import aggregates, calls, coercions, membership, operations, sql_functions
 from tsf.query.bindings import as_parameter
 from tsf.query.coercions import comparable
 from tsf.query.functions import BUILT_IN, OPERATORS
@@ -86,6 +86,8 @@ class Expressions:
                 return self._subscript(node)
             case exp.Dot(expression=exp.Identifier(name=name)):
                 return operations.member(self.plan, self.term(node.this), self.plan.constant(name))
+            case exp.Dot(expression=exp.Func()):
+                raise mistake("A value has no methods. Write f(x), such as array_mean(images).")
             case exp.Anonymous(name=name) if name.startswith(OURS):
                 return self._call(node)
             case exp.And() | exp.Or():
@@ -147,7 +149,7 @@ class Expressions:
             raise mistake(f"No value is bound to :{name}. {advice(name, bindings)}")
         return self.plan.constant(as_parameter(name, bindings[name]))
 
-    def _listed(self, node: exp.Array) -> Term | None:
+    def _listed(self, node: exp.Array | exp.Tuple) -> Term | None:
         """A list of constants is an array."""
         if node.find(exp.Column, exp.Query, exp.Null):
             return None
@@ -194,6 +196,8 @@ class Expressions:
             if values.kind.type != "BOOLEAN":  # It is SQL's `x = ANY(list)`.
                 return self._quantified(operator, self.term(node.this), right.name, values)
         terms = [self.term(operand) for operand in (node.this, right) if operand]
+        if isinstance(right, exp.Tuple) and terms[0].known and terms[0].known.is_array:
+            terms[1] = self._listed(right) or terms[1]
         return operate(self.plan, operator, terms, span)
 
     def _quantified(self, operator: str, left: Term, function: str, values: Term) -> Term:
@@ -216,7 +220,7 @@ class Expressions:
         if node.args.get("symmetric"):
             return sql_functions.translated(self, node)
         term, low, high = (self.term(node.args[name]) for name in ("this", "low", "high"))
-        if term.kind.is_array:
+        if term.kind.is_array or coercions.is_loose(term):
             sides = [(">=", low), ("<=", high)]
             return self._joined(
                 exp.And, [operate(self.plan, o, [term, x], term.span) for o, x in sides]
@@ -227,11 +231,11 @@ class Expressions:
     def _membership(self, node: exp.In) -> Term:
         term, plan = self.term(node.this), self.plan
         if query := node.args.get("query"):
-            return sql_functions.in_query(self, term, query)
+            return membership.in_query(self, term, query)
         whole = node.args.get("field") or node.args.get("unnest")
         items = [self.term(item) for item in ([whole] if whole else node.expressions)]
-        if term.kind.is_array and not whole and len(items) != 1:
-            if not all(item.is_constant for item in items):
+        if (term.kind.is_array or coercions.is_loose(term)) and not whole and len(items) > 1:
+            if len({type(item.value) for item in items}) > 1 or items[0].value is None:
                 return self._joined(exp.Or, [operate(plan, "=", [term, x], x.span) for x in items])
             items = [
                 plan.constant(as_parameter("the list", [x.value for x in items]), span_of(node))
@@ -241,7 +245,7 @@ class Expressions:
         if term.kind.is_array:
             return operations.call(plan, OPERATORS["IN"], [term, *items], span_of(node))
         if len(items) == 1 and items[0].is_constant and items[0].kind.ndim:
-            return sql_functions.in_values(plan, term, items[0].value)
+            return membership.in_values(plan, term, items[0].value)
         if whole:
             return calls.call(plan, "contains", [items[0], term], {}, span_of(node))
         return Term(
@@ -259,13 +263,13 @@ class Expressions:
         results = [x.args["true"] for x in node.args["ifs"]] + [
             node.args.get("default") or exp.Null()
         ]
-        *values, default = sql_functions.alike(list(map(self.term, results)))
+        *values, default = sql_functions.alike(self.plan, list(map(self.term, results)))
 
         def write() -> exp.Expr:
             ifs = [exp.If(this=a.sql(), true=b.sql()) for a, b in zip(tests, values, strict=True)]
             return exp.Case(ifs=ifs, default=default.sql())
 
-        return Term(write)
+        return Term(write, sql_functions.shared_labels([*values, default]))
 
 
 def _prefers_alias(node: exp.Column) -> bool:
@@ -273,7 +277,7 @@ def _prefers_alias(node: exp.Column) -> bool:
     clause: exp.Expr = node
     while clause.parent and not isinstance(clause.parent, exp.Select):
         clause = clause.parent
-        if isinstance(clause, exp.Filter) or sql_functions.is_aggregate(clause):
+        if isinstance(clause, exp.Filter) or aggregates.is_aggregate(clause):
             return False
     group = clause.parent.args.get("group") if clause.parent else None
     if group and any(key.name == node.name for key in group.find_all(exp.Column)):

@@ -45,9 +45,13 @@ class Formula(ABC):
         for operand in self.operands:
             yield from operand.walk()
 
+    @property
+    def leaves(self) -> list["Stored | Outside"]:
+        return list(dict.fromkeys(x for x in self.walk() if isinstance(x, Stored | Outside)))
+
     @cached_property
     def slots(self) -> list[int]:
-        return sorted({part.slot for part in self.walk() if isinstance(part, Stored | Outside)})
+        return sorted({leaf.slot for leaf in self.leaves})
 
     def sampled(self) -> Iterator["Stored"]:
         """The tensors of which more than the shapes is read."""
@@ -62,6 +66,10 @@ class Formula(ABC):
     def moved(self, slot: int) -> Self:
         """For a formula with one slot."""
         return replace(self, operands=tuple(operand.moved(slot) for operand in self.operands))
+
+    def replacing(self, leaves: Mapping["Formula", "Formula"]) -> "Formula":
+        operands = tuple(operand.replacing(leaves) for operand in self.operands)
+        return leaves.get(self) or replace(self, operands=operands)
 
     def _pieces(self, batch: Batch) -> Iterator[tuple[Block, list[Array]]]:
         """Rows for which each operand has one shape, and the operands' values there."""
@@ -104,6 +112,8 @@ class Constant(Formula):
         key = (array.shape, array.tobytes()) if array.dtype.kind in "biufcmM" else repr(value)
         key = repr(array.tolist()) if array.ndim and array.dtype.kind in "OUS" else key
         kind = Kind.of_dtype(array.dtype, array.ndim)
+        if array.dtype == object and array.ndim:
+            kind = Kind.of_objects(array)
         if type(value) is int and abs(value) < 2**31:  # As many of DuckDB's functions want it.
             kind = replace(kind, type="INTEGER")
         return cls(kind=kind, value=value, key=key)

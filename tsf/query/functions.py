@@ -60,6 +60,21 @@ def _division(ufunc: Any, left: Array, right: Array) -> Any:
     return np.ma.array(result, mask=np.broadcast_to(_alike(result, right)[1] == 0, result.shape))
 
 
+def _towards_zero(left: Array, right: Array) -> Any:
+    """As SQL's `//`."""
+    if np.result_type(left, right).kind == "f":
+        return np.floor(left / right)
+    return (left - np.fmod(left, right)) // right
+
+
+def _round(values: Array, digits: int = 0) -> Any:
+    return np.round(_wide(values), digits)
+
+
+def _astype(values: Array, dtype: str) -> Any:
+    return values.astype(dtype)
+
+
 def _axes(values: Array, axis: int | tuple[int, ...] | None) -> tuple[int, ...]:
     own = range(values.ndim - 1) if axis is None else normalize_axis_tuple(axis, values.ndim - 1)
     return tuple(number + 1 for number in own)
@@ -185,14 +200,17 @@ def _each(wrap: Any, ufuncs: dict[str, Any], *, steady: bool = True) -> list[Fun
 OPERATORS = _table(
     *_each(_arithmetic, {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}),
     *_each(_arithmetic, {"**": np.power, "negative": np.negative, "abs": np.abs}),
-    *_each(_arithmetic, {"sqrt": np.sqrt, "exp": np.exp, "ln": np.log, "round": np.round}),
+    *_each(_arithmetic, {"sqrt": np.sqrt, "exp": np.exp, "ln": np.log}),
     *_each(_arithmetic, {"floor": np.floor, "ceil": np.ceil}),
     *_each(_division, {"//": np.floor_divide, "%": np.mod}, steady=False),
+    *_each(_division, {"SQL's //": _towards_zero, "SQL's %": np.fmod}, steady=False),
     *_each(_elementwise, {"=": np.equal, "<": np.less, "<=": np.less_equal}),
     *_each(_elementwise, {"!=": np.not_equal, ">": np.greater, ">=": np.greater_equal}),
     *_each(_elementwise, {"AND": np.logical_and, "OR": np.logical_or, "NOT": np.logical_not}),
     *_each(_elementwise, {"&": np.bitwise_and, "|": np.bitwise_or, "~": np.invert}),
     *_each(_elementwise, {"isnan": np.isnan, "isinf": np.isinf}),
+    Function("round", _round),
+    Function("CAST", _astype),
     Function("IN", _isin, 2),
     Function("the condition", _item),
 )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.htype import Htype
@@ -57,6 +58,14 @@ class Kind:
         return cls(name, ndim, dtype if dtype.kind in "biufcmM" else None)
 
     @classmethod
+    def of_objects(cls, array: NDArray[np.object_]) -> "Kind":
+        """It has a type only if all that is not None is text, or bytes."""
+        for name, wanted in (("VARCHAR", str), ("BLOB", bytes)):
+            if all(x is None or isinstance(x, wanted) for x in array.flat):
+                return cls(name, array.ndim)
+        return cls("", array.ndim)
+
+    @classmethod
     def of_sql(cls, name: str) -> "Kind":
         element = re.sub(r"(\[\d*\])+$", "", name)
         code = _NUMBERS.get(element) or ("i8" if element.endswith("HUGEINT") else None)
@@ -83,6 +92,10 @@ class Kind:
     @property
     def is_numeric(self) -> bool:
         return self.dtype is not None and self.dtype.kind in "biufc"
+
+    @property
+    def is_whole(self) -> bool:
+        return self.dtype is not None and self.dtype.kind in "iu"
 
     @property
     def is_array(self) -> bool:

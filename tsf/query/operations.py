@@ -29,10 +29,18 @@ def call(
 ) -> Term:
     if any(term.kind.blank for term in terms):
         return nothing(plan, *terms)
+    terms = [_from_json(term, function) for term in terms]
     for term in terms:
         if term.kind.dtype is None:
             raise mistake(f"{function.name} takes numbers here.", term.span or span)
     return plan.term_of(Call.of(function, list(map(plan.formula_of, terms)), span, **options))
+
+
+def _from_json(term: Term, function: Function) -> Term:
+    """A list of numbers, for the functions that are named; a number, for the operators."""
+    if not term.kind.is_json or function.name in OPERATORS:
+        return as_number(term)
+    return written("TRY_CAST({0} AS DOUBLE[])", term, kind=Kind.of_sql("DOUBLE[]"))
 
 
 def operate(plan: Plan, operator: str, terms: Sequence[Term], span: Span | None) -> Term:
@@ -42,14 +50,28 @@ def operate(plan: Plan, operator: str, terms: Sequence[Term], span: Span | None)
         terms = list(map(as_number, terms))
         if any(term.kind.dtype in (np.float32, np.float16) for term in terms):
             terms = [_as_float32(plan, term) for term in terms]
+    is_unsigned = any(term.kind.dtype == np.uint64 for term in terms)
     if any(term.kind.is_array for term in terms):
+        terms = [_as_uint64(plan, term) for term in terms] if is_unsigned else terms
         return call(plan, OPERATORS[operator], terms, span)
-    result = _in_sql(operator, terms)
-    result.span = span
+    divides, has_element = operator in ("%", "//"), any(map(_is_from_array, terms))
     formulas = [term.formula for term in terms if term.formula and term.kind.is_numeric]
-    if len(formulas) == len(terms) and any(x.slots for x in formulas) and operator != "**":
-        result.formula = Call.of(OPERATORS[operator], formulas, span)  # In case an array meets it.
+    is_ours = len(formulas) == len(terms) and any(x.slots for x in formulas)
+    if is_ours and divides and has_element and any(term.kind.is_float for term in terms):
+        return call(plan, OPERATORS[operator], terms, span)
+    result = _in_sql(operator, coercions.unrounded(terms), has_element)
+    result.span = span
+    if is_ours and operator != "**" and (operator in COMPARISONS or not is_unsigned):
+        # The same values by NumPy, so that what is made of it can be worked out as it is read.
+        name = f"SQL's {operator}" if divides and not has_element else operator
+        result.formula = Call.of(OPERATORS[name], formulas, span)
     return result
+
+
+def _as_uint64(plan: Plan, term: Term) -> Term:
+    """Beside a signed integer, NumPy would round it to a float."""
+    is_natural = type(term.value) is int and 0 <= term.value < 2**64
+    return plan.constant(np.uint64(term.value), term.span) if is_natural else term
 
 
 def _as_float32(plan: Plan, term: Term) -> Term:
@@ -60,11 +82,10 @@ def _as_float32(plan: Plan, term: Term) -> Term:
     return plan.constant(np.float32(term.value), term.span) if is_small else term
 
 
-def _in_sql(operator: str, terms: Sequence[Term]) -> Term:
+def _in_sql(operator: str, terms: Sequence[Term], has_element: bool) -> Term:
     if operator in COMPARISONS:
         return coercions.compared(operator, *terms)
     are_numbers = all(term.kind.is_numeric for term in terms)
-    has_element = any(_is_from_array(term) for term in terms)
     terms = list(map(widened, terms)) if are_numbers else terms
     if operator in ("negative", "abs"):
         return written("-{0}" if operator == "negative" else "abs({0})", *terms)
@@ -83,8 +104,21 @@ def _is_from_array(term: Term) -> bool:
 def truth(plan: Plan, term: Term) -> Term:
     """As a condition. An array serves only if it has one element."""
     if term.known and term.known.is_array:
+        if whole := _shapes_compared(plan, term):
+            return whole
         return call(plan, OPERATORS["the condition"], [term], term.span)
     return coercions.like(term, plan.constant(True))
+
+
+def _shapes_compared(plan: Plan, term: Term) -> Term | None:
+    """In `shape(x) = [2, 3]`, the shapes are equal or not as wholes, as NumPy's tuples are."""
+    formula = term.formula
+    if not isinstance(formula, Call) or formula.function.name not in ("=", "!="):
+        return None
+    sides = formula.operands
+    if not any(isinstance(x, ShapeOf) for x in sides) or any(x.kind.ndim != 1 for x in sides):
+        return None
+    return written(f"{{0}} {formula.function.name} {{1}}", *map(plan.term_of, sides), kind=BOOLEAN)
 
 
 def shape_of(plan: Plan, term: Term, span: Span | None) -> Term:
@@ -101,7 +135,7 @@ def presence(plan: Plan, term: Term) -> Term:
     formula = term.formula
     if formula is None or not formula.slots or term.kind.blank:
         return term
-    if term.kind.is_array or (isinstance(formula, Stored) and not term.kind.is_numeric):
+    if term.kind.is_array or (isinstance(formula, Stored) and term.kind.dtype is None):
         return shape_of(plan, term, term.span)
     return term
 
@@ -145,7 +179,9 @@ def _subscript_in_sql(
         return member(plan, term, items[0])
     first = "CASE WHEN {%d} < 0 THEN {%d} ELSE {%d} + 1 END"
     if form == ["i"]:
-        return written(f"array_extract({{0}}, {first % (1, 1, 1)})", term, *items)
+        item = written(f"array_extract({{0}}, {first % (1, 1, 1)})", term, *items)
+        is_letter = term.kind.is_text and not term.kind.ndim
+        return written("nullif({0}, '')", item) if is_letter else item
     if len(form) != 1 or term.kind.is_json or form[0] not in ("i:i:", "i::", ":i:", "::"):
         raise mistake("This is no array, so it takes one index, or one slice with no step.", span)
     start = first % (1, 1, 1) if form[0].startswith("i") else "1"
@@ -156,8 +192,11 @@ def _subscript_in_sql(
 
 def member(plan: Plan, term: Term, key: Term) -> Term:
     """A field of JSON or of a struct. JSON's null is NULL."""
+    if term.kind.blank:
+        return nothing(plan, term)
     if term.kind.is_numeric or term.kind.is_text:
-        raise mistake("This is no JSON, so it has no fields.", key.span or term.span)
+        hint = " For its shape, write shape(...)." if key.value == "shape" else ""
+        raise mistake(f"This is no JSON, so it has no fields.{hint}", key.span or term.span)
     if not term.kind.is_json:
         return written("array_extract({0}, {1})", term, key)
     if isinstance(key.formula, Constant) and isinstance(key.value, str):

@@ -44,7 +44,20 @@ class _Parser(DuckDBParser):
         return super()._parse_star_op(*keywords)
 
     def _parse_unary(self) -> exp.Expr | None:
-        return self._noting_span(super()._parse_unary)
+        return self._noting_span(self._parse_power)
+
+    def _parse_power(self) -> exp.Expr | None:
+        """`**` binds as in Python, where `-x ** 2` is not positive."""
+        base = self._noting_span(super()._parse_unary)
+        if base is None or not self._match(_T.DSTAR):
+            return base
+        return self.expression(exp.Pow(this=base, expression=self._parse_unary()))
+
+    def _parse_var(self, *arguments: Any, **options: Any) -> exp.Expr | None:
+        """In `USING SAMPLE :n ROWS`, the parameter is no method's name."""
+        if self._match(_T.PLACEHOLDER, advance=False):
+            return None
+        return super()._parse_var(*arguments, **options)
 
     def _parse_expression(self) -> exp.Expr | None:
         return self._noting_span(super()._parse_expression)

@@ -1,5 +1,6 @@
 """Makes a view of what DuckDB answers: which rows, and what each selected item becomes."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +10,9 @@ from tsf.htypes.json import Json
 from tsf.htypes.text import Text
 from tsf.query import arrows
 from tsf.query.batches import Lazy, picked
-from tsf.query.formulas import Formula, Index, Stored, UserCall
+from tsf.query.formulas import Formula, Index, Outside, Stored, UserCall
 from tsf.query.kinds import Kind
-from tsf.query.mistakes import mistake
+from tsf.query.mistakes import mistake, pointing
 from tsf.query.outputs import distinct_names
 from tsf.query.results import Result
 from tsf.query.scopes import Field
@@ -20,6 +21,9 @@ from tsf.table.projection import Computed, Given, Joined, Kept, project
 from tsf.table.selection import Selection
 
 _USE_SQL = "Use sql(), which returns a table."
+
+_Output = Callable[[Any], Kept | Given | Computed | Joined]
+"""From DuckDB's answer."""
 
 
 class Viewing:
@@ -31,12 +35,13 @@ class Viewing:
                 "query() returns rows of ds, and these are not such rows: they are grouped, "
                 f"combined by value, or from other tables. {_USE_SQL}"
             )
-        self._plan, self._slot = result.plan, slot
+        self._plan, self._slot, self._result = result.plan, slot, result
         self._number = result.expose(result.plan.slots[slot].term)
+        self._inputs: dict[str, _Output] = {}
+        """What lazy tensors need beside the rows' own, such as a joined box to crop by."""
         names = distinct_names([Field(self._name(f, result), f.term) for f in result.fields])
-        self._items = {
-            name: (term, result.expose(self._carrier(term)))
-            for name, (_, term) in zip(names, result.fields, strict=True)
+        self._outputs = {
+            name: self._output(term) for name, (_, term) in zip(names, result.fields, strict=True)
         }
 
     def selection(self, answer: Any) -> Selection:
@@ -44,12 +49,15 @@ class Viewing:
         if numbers.null_count:
             raise mistake(f"Some rows of this join have no row of ds. {_USE_SQL}")
         chosen = picked(rows, numbers.to_numpy())
-        outputs = {
-            name: self._output(term, answer[own]) for name, (term, own) in self._items.items()
-        }
-        kept = [name for name, x in outputs.items() if isinstance(x, Kept) and x.name == name]
-        is_whole = kept == list(outputs) == list(rows.snapshot.columns)
-        return chosen if is_whole else project(chosen, outputs)
+        own = {name: Kept(name) for name in rows.snapshot.columns}
+        outputs = {name: output(answer) for name, output in self._outputs.items()}
+        is_kept = all(isinstance(output, Kept) for output in outputs.values())
+        if is_kept and list(outputs.items()) == list(own.items()):
+            return chosen
+        if self._inputs:
+            inputs = {name: output(answer) for name, output in self._inputs.items()}
+            chosen = project(chosen, {**own, **inputs})
+        return project(chosen, outputs)
 
     def _name(self, field: Field, result: Result) -> str:
         """A crop with no alias keeps its tensor's name, if that is free."""
@@ -61,39 +69,56 @@ class Viewing:
         return field.name
 
     def _is_lazy(self, formula: Formula) -> bool:
-        """Plain SQL on numbers is done at once."""
-        is_ours = any(part.kind.ndim or isinstance(part, UserCall) for part in formula.walk())
-        return formula.slots == [self._slot] and is_ours
+        """Plain SQL on numbers is done at once, and so is light work on other tables' values."""
+        if not any(part.kind.ndim or isinstance(part, UserCall) for part in formula.walk()):
+            return False
+        outside = (leaf.kind for leaf in formula.leaves if isinstance(leaf, Outside))
+        can_wait = self._plan.is_heavy(formula) and all(map(_htype, outside))
+        return can_wait or formula.slots == [self._slot]
 
-    def _carrier(self, term: Term) -> Term:
+    def _output(self, term: Term) -> _Output:
         formula = term.formula
-        if formula is not None and (isinstance(formula, Stored) or self._is_lazy(formula)):
-            return self._plan.slots[formula.slots[0]].term
-        return term
-
-    def _output(self, term: Term, found: Any) -> Kept | Given | Computed | Joined:
-        formula = term.formula
-        if isinstance(formula, Stored) and formula.slot == self._slot:
-            return Kept(formula.name)
         if isinstance(formula, Stored):
-            source = self._plan.sources(formula)[formula.slot]
-            return Joined(source, formula.name, found.fill_null(-1).to_numpy())
+            return self._tensor(formula)
         if formula is not None and self._is_lazy(formula):
-            lazy = Lazy(formula, self._plan.text)
-            inputs = dict.fromkeys(x.name for x in formula.walk() if isinstance(x, Stored))
-            shapes = lazy.shapes if formula.steady else None
-            htype, dtype = _htype(formula.kind), formula.kind.dtype
-            if htype is None and dtype is not None:
-                htype = Generic.declare().admitting(dtype)
-            return Computed(tuple(inputs), lazy.values, shapes, htype)
-        values = arrows.to_values(arrows.plain(found).combine_chunks(), term.kind)
-        return Given(values, _htype(term.kind))
+            return self._computed(formula)
+        name, kind = self._result.expose(term), term.kind
+
+        def given(answer: Any) -> Given:
+            with pointing(term.span):
+                values = arrows.to_values(arrows.plain(answer[name]).combine_chunks(), kind)
+            is_exact = not kind.type.endswith("HUGEINT")
+            return Given(values, _htype(kind) if is_exact else None)
+
+        return given
+
+    def _tensor(self, stored: Stored) -> _Output:
+        if stored.slot == self._slot:
+            return lambda _: Kept(stored.name)
+        name = self._result.expose(self._plan.slots[stored.slot].term)
+        source = self._plan.sources(stored)[stored.slot]
+        return lambda answer: Joined(source, stored.name, answer[name].fill_null(-1).to_numpy())
+
+    def _computed(self, formula: Formula) -> _Output:
+        plan = self._plan
+        moved: dict[Formula, Formula] = {}
+        for leaf in (leaf for leaf in formula.leaves if leaf.slot != self._slot):
+            name = plan.name_for("input")
+            is_stored = isinstance(leaf, Stored)
+            term = plan.term_of(leaf) if is_stored else plan.inputs(formula)[leaf.slot]
+            self._inputs[name] = self._output(term)
+            moved[leaf] = Stored(kind=leaf.kind, slot=self._slot, name=name)
+        own = formula.replacing(moved)
+        lazy = Lazy(own, plan.text)
+        inputs = tuple(leaf.name for leaf in own.leaves if isinstance(leaf, Stored))
+        shapes = lazy.shapes if own.steady else None
+        return lambda _: Computed(inputs, lazy.values, shapes, _htype(own.kind))
 
 
 def _htype(kind: Kind) -> Htype | None:
-    """Where the values would not tell it."""
+    """None where only the values can tell it."""
     if kind.labels:
         return replace(kind.labels, shape=None)
     if kind.is_json or (kind.is_text and not kind.ndim):
         return Json.declare() if kind.is_json else Text.declare()
-    return None
+    return None if kind.dtype is None else Generic.declare().admitting(kind.dtype)

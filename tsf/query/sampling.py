@@ -9,13 +9,15 @@ from tsf.chunk_encoder.records import Ints
 from tsf.query.expressions import Expressions
 from tsf.query.mistakes import mistake
 from tsf.query.parsing import span_of
-from tsf.query.sql_functions import whole_number
+from tsf.query.terms import whole_number
 
 
 class Sample(NamedTuple):
     rows: int | None
     percent: float
     seed: int
+    is_exact: bool = False
+    """Whether just that percentage is taken, rather than each row with that chance."""
 
     @classmethod
     def of(cls, node: exp.Expr, expressions: Expressions) -> "Sample":
@@ -24,25 +26,27 @@ class Sample(NamedTuple):
         number = whole_number(seed, "A seed") if seed else 0
         if size:
             return cls(whole_number(size, "A sample's size"), 0, number)
-        if not percent or not percent.kind.is_numeric or not 0 <= (percent.value or 0) <= 100:
+        if (
+            not percent
+            or not percent.kind.is_numeric
+            or percent.value is None
+            or not 0 <= percent.value <= 100
+        ):
             raise mistake("A sample is some ROWS, or from 0 to 100 PERCENT.", span_of(node))
-        return cls(None, float(percent.value), number)
+        is_exact = node.text("method").upper() == "RESERVOIR"
+        return cls(None, float(percent.value), number, is_exact)
 
     def among(self, count: int) -> Ints:
         """NumPy keeps a bit generator's raw output the same in every version."""
         draws = np.random.PCG64(self.seed).random_raw(count)
-        if self.rows is None:
+        if self.rows is None and not self.is_exact:
             return np.flatnonzero(draws >> 11 < self.percent / 100 * 2**53)
-        return (
-            np.sort(draws.argpartition(self.rows)[: self.rows])
-            if self.rows < count
-            else np.arange(count)
-        )
+        rows = int(self.percent * count / 100) if self.rows is None else self.rows
+        return np.sort(draws.argpartition(rows)[:rows]) if rows < count else np.arange(count)
 
     def written(self) -> exp.TableSample:
         seed, number = exp.Literal.number(self.seed % 2**31), exp.Literal.number
         if self.rows is None:
-            return exp.TableSample(
-                method=exp.var("BERNOULLI"), percent=number(self.percent), seed=seed
-            )
+            method = exp.var("RESERVOIR" if self.is_exact else "BERNOULLI")
+            return exp.TableSample(method=method, percent=number(self.percent), seed=seed)
         return exp.TableSample(method=exp.var("RESERVOIR"), size=number(self.rows), seed=seed)

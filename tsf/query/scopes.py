@@ -78,7 +78,8 @@ class Scope:
     aliases: list[Field] = field(default_factory=list)
     """The select list's own names, which give way to the tables'."""
     order: list[Key] = field(default_factory=list)
-    """What settles ties in a window."""
+    """The rows' natural order, which aggregates follow, and which settles ties in a window."""
+    groups: bool = False
 
     def table(self, node: exp.Expr) -> list[Field]:
         if not (found := matching(node.name, self.tables)):

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from sqlglot import exp
 
 from tsf.query import clauses, combining
+from tsf.query.aggregates import is_aggregate, is_windowed
 from tsf.query.expressions import Expressions
 from tsf.query.kinds import Kind
 from tsf.query.mistakes import mistake
@@ -19,7 +20,6 @@ from tsf.query.parsing import span_of
 from tsf.query.plans import Plan
 from tsf.query.results import Result
 from tsf.query.scopes import Field, Relation, Scope, matching
-from tsf.query.sql_functions import is_aggregate
 from tsf.query.tables import DATASET, Named, Tables
 from tsf.query.terms import Term, subquery_named
 
@@ -113,15 +113,15 @@ class Statements:
     ) -> Result:
         for name in (name for name, value in node.args.items() if value and name not in _CLAUSES):
             raise mistake(f"A statement cannot have this {name.rstrip('_')} clause.", span_of(node))
+        if not node.expressions:
+            raise mistake("Nothing is selected. For all the tensors, write SELECT *.")
         _inline_windows(node)
         done = exp.Select()
         relation = relation or self._from(node, done, outer, top)
         done.set("from_", exp.From(this=relation.node))
-        aggregates = [part for part in _own_nodes(node) if _aggregates(part)]
+        aggregates = [x for x in _own_nodes(node) if is_aggregate(x) and not is_windowed(x)]
         groups = bool(aggregates or node.args.get("group") or node.args.get("having"))
-        scope = Scope(
-            relation.fields, relation.tables, outer, order=[] if groups else relation.order
-        )
+        scope = Scope(relation.fields, relation.tables, outer, order=relation.order, groups=groups)
         expressions = self._expressions(scope)
         items = [(item, selected(expressions, item)) for item in node.expressions]
         result = Result(self.plan, done, [each for _, fields in items for each in fields])
@@ -175,16 +175,6 @@ def _own_nodes(select: exp.Select) -> Iterator[exp.Expr]:
             yield from clause.walk(prune=lambda node: isinstance(node, exp.Query))
 
 
-def _aggregates(node: exp.Expr) -> bool:
-    holder = node
-    while isinstance(
-        holder.parent, exp.Filter | exp.IgnoreNulls | exp.RespectNulls | exp.WithinGroup
-    ):
-        holder = holder.parent
-    is_windowed = isinstance(holder.parent, exp.Window) and holder.arg_key == "this"
-    return not is_windowed and is_aggregate(node)
-
-
 def _depends_on_order(node: exp.Expr) -> bool:
     """A sum of floats does, in its last bits."""
     is_free = isinstance(
@@ -206,7 +196,7 @@ def _needs_rows(select: exp.Select) -> bool:
     return any(
         node.table in ("", DATASET) or not select.find_ancestor(exp.Select)
         if isinstance(node, exp.Column)
-        else isinstance(node, exp.Star) or is_aggregate(node)
+        else isinstance(node, exp.Star | exp.Window) or is_aggregate(node)
         for node in _own_nodes(select)
     )
 

@@ -47,6 +47,10 @@ class Tables:
         return left, written_joins
 
     def _join(self, left: Relation, right: Relation, join: exp.Join) -> tuple[Relation, exp.Join]:
+        if join.method == "POSITIONAL" and not (left.streams and right.streams):
+            raise mistake(
+                "Once rows are sorted or joined, join on row_number() OVER ().", span_of(join)
+            )
         shared = join.args.get("using") or []
         if join.method == "NATURAL":
             shared = [exp.to_identifier(n) for n, _ in left.fields if matching(n, right.fields)]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from sqlglot import exp
 from sqlglot.errors import ErrorLevel, UnsupportedError
 
@@ -85,6 +86,27 @@ def cast(term: Term, to: str) -> Term:
     )
 
 
+def rebuilt(node: exp.Expr, terms: dict[int, Term]) -> Term:
+    """The node, with each child swapped for the term that stands under its `id`."""
+
+    def swapped(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(swapped, value))
+        return terms[id(value)].sql() if isinstance(value, exp.Expr) else value
+
+    return Term(lambda: type(node)(**{name: swapped(value) for name, value in node.args.items()}))
+
+
+def whole_number(term: Term, what: str) -> int:
+    if (
+        not isinstance(term.value, int | np.integer)
+        or isinstance(term.value, bool)
+        or term.value < 0
+    ):
+        raise mistake(f"{what} is a whole number that is not negative.", term.span)
+    return int(term.value)
+
+
 def column(name: str, table: str | None = None) -> exp.Column:
     return exp.column(name, table, quoted=True)
 
@@ -104,7 +126,7 @@ def blanked(tree: exp.Expr) -> str:
     """As SQL that names nothing: each column and parameter is a NULL of its type."""
 
     def blank(node: exp.Expr) -> exp.Expr:
-        is_kept = "type" not in node.meta or isinstance(node, exp.Literal)
+        is_kept = "type" not in node.meta or isinstance(node, exp.Literal | exp.Boolean)
         return node if is_kept else exp.Var(this=node.meta["type"])
 
     return text_of(tree.transform(blank))

@@ -89,14 +89,17 @@ def scan_shapes(rows: Selection, column: Column) -> Iterator[Numbered]:
 
 
 def _runs(rows: Selection, column: Column) -> list[_Run]:
-    """Empty unless every cell was written, and they lie in a few runs."""
+    """Empty unless every cell was written, no row was erased, and they lie in a few runs."""
     positions = rows.positions
     if isinstance(column, Derived) or not isinstance(positions, range) or positions.step != 1:
         return []
     most = 1 + len(rows) // _LEAST_RUN
     if not positions or len(ids := _id_runs(rows)) > most:
         return []
-    cells = column.cells.runs_of(IdSet.of_ranges(ids.ids, ids.ids + ids.counts))
+    wanted = IdSet.of_ranges(ids.ids, ids.ids + ids.counts)
+    if (erased := rows.snapshot.reader.erasures.rows) and erased & wanted:
+        return []
+    cells = column.cells.runs_of(wanted)
     if len(cells) > most or cells.counts.sum() < len(rows):
         return []
     runs = []
