@@ -1,5 +1,6 @@
 """URLs that are signed without a client, against those that botocore makes. Nothing is sent."""
 
+import time
 from urllib.parse import parse_qs, urlsplit
 
 import botocore.session
@@ -10,10 +11,11 @@ from tsf.storage import open_store
 from tsf.storage.s3_signer import Signer
 
 
-@pytest.mark.parametrize("endpoint", [None, "http://127.0.0.1:1", "https://localhost:2/"])
-@pytest.mark.parametrize("region", ["eu-west-1", "ap-southeast-2"])
-def test_urls_are_those_of_botocore(monkeypatch, endpoint, region):
+@pytest.mark.parametrize("endpoint", [None, "http://127.0.0.1:1", "https://Localhost:443/"])
+@pytest.mark.parametrize(("region", "token"), [("eu-west-1", ""), ("ap-southeast-2", "a+b/c=")])
+def test_urls_are_those_of_botocore(monkeypatch, endpoint, region, token):
     monkeypatch.delenv("AWS_ENDPOINT_URL")
+    monkeypatch.setenv("AWS_SESSION_TOKEN", token)
     options = {"endpoint_url": endpoint, "client_kwargs": {"region_name": region}}
     config = Config(
         signature_version="s3v4", s3={} if endpoint else {"addressing_style": "virtual"}
@@ -21,18 +23,21 @@ def test_urls_are_those_of_botocore(monkeypatch, endpoint, region):
     client = botocore.session.Session().create_client(
         "s3", region, endpoint_url=endpoint, config=config
     )
-    key = "a b/é+~*/key"
-    ours = urlsplit(Signer.if_usual("my-bucket", options).object_url(key))
-    theirs = urlsplit(
-        client.generate_presigned_url("get_object", {"Bucket": "my-bucket", "Key": key})
-    )
-    assert ours[:3] == theirs[:3]
-    listing = client.generate_presigned_url("list_objects_v2", {"Bucket": "my-bucket"})
-    assert (
-        urlsplit(Signer.if_usual("my-bucket", options).listing_url({}))[:3] == urlsplit(listing)[:3]
-    )
-    assert parse_qs(ours.query).keys() == parse_qs(theirs.query).keys()
-    assert f"/{region}/s3/" in parse_qs(ours.query)["X-Amz-Credential"][0]
+    signer, key = Signer.if_usual("my-bucket", options), "a b/é+~*/key"
+    listing = {"prefix": key, "max-keys": 5, "list-type": 2, "encoding-type": "url"}
+    for method, parameters, sign in [
+        ("get_object", {"Key": key}, lambda: signer.object_url(key)),
+        ("list_objects_v2", {"Prefix": key, "MaxKeys": 5}, lambda: signer.listing_url(listing)),
+    ]:
+        theirs = urlsplit(
+            client.generate_presigned_url(method, {"Bucket": "my-bucket", **parameters})
+        )
+        then = time.strptime(parse_qs(theirs.query)["X-Amz-Date"][0], "%Y%m%dT%H%M%SZ")
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "gmtime", lambda then=then: then)
+            ours = urlsplit(sign())
+        assert ours[:3] == theirs[:3]
+        assert parse_qs(ours.query) == parse_qs(theirs.query)
 
 
 @pytest.mark.parametrize(

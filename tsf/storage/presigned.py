@@ -1,7 +1,7 @@
 """Reads over kept-alive connections, on presigned URLs.
 
-botocore spends about 3 ms of CPU on a request, and this a tenth of that. One signature serves
-every range of an object. A presigned URL is a secret: it never enters a message.
+botocore spends about 3 ms of CPU on a request, and this a twentieth of that. One signature
+serves every range of an object. A presigned URL is a secret: it never enters a message.
 """
 
 import re
@@ -12,9 +12,10 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from http.client import HTTPConnection, HTTPResponse, HTTPSConnection
 from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
+
+from tsf.storage.connection import Connection
 
 SIGNATURE_LIFE_S = 3600
 SIGNATURES_KEPT = 8192
@@ -48,18 +49,15 @@ class PresignedReader:
         connect_timeout: float,
         read_timeout: float,
     ) -> None:
-        self._host = urlsplit(origin).netloc
+        self._connect = partial(Connection, origin, tls, connect_timeout, read_timeout)
         self._sign = sign
-        self._tls = tls
-        self._connect_timeout = connect_timeout
-        self._read_timeout = read_timeout
         self._signed: OrderedDict[str, _Signed] = OrderedDict()
-        self._idle: deque[tuple[HTTPConnection, float]] = deque()
+        self._idle: deque[tuple[Connection, float]] = deque()
         weakref.finalize(self, _close_all, self._idle)
 
     def read_into(self, key: str, start: int, out: memoryview) -> Refusal | None:
         """Fills `out`, or says why not. A broken connection or a malformed reply raises."""
-        headers = {"Range": f"bytes={start}-{start + len(out) - 1}"}
+        headers = f"Range: bytes={start}-{start + len(out) - 1}\r\n"
         receive = partial(_receive_range, start, out)
         signed = self._signed.get(key)
         if signed and time.time() < signed.renew_at:
@@ -70,7 +68,7 @@ class PresignedReader:
         return self._get(self._sign_anew(key), headers, receive)
 
     def read_whole(self, url: str) -> bytes | Refusal:
-        return self._get(_target_of(url), {}, _receive_whole)
+        return self._get(_target_of(url), "", _receive_whole)
 
     def _sign_anew(self, key: str) -> str:
         target = _target_of(self._sign(key))
@@ -79,47 +77,24 @@ class PresignedReader:
             self._signed.popitem(last=False)
         return target
 
-    def _get(
-        self, target: str, headers: dict[str, str], receive: Callable[[HTTPResponse], Result]
-    ) -> Result:
-        connection, response = self._send(target, headers)
+    def _get(self, target: str, headers: str, receive: Callable[[Connection], Result]) -> Result:
+        connection = self._send(target, headers)
         try:
-            return receive(response)
+            return receive(connection)
         finally:
-            # Only a reply that was read to its end leaves the connection fit for another.
-            if response.isclosed() and not response.length and not response.will_close:
+            if connection.is_reusable:
                 self._idle.append((connection, time.monotonic()))
             else:
-                response.close()
                 connection.close()
 
-    def _send(self, target: str, headers: dict[str, str]) -> tuple[HTTPConnection, HTTPResponse]:
+    def _send(self, target: str, headers: str) -> Connection:
         if connection := self._take_idle():
             # The server may have closed it meanwhile, which is no failure and needs no backoff.
             with suppress(ConnectionError, ssl.SSLError):
-                return connection, self._request(connection, target, headers)
-        if self._tls:
-            connection = HTTPSConnection(
-                self._host, timeout=self._connect_timeout, context=self._tls
-            )
-        else:
-            connection = HTTPConnection(self._host, timeout=self._connect_timeout)
-        return connection, self._request(connection, target, headers)
+                return _asked(connection, target, headers)
+        return _asked(self._connect(), target, headers)
 
-    def _request(
-        self, connection: HTTPConnection, target: str, headers: dict[str, str]
-    ) -> HTTPResponse:
-        try:
-            if not connection.sock:
-                connection.connect()
-            connection.sock.settimeout(self._read_timeout)
-            connection.request("GET", target, headers=headers)
-            return connection.getresponse()
-        except BaseException:
-            connection.close()
-            raise
-
-    def _take_idle(self) -> HTTPConnection | None:
+    def _take_idle(self) -> Connection | None:
         with suppress(IndexError):
             while True:
                 connection, since = self._idle.pop()
@@ -144,26 +119,31 @@ def _target_of(url: str) -> str:
     return f"{parts.path or '/'}?{parts.query}".removesuffix("?")
 
 
-def _refusal_in(response: HTTPResponse) -> Refusal:
-    body = response.read(_LONGEST_ERROR_BODY) if response.status >= 300 else b""
-    region = response.getheader("x-amz-bucket-region") or _element(body, b"Region")
-    return Refusal(response.status, _element(body, b"Code") or response.reason, region)
+def _asked(connection: Connection, target: str, headers: str) -> Connection:
+    try:
+        connection.get(target, headers)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
 
 
-def _receive_whole(response: HTTPResponse) -> bytes | Refusal:
-    return response.read() if response.status == 200 else _refusal_in(response)
+def _refusal_in(reply: Connection) -> Refusal:
+    body = reply.read(_LONGEST_ERROR_BODY) if reply.status >= 300 else b""
+    region = reply.headers.get("x-amz-bucket-region") or _element(body, b"Region")
+    return Refusal(reply.status, _element(body, b"Code") or reply.reason, region)
 
 
-def _receive_range(start: int, out: memoryview, response: HTTPResponse) -> Refusal | None:
-    if response.status != 206:
-        return _refusal_in(response)
-    if not covers(response.getheader("Content-Range", ""), start, start + len(out)):
+def _receive_whole(reply: Connection) -> bytes | Refusal:
+    return reply.read() if reply.status == 200 else _refusal_in(reply)
+
+
+def _receive_range(start: int, out: memoryview, reply: Connection) -> Refusal | None:
+    if reply.status != 206:
+        return _refusal_in(reply)
+    if not covers(reply.headers.get("content-range", ""), start, start + len(out)):
         return Refusal(416, "InvalidRange", None)
-    filled = response.readinto(out)
-    while filled < len(out) and (count := response.readinto(out[filled:])):
-        filled += count
-    if filled < len(out) or response.read(1):
-        raise ConnectionError(f"the reply does not hold the {len(out)} bytes that it announced")
+    reply.read_into(out)
     return None
 
 
@@ -172,6 +152,6 @@ def _element(xml: bytes, name: bytes) -> str | None:
     return found[1].decode() if found else None
 
 
-def _close_all(idle: deque[tuple[HTTPConnection, float]]) -> None:
+def _close_all(idle: deque[tuple[Connection, float]]) -> None:
     while idle:
         idle.pop()[0].close()

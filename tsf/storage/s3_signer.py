@@ -3,20 +3,24 @@
 That is done only for the usual settings, where it is plain which URL a client would make.
 """
 
+import hashlib
+import hmac
 import os
 import re
+import time
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, urlsplit
 
-from botocore.auth import S3SigV4QueryAuth
-from botocore.awsrequest import AWSRequest
 from botocore.exceptions import NoCredentialsError
 from botocore.session import Session
 
+from tsf.storage.connection import host_of
 from tsf.storage.presigned import SIGNATURE_LIFE_S
 from tsf.storage.s3_errors import translated
 
+_ALGORITHM = "AWS4-HMAC-SHA256"
 _USUAL_OPTIONS = {"anon", "endpoint_url", "key", "profile", "region_name", "secret", "token"}
 _UNUSUAL_SETTINGS = [
     "ignore_configured_endpoint_urls",
@@ -32,6 +36,7 @@ class Signer:
     def __init__(self, session: Any, bucket_url: str, region: str, *, anonymous: bool) -> None:
         self.session, self.region = session, region
         self.bucket_url = bucket_url
+        self._host, self._path = host_of(bucket_url), urlsplit(bucket_url).path
         self._credentials = None if anonymous else session.get_credentials()
         if self._credentials is None and not anonymous:
             raise NoCredentialsError
@@ -62,19 +67,39 @@ class Signer:
         return cls(session, url, region, anonymous=bool(options.get("anon")))
 
     def object_url(self, key: str) -> str:
-        return self._signed(f"{self.bucket_url}/{quote(key, safe='/~')}")
+        return self._signed(f"/{quote(key)}", {})
 
     def listing_url(self, query: Mapping[str, object]) -> str:
-        url = self.bucket_url if urlsplit(self.bucket_url).path else self.bucket_url + "/"
-        return self._signed(f"{url}?{urlencode(query, quote_via=quote)}")
+        return self._signed("" if self._path else "/", query)
 
-    def _signed(self, url: str) -> str:
-        request = AWSRequest("GET", url)
-        if self._credentials is not None:
-            with translated():
-                current = self._credentials.get_frozen_credentials()
-            S3SigV4QueryAuth(current, "s3", self.region, SIGNATURE_LIFE_S).add_auth(request)
-        return str(request.url)
+    def _signed(self, path: str, query: Mapping[str, object]) -> str:
+        """By signature version 4. botocore's way costs more than the read that follows."""
+        if self._credentials is None:
+            return f"{self.bucket_url}{path}?{_canonical(query)}".removesuffix("?")
+        with translated():
+            current = self._credentials.get_frozen_credentials()
+        now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        scope = [now[:8], self.region, "s3", "aws4_request"]
+        terms = {
+            "X-Amz-Algorithm": _ALGORITHM,
+            "X-Amz-Credential": "/".join([current.access_key, *scope]),
+            "X-Amz-Date": now,
+            "X-Amz-Expires": SIGNATURE_LIFE_S,
+            "X-Amz-SignedHeaders": "host",
+        } | ({"X-Amz-Security-Token": current.token} if current.token else {})
+        asked = _canonical({**query, **terms})
+        request = f"GET\n{self._path}{path}\n{asked}\nhost:{self._host}\n\nhost\nUNSIGNED-PAYLOAD"
+        claim = [_ALGORITHM, now, "/".join(scope), hashlib.sha256(request.encode()).hexdigest()]
+        signature = reduce(_mac, [*scope, "\n".join(claim)], f"AWS4{current.secret_key}".encode())
+        return f"{self.bucket_url}{path}?{asked}&X-Amz-Signature={signature.hex()}"
+
+
+def _canonical(query: Mapping[str, object]) -> str:
+    return "&".join(f"{name}={quote(str(query[name]), safe='')}" for name in sorted(query))
+
+
+def _mac(key: bytes, text: str) -> bytes:
+    return hmac.new(key, text.encode(), "sha256").digest()
 
 
 def _bucket_url(bucket: str, region: str, endpoint: str | None) -> str | None:
