@@ -43,6 +43,8 @@ class Load:
     failures: dict[int, BaseException] = field(default_factory=dict)
     retried: set[int] = field(default_factory=set)
     running_since: dict[int, float] = field(default_factory=dict)
+    awaited: set[int] = field(default_factory=set)
+    """Only these reads wake the threads that wait, since waking costs as much as a read."""
 
     def __post_init__(self, buffer: NDArray[np.uint8]) -> None:
         reads = self.reads
@@ -105,8 +107,10 @@ class Fetcher:
             while ((states := load.states[needs]) < _DONE).any():
                 if self._stopped:
                     raise CancelledError
+                late = needs[states < _DONE]
+                load.awaited.add(int(late[-1]))
                 if self._remote:
-                    self._repeat_stragglers(load, needs[states < _DONE])
+                    self._repeat_stragglers(load, late)
                 self._progress.wait(_LEAST_STRAGGLER_SECONDS if self._remote else None)
         failed: NDArray[np.bool_] = states == _FAILED
         return failed if failed.any() else None
@@ -160,7 +164,9 @@ class Fetcher:
                     load.states[number] = _DONE if failure is None else _FAILED
                     load.unfinished -= failure is None
                 load.running_since.pop(number, None)
-                self._progress.notify_all()
+                if number in load.awaited:
+                    load.awaited.remove(number)
+                    self._progress.notify_all()
 
     def _request(self, wanted: Range) -> None:
         started = perf_counter()
