@@ -6,6 +6,7 @@ import webbrowser
 from tsf.dataset.front import Front
 from tsf.dataset.source import Live
 from tsf.dataset.summary import describe_tensors
+from tsf.version_control.refs import Refs
 from tsf.viewer import viewer
 from tsf.viewer.viewer import QUERY_MEMORY, QUERY_SECONDS, Viewer
 from tsf.wording import counted, size_text
@@ -32,9 +33,7 @@ class Viewable(Front):
             workspace, title = self._source.workspace, "Uncommitted changes"
             repository, (branch, _) = workspace.repository, workspace.version
             if not workspace.draft.changed:
-                commit_id = workspace.version.commit_id
-                is_newest = repository.refs().branches.get(branch or "", "") == commit_id
-                version = branch if is_newest else commit_id
+                version = _name_of(workspace.version.commit_id, branch, repository.refs())
         started = viewer.start(
             rows,
             repository,
@@ -65,6 +64,13 @@ class Viewable(Front):
             table.append([*map(str, described), size_text(tensor["bytes"]), str(classes or "")])
         title = f"{type(self).__name__} {rows.snapshot.url}"
         return rows_html(title, list(filter(None, notes)), rows, table)
+
+
+def _name_of(commit_id: str, branch: str | None, refs: Refs) -> str:
+    """The branch if it is still at the commit, or else a tag, or else the id."""
+    if branch and refs.branches.get(branch, "") == commit_id:
+        return branch
+    return next((tag for tag, tagged in refs.tags.items() if tagged == commit_id), commit_id)
 
 
 def _in_notebook() -> bool:

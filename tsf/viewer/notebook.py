@@ -9,10 +9,11 @@ from tsf.viewer import cells
 from tsf.viewer.comparison import Comparison
 from tsf.wording import counted
 
-_ROWS, _TENSORS, _CHARACTERS = 5, 12, 80
+_ROWS, _TENSORS = 5, 12
+_CHARACTERS, _CHARACTERS_IN_A_DIFF = 32, 72
 _THUMBNAILS = cells.Detail(size=96, drawn=False)
 
-_CELL = "text-align:left;padding:4px 16px 4px 8px;border-bottom:1px solid #8883"
+_CELL = "text-align:left;white-space:nowrap;padding:4px 16px 4px 8px;border-bottom:1px solid #8883"
 _QUIET = "opacity:.65"
 
 
@@ -43,7 +44,8 @@ def diff_html(changes: Changes) -> str:
             read(first, [name], _THUMBNAILS) for read in (comparison.before, cells.read)
         )
         for position, was, now in zip(first.positions, old, new, strict=True):
-            lines.append([escape(name), str(position), _cell(was), _cell(now)])
+            sides = (_cell(side, _CHARACTERS_IN_A_DIFF) for side in (was, now))
+            lines.append([escape(name), str(position), *sides])
     if lines:
         parts.append(_table(["tensor", "row", "old", "new"], lines))
         parts.append(_more(sum(count for _, count in summary["tensors"]) - len(lines), "cell"))
@@ -66,17 +68,17 @@ def _table(headings: Sequence[str], lines: Iterable[Iterable[str]]) -> str:
     style = "border-collapse:collapse;margin:8px 0"
     # Without those classes, a notebook would typeset whatever stands between two dollar signs.
     return (
-        f'<table class="tex2jax_ignore mathjax_ignore" style="{style}">'
-        f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+        f'<div style="overflow-x:auto"><table class="tex2jax_ignore mathjax_ignore" style="{style}">'
+        f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>"
     )
 
 
-def _cell(cell: cells.CellData | None) -> str:
+def _cell(cell: cells.CellData | None, most: int = _CHARACTERS) -> str:
     assert cell is not None
     text = cell["text"]
-    text = escape(text if len(text) <= _CHARACTERS else text[:_CHARACTERS] + "…")
+    text = escape(text if len(text) <= most else text[:most] + "…")
     if "src" in cell:
-        return f'<img src="{cell["src"]}" alt="{text}" title="{text}" style="max-height:64px">'
+        return f'<img src="{cell["src"]}" alt="{text}" title="{text}" style="max-height:64px;max-width:none">'
     if cell["kind"] == "damaged":
         return f'<span style="{_QUIET}">{cell["title"]}: {text}</span>'
     return f'<span style="{_QUIET}">{text}</span>' if cell["kind"] in ("none", "unread") else text

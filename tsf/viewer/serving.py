@@ -3,6 +3,7 @@
 import asyncio
 import socket
 from concurrent.futures import Future, ThreadPoolExecutor
+from importlib import import_module
 
 from aiohttp import web
 
@@ -27,6 +28,7 @@ def serve(library: Library, listener: socket.socket, token: str, closing: Future
         )
         await runner.setup()
         await web.SockSite(runner, listener).start()
+        await asyncio.to_thread(import_module, "cv2")  # For thumbnails, while the browser starts.
         await asyncio.wrap_future(closing)
         await runner.cleanup()
         await library.close()
