@@ -90,6 +90,8 @@ def test_nothing_is_held_for_each_of_a_billion_rows(numbers):
         assert len(ds) == 2 * quarter + 1
         assert [ds[row]["x"] for row in (0, -1)] == [2 * quarter % CHUNK_ROWS, -1]
         assert len(ds.diff("main").deleted) == 2 * quarter
+        ds[5:].save_view("most")
+        assert [ds.load_view("most")[row]["x"] for row in (0, -1)] == [ds[5]["x"], -1]
         with ds:
             ds.delete_rows(slice(1000, 1000 + quarter))
         assert f"added=1, deleted={3 * quarter}," in repr(ds.diff("main"))
@@ -155,6 +157,20 @@ def test_a_late_resume_on_one_of_many_ranks_reads_only_its_own_window(numbers):
             batch = next(iter(loader))
     assert np.array_equal(batch["x"], batch["index"] % CHUNK_ROWS)
     assert store.counts["requests"] < 1000  # Two windows of 160 rows, with their indexes.
+
+
+def test_a_first_batch_that_is_planned_by_itself_leaves_the_order_as_it_is(numbers):
+    ds = opened(CountingStore(str(numbers[BILLION])))
+    options = {"shuffle": True, "shuffle_window": 1 << 16, "memory": "20MB", "return_index": True}
+
+    def rows(batch_size, count):
+        with ds.batches(batch_size=batch_size, **options) as loader:
+            loader.load_state_dict(ds.batches(batch_size=8192, **options).state_dict())
+            batches = list(islice(loader, count))
+        assert all(np.array_equal(b["x"], b["index"] % CHUNK_ROWS) for b in batches)
+        return np.concatenate([batch["index"] for batch in batches]).tolist()
+
+    assert rows(64, 128) == rows(8192, 1)
 
 
 def test_a_shuffle_pays_little_for_pages_indexes_and_labels(files):

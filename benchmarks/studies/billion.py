@@ -20,7 +20,7 @@ ROWS_AT_A_TIME = 1 << 20
 def run(rows: int = 1_000_000_000, few_rows: int = 1_000_000) -> str:
     small, large = stored(few_rows), stored(rows)
     size = sum(path.stat().st_size for path in large.glob("chunks/*"))
-    peak = tsf.open(large, read_only=True).info["peak_bytes"]
+    peaks = [int(folder.with_suffix(".peak").read_text()) / 1e6 for folder in (small, large)]
     few, many = (in_fresh_process(the_rest, folder) for folder in (small, large))
     table = [
         ["", *(f"{count:,} rows: {what}" for count in (few_rows, rows) for what in ("ms", "MB"))]
@@ -28,7 +28,8 @@ def run(rows: int = 1_000_000_000, few_rows: int = 1_000_000) -> str:
     table += [[name, *(f"{figure:,.1f}" for figure in few[name] + many[name])] for name in few]
     return (
         f"{rows:,} rows of two numbers take {size / 1e9:.1f} GB. The process that wrote them in "
-        f"one commit peaked at {peak / 1e6:,.0f} MB.\n\n"
+        f"one commit peaked at {peaks[1]:,.0f} MB, torch included, against {peaks[0]:,.0f} MB "
+        f"for {few_rows:,} rows.\n\n"
         f"{costs.compared(small, large)}\n"
         f"Other calls: their CPU time while traced, and the most that they allocate.\n\n"
         f"{report.table(table)}"
@@ -47,11 +48,12 @@ def build(folder: Path, rows: int) -> None:
             numbers = np.arange(start, min(start + ROWS_AT_A_TIME, rows))
             classes = numbers * CLASSES // rows
             ds.extend({"x": numbers.astype(np.uint32), "y": classes.astype(np.int16)})
-        ds.info["peak_bytes"] = costs.peak_bytes()
+    folder.with_suffix(".peak").write_text(str(costs.peak_bytes()))
 
 
 def the_rest(folder: Path) -> dict[str, tuple[float, float]]:
     figures, store = {}, CountingStore(str(folder))
+    tsf.open(folder)[:1].query("SELECT * WHERE x > 5")  # Imports are not traced.
 
     def traced(name: str, call: Callable):
         tracemalloc.start()
@@ -73,7 +75,10 @@ def the_rest(folder: Path) -> dict[str, tuple[float, float]]:
         traced("`summary`", ds.summary)
         assert traced("`shape`", lambda: ds[::2]["x"].shape) == (-(-rows // 2),)
         traced("Pickle a view", lambda: pickle.dumps(tsf.open(folder)[quarter:]))
-        traced("`append` and commit", lambda: (ds.append({"x": 0, "y": 0}), ds.commit("Append")))
+        limited = traced("A query with `LIMIT`", lambda: ds.query("SELECT * WHERE x > 5 LIMIT 3"))
+        assert limited.indices.tolist() == [6, 7, 8]
+        traced("`append` and commit", lambda: (ds.append({"x": 0, "y": None}), ds.commit("Append")))
+        traced("`summary`, now with a `None`", ds.summary)
         traced("Delete a quarter", lambda: other.delete_rows(slice(quarter, 2 * quarter)))
         other.commit("Delete a quarter")
         traced("Merge that", lambda: ds.merge(theirs))

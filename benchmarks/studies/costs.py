@@ -3,13 +3,14 @@
 import re
 import time
 import uuid
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import torch  # noqa: F401 - a trainer has imported it before it opens a dataset
 
 import tsf
 from benchmarks import report
@@ -18,6 +19,7 @@ from benchmarks.studies import in_fresh_process
 from benchmarks.workloads import BATCH_SIZE
 
 MEMORY, RANK, RANKS = "256MB", 37, 64
+EARLY_BATCHES = 10
 
 
 def built_once(folder: Path, build: Callable[[Path], object]) -> Path:
@@ -40,8 +42,8 @@ def compared(small: Path, large: Path, decode: dict | None = None) -> str:
     rows = [["", *sizes, "Target", "Met"]]
     for name in few:
         before, after = few[name]["requests"], many[name]["requests"]
-        met = _met(after <= 3 * before)
-        rows.append([f"{name}, requests", str(before), str(after), f"≤ {3 * before}", met])
+        met, ratio = _met(after <= 3 * before), f"{after} ({after / before:.2f}x)"
+        rows.append([f"{name}, requests", str(before), ratio, "≤ 3x", met])
     written = [costs["A one-cell commit"]["written"] / 1000 for costs in (few, many)]
     met = _met(written[1] < 200)
     rows.append(["That commit, KB written", *(f"{kb:.1f}" for kb in written), "< 200", met])
@@ -50,10 +52,11 @@ def compared(small: Path, large: Path, decode: dict | None = None) -> str:
         (f"Resume at 90%, rank {RANK} of {RANKS}", True),
     ):
         runs = [in_fresh_process(first_batch, folder, decode, resume) for folder in (small, large)]
-        seconds, cpu, peaks = zip(*runs, strict=True)
+        seconds, cpu, early, peaks = zip(*runs, strict=True)
         rows += [
             [f"{name}, s", *(f"{s:.2f}" for s in seconds), "≤ 2", _met(seconds[1] <= 2)],
             ["… CPU s", *(f"{s:.2f}" for s in cpu), "", ""],
+            [f"… {EARLY_BATCHES} batches, s", *(f"{s:.2f}" for s in early), "", ""],
             ["… peak MB", *(f"{p / 1e6:.0f}" for p in peaks), "< 1,000", _met(peaks[1] < 1e9)],
         ]
     return (
@@ -102,8 +105,8 @@ def scratch_branch(folder: Path) -> Iterator[str]:
         ds.delete_branch(name)
 
 
-def first_batch(folder: Path, decode: dict | None, resume: bool) -> tuple[float, float, int]:
-    """Seconds, CPU seconds, and the peak in bytes."""
+def first_batch(folder: Path, decode: dict | None, resume: bool) -> tuple[float, float, float, int]:
+    """Its seconds and CPU seconds, the seconds to `EARLY_BATCHES`, and the peak in bytes."""
     ranks = {"rank": RANK, "world_size": RANKS} if resume else {}
     store = CountingStore(str(folder))
     started, cpu_started = time.perf_counter(), time.process_time()
@@ -117,9 +120,10 @@ def first_batch(folder: Path, decode: dict | None, resume: bool) -> tuple[float,
         batches = iter(loader)
         next(batches)
         taken = time.perf_counter() - started, time.process_time() - cpu_started
-        for _ in islice(batches, 3 * state["window"] // BATCH_SIZE):
-            pass
-    return *taken, peak_bytes()
+        deque(islice(batches, EARLY_BATCHES - 1), 0)
+        early = time.perf_counter() - started
+        deque(islice(batches, 3 * state["window"] // BATCH_SIZE), 0)
+    return *taken, early, peak_bytes()
 
 
 def _met(condition: bool) -> str:

@@ -1,6 +1,7 @@
 """The index of 400 million photos of 100 KB, over a store that makes their chunks up."""
 
 import time
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -23,14 +24,16 @@ ROUND_WINDOWS = 32  # The planner goes back to the same places for so many windo
 def run(rows: int = 400_000_000, few_rows: int = 1_000_000, windows: int = ROUND_WINDOWS) -> str:
     small, large = stored(few_rows), stored(rows)
     table = [["Ranks", "`memory`", "Tensors", "Requests", "KB", "CPU µs", "Peak MB", "Classes"]]
-    for ranks, memory, tensors in [
-        (16, "2GB", ["x", "y"]),
-        (1024, "2GB", ["x", "y"]),
-        (16, "2GB", ["x", "y", "captions"]),
-        (16, "256MB", ["x", "y"]),
+    for ranks, first_ranks, memory, tensors in [
+        (16, 16, "2GB", ["x", "y"]),
+        (1024, 1024, "2GB", ["x", "y"]),
+        (16, 16, "2GB", ["x", "y", "captions"]),
+        (16, 16, "256MB", ["x", "y"]),
+        (16, 32, "256MB", ["x", "y"]),
     ]:
-        figures = in_fresh_process(each_sample, large, ranks, memory, tensors, windows)
-        table.append([f"{ranks:,}", memory, ", ".join(tensors), *figures])
+        figures = in_fresh_process(each_sample, large, ranks, first_ranks, memory, tensors, windows)
+        label = f"{ranks:,}" if ranks == first_ranks else f"{ranks}, resumed from {first_ranks}"
+        table.append([label, memory, ", ".join(tensors), *figures])
     column = opened(CountingStore(str(large)))._source.selection().snapshot.column("x")
     chunks = -(-rows // column.cells.place_of(column.cells.root.least_id)[0].slots)
     return (
@@ -49,7 +52,7 @@ def run(rows: int = 400_000_000, few_rows: int = 1_000_000, windows: int = ROUND
 
 def stored(rows: int) -> Path:
     folder = BENCH_DIR / "sources" / f"made-up-photos-{rows}"
-    return costs.built_once(folder, lambda partial: make_up(partial, rows, first_rows(), 50))
+    return costs.built_once(folder, lambda unfinished: make_up(unfinished, rows, first_rows(), 50))
 
 
 def first_rows() -> dict[str, object]:
@@ -68,20 +71,21 @@ def first_rows() -> dict[str, object]:
 
 
 def each_sample(
-    folder: Path, ranks: int, memory: str, tensors: list[str], windows: int
+    folder: Path, ranks: int, first_ranks: int, memory: str, tensors: list[str], windows: int
 ) -> list[str]:
     store, started = CountingStore(str(folder)), time.process_time()
     ds = opened(store)
-    loader = ds.batches(
+    batches_of = partial(
+        ds.batches,
         batch_size=BATCH_SIZE,
         shuffle=True,
         tensors=tensors,
         decode=AS_BYTES,
         memory=memory,
-        rank=ranks // 2,
-        world_size=ranks,
         return_index=True,
     )
+    loader = batches_of(rank=ranks // 2, world_size=ranks)
+    loader.load_state_dict(batches_of(rank=0, world_size=first_ranks).state_dict())
     steps = min(len(loader), windows * (loader.state_dict()["window"] // BATCH_SIZE))
     with loader:
         batches = islice(loader, steps)

@@ -66,23 +66,30 @@ class RowList(Tree):
         """Those ids that are in the list, in runs whose slots are their positions."""
         return _placed(self.leaves(ids)).within(ids)
 
-    def part(self, positions: range) -> Self:
-        """A list of just these rows, which must be consecutive and ascend."""
+    def runs_at(self, positions: range) -> Runs:
+        """The rows at these positions, in the list's order."""
         rows = self.placed(self.id_set_at(positions))
         rows = rows[rows.first_slots().argsort()]
-        return type(self)(self.reader).extended(Runs.of_rows(rows.ids, rows.counts))
+        return Runs.of_rows(rows.ids, rows.counts)
 
-    def stretch_of(self, part: Self) -> range | None:
-        """The positions of another list's rows, if they stand here side by side and in order."""
-        wanted = _placed(part.leaves())
+    def positions_of(self, other: Self) -> Ints | range:
+        """Of another list's rows, which must all be here. Side by side, they stay a range."""
+        if not len(other):
+            return range(0)
+        wanted = _placed(other.leaves())
         ids = wanted.id_set()
         found = self.placed(ids)
-        if not 0 < len(part) == len(ids) == found.counts.sum():
-            return None
-        starts = np.concatenate([wanted.ids, found.ids])
-        ours, theirs = (runs.places[runs.holding(starts)[0], SHIFT] for runs in (found, wanted))
-        first = int(ours[0] - theirs[0])
-        return range(first, first + len(part)) if (ours - theirs == first).all() else None
+
+        def shifts(runs: Runs, of: Ints) -> Ints:
+            return runs.places[runs.holding(of)[0], SHIFT]
+
+        if len(ids) == len(other):  # No row comes twice.
+            starts = np.concatenate([wanted.ids, found.ids])
+            moves = shifts(found, starts) - shifts(wanted, starts)
+            if (moves == moves[0]).all():
+                return range(moves[0], moves[0] + len(other))
+        listed = other.ids_at(np.arange(len(other)))
+        return listed + shifts(found, listed)
 
     def changes_to(self, new: Self) -> tuple[Runs, Runs]:
         """The rows that only this list has, and those that only `new` has, each as `placed`."""

@@ -21,8 +21,9 @@ from tsf.loader.window import Fetched, Window
 from tsf.storage.lru import LRU
 from tsf.storage.store import in_parallel
 
-# From a remote store, the first batch is fetched by itself if its window is at least this large.
-_LONG_WINDOW_STEPS, _LONG_WINDOW_BYTES = 32, 64 << 20
+# The first batch is fetched by itself if its window is long: in bytes that must come from a
+# remote store, or in rows that must be planned.
+_LONG_WINDOW_STEPS, _LONG_WINDOW_BYTES, _LONG_WINDOW_ROWS = 32, 64 << 20, 1 << 16
 _TENSORS_AT_ONCE = 4
 
 # Shares of `memory` for what one window leaves to the next. They count only where a dataset is so
@@ -61,8 +62,7 @@ class Planner:
         """The steps of each window from here on, through later epochs if the order knows them."""
         recipe, first = self._recipe, progress
         count = self._step_count(progress.consumed)
-        nbytes = count * self._steps.batch_size * recipe.budget.row_bytes
-        if recipe.feed.remote and count >= _LONG_WINDOW_STEPS and nbytes >= _LONG_WINDOW_BYTES:
+        if self._is_long(count):
             self._keep_smallest(progress)
             steps, progress = self._window(progress, 1)
             yield steps
@@ -78,6 +78,12 @@ class Planner:
                 self._keep([name for name in light if name in recipe.fetched_ahead])
             steps, progress = self._window(progress, self._step_count(progress.consumed))
             yield steps
+
+    def _is_long(self, count: int) -> bool:
+        recipe, rows = self._recipe, count * self._steps.batch_size
+        slow_to_fetch = recipe.feed.remote and rows * recipe.budget.row_bytes >= _LONG_WINDOW_BYTES
+        slow_to_plan = rows >= _LONG_WINDOW_ROWS and not recipe.can_keep_all_rows
+        return count >= _LONG_WINDOW_STEPS and (slow_to_fetch or slow_to_plan)
 
     def _keep_smallest(self, progress: Progress) -> None:
         """A tensor that one request brings whole should not take one for each row of a batch."""

@@ -16,7 +16,7 @@ from tsf.chunk_encoder.open_chunk import AnyChunk
 from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.row_list import RowList
-from tsf.chunk_encoder.runs import SHIFT, Runs
+from tsf.chunk_encoder.runs import Runs
 from tsf.errors import UnsupportedError
 from tsf.table.cell_copy import copy_cells, shared_cells
 from tsf.table.derived import Derived, Listed
@@ -29,9 +29,17 @@ MOST_REPEATS = 1000
 
 def record_of(rows: Selection, reader: Reader, erased: IdSet) -> Snapshot:
     """Works out and stores the view's own tensors, but for the `erased` rows."""
-    ids, base = rows.row_ids(), rows.base
-    columns = rows.snapshot.columns
+    base, columns, positions = rows.base, rows.snapshot.columns, rows.positions
+    tensors = [[name, _name_in(base, column)] for name, column in columns.items()]
+    info = {
+        "queries": list(rows.queries),
+        "tensors": tensors if rows.projection else None,
+        "tensors_id": rows.tensors_id,
+    }
     own = [column for column in columns.values() if isinstance(column, Derived)]
+    if not own and isinstance(positions, range) and positions.step == 1:
+        return Snapshot(RowList(reader).extended(base.rows.runs_at(positions)), {}, info)
+    ids = rows.row_ids()
     layers = _layers(ids) if own else []
     if len(layers) > MOST_REPEATS:
         raise UnsupportedError(
@@ -46,24 +54,16 @@ def record_of(rows: Selection, reader: Reader, erased: IdSet) -> Snapshot:
             name = _layer_name(column.name, number)
             cells = CellMap(reader).assigned(shared_cells(column.cells, layer, ids[layer]))
             layered[name] = Column(secrets.randbits(63), name, column.htype, {}, cells)
-    tensors = [[name, _name_in(base, column)] for name, column in columns.items()]
-    info = {
-        "queries": list(rows.queries),
-        "tensors": tensors if rows.projection else None,
-        "tensors_id": rows.tensors_id,
-    }
     listed = RowList(reader).extended(Runs.of_rows(ids, np.ones_like(ids)).tidied())
     return Snapshot(listed, layered, info)
 
 
 def rows_of(record: Snapshot, base: Snapshot) -> Selection:
-    ids = record.rows.ids_at(np.arange(len(record)))
-    placed = base.rows.placed(IdSet.of(ids))
-    positions = ids + placed.places[placed.holding(ids)[0], SHIFT] if len(ids) else ids
-    rows = Selection(base, positions, queries=tuple(record.info["queries"]))
+    rows = Selection(base, base.rows.positions_of(record.rows), None, tuple(record.info["queries"]))
     if record.info["tensors"] is None:
         return rows
-    layers = _layers(ids) if record.columns else []
+    ids = record.rows.ids_at(np.arange(len(record) if record.columns else 0))
+    layers = _layers(ids)
     columns = {
         name: replace(base.column(kept), name=name) if kept else _joined(record, name, ids, layers)
         for name, kept in record.info["tensors"]
