@@ -1,13 +1,13 @@
-"""How ingest gains from a second worker, and what memory it takes at ten times the size."""
+"""How ingest and compute gain from a second worker, and ingest's memory at ten times the size."""
 
 import multiprocessing
 import os
 import shutil
-import statistics
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import psutil
@@ -22,7 +22,7 @@ ROW_BYTES, ROUNDS = 100_000, 40_000
 LEAST_GAIN, MOST_GROWTH = 1.7, 1.25
 
 
-def run(items: int = 4_000, trials: int = 3, gigabytes: tuple[float, float] = (1, 10)) -> str:
+def run(items: int = 2_400, trials: int = 3, gigabytes: tuple[float, float] = (1, 10)) -> str:
     try:
         return f"{with_more_workers(items, trials)}\n{at_two_sizes(gigabytes)}"
     finally:
@@ -30,18 +30,15 @@ def run(items: int = 4_000, trials: int = 3, gigabytes: tuple[float, float] = (1
 
 
 def with_more_workers(items: int, trials: int) -> str:
-    seconds: dict[int, list[float]] = {0: [], 1: [], 2: []}
-    for _ in range(trials):
-        for workers, times in seconds.items():
-            times.append(in_fresh_process(timed, busy_row, items, workers))
-    rates = {workers: items / statistics.median(times) for workers, times in seconds.items()}
-    rows = [["Workers", "Items a second", "Against one", "Target"]]
-    for workers, rate in rates.items():
-        target = f"at least {LEAST_GAIN}" if workers == 2 else ""
-        rows.append([str(workers), f"{rate:,.0f}", f"{rate / rates[1]:.2f}", target])
+    rows = [["Call", "One worker, rows a second", "Two workers", "Ratio", "Target"]]
+    for call, timed in ("ingest", partial(timed_ingest, busy_row)), ("compute", timed_compute):
+        pairs = [[in_fresh_process(timed, items, n) for n in (1, 2)] for _ in range(trials)]
+        one, two = items / np.median(pairs, axis=0)
+        figures = f"{one:,.0f}", f"{two:,.0f}", f"{two / one:.2f}"
+        rows.append([f"`{call}`", *figures, f"at least {LEAST_GAIN}"])
     return (
-        f"A job of {items:,} items, each a loop in Python and a row of 4 KB, from the start of the "
-        f"workers to the last commit. The median of {trials}.\n\n{report.table(rows)}"
+        f"{items:,} rows, each a loop in Python that gives 4 KB, from the start of the workers "
+        f"to the last commit. The median of {trials}.\n\n{report.table(rows)}"
     )
 
 
@@ -73,11 +70,27 @@ def large_row(item: int) -> dict[str, object]:
     return {"x": words.view(np.uint8), "n": item}
 
 
-def timed(fn: Callable, items: int, workers: int) -> float:
+def fresh_dataset() -> tsf.Dataset:
     shutil.rmtree(FOLDER, ignore_errors=True)
     multiprocessing.set_start_method(None, force=True)  # The default, though this was spawned.
-    ds = tsf.create(FOLDER)
+    return tsf.create(FOLDER)
+
+
+def timed_compute(items: int, workers: int) -> float:
+    def busy_batch(batch: dict) -> list:
+        return [busy_row(n)["x"] for n in batch["n"].tolist()]
+
+    with fresh_dataset() as ds:
+        ds.extend({"n": np.arange(items)})
     start = time.perf_counter()
+    done = ds.compute("x", busy_batch, ["n"], num_workers=workers, progress=False)
+    seconds = time.perf_counter() - start
+    assert done.rows == items
+    return seconds
+
+
+def timed_ingest(fn: Callable, items: int, workers: int) -> float:
+    ds, start = fresh_dataset(), time.perf_counter()
     ds.ingest(iter(range(items)), fn, num_workers=workers, job="study", progress=False)
     seconds = time.perf_counter() - start
     assert ds["n"].numpy().tolist() == list(range(items))
@@ -96,4 +109,4 @@ def watched(items: int) -> tuple[float, int, int]:
             time.sleep(0.02)
 
     threading.Thread(target=watch, daemon=True).start()
-    return timed(large_row, items, 2), *peaks
+    return timed_ingest(large_row, items, 2), *peaks

@@ -362,3 +362,11 @@ def test_rows_that_turn_out_slow_are_handed_back(local_url, monkeypatch, num_wor
 
     assert values(ds, "y") == list(range(0, 100, 2))
     assert [commit.metadata.get("rows") for commit in ds.log()] == [2, *[4] * 12, None]
+
+
+def test_few_rows_are_still_shared_among_the_workers(local_url):
+    ds = numbers(tsf.create(local_url), 80)
+
+    ds.compute("y", lambda batch: [len(batch["x"])] * len(batch["x"]), "x", num_workers=2)
+
+    assert values(ds, "y") == [10] * 80

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import threading
 from importlib import import_module
 
 import cloudpickle
@@ -76,6 +77,8 @@ def test_errors_keep_their_type_and_name_their_item(ray, s3_url):
     with pytest.raises(ZeroDivisionError, match="in item 3"):
         ds.ingest(range(9), lambda i: {"n": 6 // (3 - i)}, engine="ray", num_workers=1, job="all")
     assert columns(ds) == {"n": [2, 3, 6]}
+    with pytest.raises(tsf.SchemaError, match="cannot be sent"):
+        ds.ingest(range(9), threading.Lock().acquire, engine="ray")
 
 
 def test_a_function_from_a_module_that_only_the_driver_has(ray, local_url, tmp_path, monkeypatch):
@@ -121,6 +124,8 @@ def test_a_pipeline_reads_selected_columns_and_writes_them(data, s3_url, local_u
     os.remove(f"{local_url}/chunks/{lost.name.hex()}")  # To read it would be an error.
     rows = data.read_datasource(tsf.ray.Source(ds[::-1]), override_num_blocks=4)
     doubled = rows.select_columns(["n", "x"]).map(lambda row: row | {"twice": 2 * row["n"]})
+    with pytest.raises(tsf.NotFoundError, match="no column 'absent'"):
+        rows.select_columns(["n", "absent"]).take(1)
     out = tsf.create(s3_url)
     doubled.write_datasink(tsf.ray.Sink(out, tensors=["x", "twice"]))
     assert columns(out) == {**columns(ds[::-1], "x"), "twice": list(range(78, -1, -2))}
@@ -151,6 +156,14 @@ def test_values_come_through_exactly(data, ds, local_url, names):
     assert columns(out) == columns(ds)
     for name in names:
         assert out[name].dtype == ds[name].dtype
+
+
+def test_a_block_with_no_text_in_it_hands_on_none(data, ds):
+    ds.extend({"n": np.arange(4), "text": ["a", "b", None, None]})
+    rows = data.read_datasource(tsf.ray.Source(ds), override_num_blocks=2)
+    batches = list(rows.select_columns(["text", "n"]).iter_batches(batch_size=None))
+    assert [list(batch) for batch in batches] == [["text", "n"]] * 2
+    assert [batch["text"].tolist() for batch in batches] == [["a", "b"], [None, None]]
 
 
 def test_blocks_of_different_types_are_written_as_a_serial_run_would(data, local_url, tmp_path):

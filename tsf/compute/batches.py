@@ -1,5 +1,6 @@
 """A worker's part of `compute`: it reads its rows' inputs, and calls the function by batch."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -24,11 +25,13 @@ from tsf.wording import rows_text
 Function = Callable[[dict[str, Any]], Any]
 
 _BATCH_ROWS, _BATCH_BYTES = 256, 256 << 20
+_BATCHES_A_WORKER = 4
 _ROWS_THAT_SHOW_RAGGEDNESS = 4096
 
 
 class Task(NamedTuple):
     positions: IdSet
+    batch_size: int
     patience: float
 
 
@@ -48,7 +51,6 @@ class Filler:
     name: str
     fn: Function | type
     inputs: tuple[str, ...]
-    batch_size: int
     is_inline: bool
 
     def set_up(self) -> Fill:
@@ -61,11 +63,12 @@ class Filler:
 
         def fill(scratch: Draft, task: Task) -> Outcome:
             started, rows = perf_counter(), Selection(self.snapshot, task.positions.ids())
-            batches = {c.name: self._batches(rows, c, listed=c.name in listed) for c in columns}
+            size = task.batch_size
+            batches = {c.name: _batches(rows, c, size, listed=c.name in listed) for c in columns}
             try:
-                for start in range(0, len(rows), self.batch_size):
+                for start in range(0, len(rows), size):
                     batch = {name: next(column) for name, column in batches.items()}
-                    own = np.asarray(rows.positions[start : start + self.batch_size])
+                    own = np.asarray(rows.positions[start : start + size])
                     self._write(scratch, _called(fn, batch, self.name, own), own)
                     if perf_counter() - started > task.patience:
                         break
@@ -76,18 +79,6 @@ class Filler:
             return Outcome(perf_counter() - started)
 
         return fill
-
-    def _batches(self, rows: Selection, column: Column, *, listed: bool) -> Iterator[Any]:
-        """A tensor that is `listed` comes in lists even where a batch's shapes happen to agree."""
-        size = self.batch_size
-        if not listed and column.htype.plain and not rows.bounds(column).varied:
-            stacked = rows.stack(column)
-            yield from (stacked[start : start + size] for start in range(0, len(rows), size))
-            return
-        values = rows.values(column)
-        while batch := list(islice(values, size)):
-            shapes = set() if listed else {getattr(value, "shape", None) for value in batch}
-            yield np.stack(batch) if len(shapes) == 1 and None not in shapes else batch
 
     def _write(self, scratch: Draft, values: Any, positions: Ints) -> None:
         """All or none. A transaction for each batch would cost more than a cheap function does."""
@@ -105,17 +96,30 @@ class Filler:
             raise
 
 
-def usual_batch_size(snapshot: Snapshot, inputs: Iterable[Column]) -> int:
-    """A file, such as a video, may be far larger once it is decoded."""
+def usual_batch_size(snapshot: Snapshot, inputs: Iterable[Column], rows: int, workers: int) -> int:
+    """Few rows are still shared out. A file, such as a video, may be far larger once decoded."""
+    share = math.ceil(rows / (_BATCHES_A_WORKER * workers)) if workers > 1 else _BATCH_ROWS
     first, row_bytes = Selection.of_all(snapshot)[:_BATCH_ROWS], 0.0
     for column in inputs:
         is_encoded = column.htype.holds_arrays and not column.htype.plain
         row_bytes += sizes_in_memory(first, column).mean() if is_encoded else column.mean_bytes
-    return max(1, min(_BATCH_ROWS, int(_BATCH_BYTES / max(1, row_bytes))))
+    return max(1, min(_BATCH_ROWS, share, int(_BATCH_BYTES / max(1, row_bytes))))
 
 
 def rows_named(positions: Ints) -> str:
     return f"{'row' if len(positions) == 1 else 'rows'} {rows_text(positions)}"
+
+
+def _batches(rows: Selection, column: Column, size: int, *, listed: bool) -> Iterator[Any]:
+    """A tensor that is `listed` comes in lists even where a batch's shapes happen to agree."""
+    if not listed and column.htype.plain and not rows.bounds(column).varied:
+        stacked = rows.stack(column)
+        yield from (stacked[start : start + size] for start in range(0, len(rows), size))
+        return
+    values = rows.values(column)
+    while batch := list(islice(values, size)):
+        shapes = set() if listed else {getattr(value, "shape", None) for value in batch}
+        yield np.stack(batch) if len(shapes) == 1 and None not in shapes else batch
 
 
 def _called(fn: Function, batch: dict[str, Any], name: str, positions: Ints) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 import cloudpickle
 
-from tsf.errors import UnsupportedError
+from tsf.errors import SchemaError, UnsupportedError
 from tsf.extras import require
 from tsf.processes.by_value import dumps_with_own_code
 from tsf.processes.failures import WorkerLost, portable
@@ -31,7 +31,13 @@ class RayWorkers:
         options = {**_DEFAULTS, **options}
         self._remote = ray.remote(**options)(_run)
         self._run_id = secrets.token_hex(8)
-        self._task = [ray.put(cloudpickle.dumps(task)), ray.put(dumps_with_own_code(task))]
+        try:
+            self._task = [ray.put(cloudpickle.dumps(task)), ray.put(dumps_with_own_code(task))]
+        except (TypeError, pickle.PicklingError) as error:
+            raise SchemaError(
+                f"fn cannot be sent to Ray's workers: {error}. Make it a class, and open "
+                "models and connections in its __init__."
+            ) from None
         self._running: set[Any] = set()
         self.count = count or _room_for(options, ray.cluster_resources())
         self._is_capped = bool(count)

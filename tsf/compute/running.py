@@ -128,11 +128,14 @@ class _Run:
 
     def _fill(self, engine: Engine) -> None:
         name, fn, total = self._request.name, self._request.fn, len(self.stale)
-        size = int(self._request.batch_size or usual_batch_size(self._start, self._inputs))
         inputs = tuple(column.name for column in self._inputs)
-        filler = Filler(self._start, name, fn, inputs, size, engine.is_inline)
+        filler = Filler(self._start, name, fn, inputs, engine.is_inline)
         progress.report(f"Computing {name}", 0, total)
         with makers(engine, self._draft, filler.set_up, [name]) as working:
+            size = int(
+                self._request.batch_size
+                or usual_batch_size(self._start, self._inputs, total, working.count)
+            )
             pace, placed = Pace(working.count), self._start.rows.placed(self.stale)
             firsts = placed.first_slots()
             working.put_first(
@@ -156,7 +159,9 @@ class _Run:
         backlog = Backlog(positions)
         while backlog:
             rows = min(pace.count(len(backlog)), most)
-            yield Task(backlog.take(max(1, rows // batch_size) * batch_size), pace.patience)
+            yield Task(
+                backlog.take(max(1, rows // batch_size) * batch_size), batch_size, pace.patience
+            )
 
     def _give_up(self, task: Task, how: WorkerLost) -> NoReturn:
         where = f"{self._request.name!r} for {rows_named(task.positions.ids())}"

@@ -7,16 +7,20 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from ray.data import Datasource, ReadTask
 from ray.data.block import BlockAccessor, BlockMetadata
 
 from tsf.dataset.view import Readable
-from tsf.errors import SchemaError
+from tsf.errors import NotFoundError, SchemaError
 from tsf.formats.media_files import holds_files
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
 
 _BLOCK_BYTES, _MOST_BLOCK_ROWS = 64 << 20, 1 << 20
+
+# Ray would take a block of nothing but None for floats, and hand on NaN.
+_ARROW_TYPES = {"text": pa.string(), "bytes": pa.binary(), "files": pa.binary()}
 
 
 class Source(Datasource):
@@ -78,8 +82,9 @@ class Source(Datasource):
 
     def _wanted(self) -> list[str]:
         """With no column at all, a block could not say how many rows it has."""
-        selected = self._projection_map
-        wanted = [name for name in self._names if selected is None or name in selected]
+        wanted = self._names if self._projection_map is None else list(self._projection_map)
+        if absent := [name for name in wanted if name not in self._names]:
+            raise NotFoundError(f"There is no column {absent[0]!r}. There are {self._names[:20]}.")
         return wanted or self._names[:1]
 
     def _row_bytes(self) -> float:
@@ -93,9 +98,9 @@ class Source(Datasource):
     def _form_of(self, column: Column) -> str:
         """Arrow would change an array beside a None, or give dicts each other's keys."""
         if column.name in self._as_bytes:
-            return "bytes"
-        if column.htype.name in ("text", "bytes"):
-            return "listed"
+            return "files"
+        if column.htype.name in _ARROW_TYPES:
+            return column.htype.name
         if not column.htype.holds_arrays or column.htype.dtype.kind not in "biuf":
             return "objects"
         bounds = self._rows.bounds(column)
@@ -111,14 +116,19 @@ def _blocks(rows: Selection, forms: Mapping[str, str], step: int) -> Iterator[An
         if "objects" in forms.values():
             yield pd.DataFrame({name: _series(values) for name, values in columns.items()})
         else:
-            yield BlockAccessor.batch_to_block(columns)
+            typed = {
+                name: pa.array(columns[name], _ARROW_TYPES[form])
+                for name, form in forms.items()
+                if form in _ARROW_TYPES
+            }
+            yield BlockAccessor.batch_to_block(columns | typed)
 
 
 def _values(rows: Selection, name: str, form: str) -> Any:
     column = rows.snapshot.columns[name]
     if form == "stacked":
         return rows.stack(column)
-    return list(rows.values(column, (lambda data, _: bytes(data)) if form == "bytes" else None))
+    return list(rows.values(column, (lambda data, _: bytes(data)) if form == "files" else None))
 
 
 def _series(values: Any) -> Any:
