@@ -22,6 +22,7 @@ Contents = ChunkIndex | ChunkBuffer | Links
 
 _METADATA_CACHE_BYTES = 64 << 20
 _BLOCK_CACHE_BYTES = 4 << 20
+_PAGE_READ_BYTES = 256 << 10
 _PAGE_MEMORY = 64 << 10  # For a page that does not say.
 
 
@@ -102,8 +103,12 @@ class Reader:
         self._metadata.capacity = max(self._metadata.capacity, nbytes)
 
     def pages(self, addresses: Sequence[Address], parse: Callable[[Any], Parsed]) -> list[Parsed]:
-        found = [self._metadata.get(address) for address in addresses]
-        return self._fill_gaps(found, lambda i: self.page(addresses[i], parse))
+        """Pages that lie side by side in a pack come in one read."""
+        found = {a: page for a in addresses if (page := self._metadata.get(a)) is not None}
+        missing = {a for a in addresses if a not in found and isinstance(a, Location)}
+        for read in self.store.map(partial(self._read_pages, parse), _side_by_side(missing)):
+            found |= read
+        return [found[a] if a in found else self.page(a, parse) for a in addresses]
 
     def contents(self, chunk: AnyChunk, read: ReadRange = read_range) -> Contents:
         state = self.current(chunk)
@@ -163,6 +168,25 @@ class Reader:
                 self._blocks.put(key, blocks, len(blocks) + 500)
         return blocks[start - first : stop - first]
 
+    def _read_pages(
+        self, parse: Callable[[Any], Parsed], places: list[Location]
+    ) -> dict[Address, Parsed]:
+        first, key = places[0], keys.pack(places[0].pack)
+        if len(places) == 1:
+            return {first: self.page(first, parse)}
+        data = memoryview(bytearray(sum(place.size for place in places)))
+        parts = {place: data[place.offset - first.offset :][: place.size] for place in places}
+
+        def intact() -> bool:
+            return all(records.checksum(part) == place.checksum for place, part in parts.items())
+
+        read_range(Range(self.store, key, first.offset, data, intact))
+        pages: dict[Address, Parsed] = {}
+        for place, part in parts.items():
+            pages[place] = records.unpack(part, parse, key)
+            self.remember(place, pages[place])
+        return pages
+
     def _read_excerpts(
         self, chunk: AnyChunk, ranges: list[range], read: ReadRange
     ) -> list[Contents]:
@@ -203,3 +227,15 @@ class Reader:
         data = memoryview(bytearray(size))
         read(Range(self.store, key, offset, data, lambda: records.checksum(data) == checksum))
         return records.unpack(data, parse, key)
+
+
+def _side_by_side(places: set[Location]) -> list[list[Location]]:
+    groups: list[list[Location]] = []
+    for place in sorted(places):
+        first, last = (groups[-1][0], groups[-1][-1]) if groups else (place, place)
+        follows = (place.pack, place.offset) == (last.pack, last.offset + last.size)
+        if groups and follows and place.offset + place.size - first.offset <= _PAGE_READ_BYTES:
+            groups[-1].append(place)
+        else:
+            groups.append([place])
+    return groups

@@ -68,3 +68,12 @@ def test_what_others_commit_meanwhile_is_kept(memory_url):
         other.rename_tensor("x", "y")
     assert ds.compact().cells == 4
     assert at(memory_url) == {"y": [10, 2, 3, 4]}
+
+
+def test_the_many_pages_of_a_clustered_tensor_come_in_few_reads(local_url, spy):
+    labels = np.random.default_rng(0).integers(50, size=10_000)
+    started(local_url, y=labels).compact(order_by="y")
+    ds = tsf.open(local_url)
+    spy.reset()
+    assert ds["y"].numpy().tolist() == labels.tolist()
+    assert len(spy.of("read_into", key="pages/")) == 1
