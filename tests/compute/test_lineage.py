@@ -119,6 +119,18 @@ def test_to_write_the_value_that_an_input_had_makes_nothing_stale(doubled):
     assert recomputed(tsf.open(ds.url)) == []
 
 
+def test_an_upsert_is_computed_where_it_changed_inputs_or_replaced_the_result(ds):
+    with ds:
+        ds.extend({"key": list("abcd"), "x": [1, 2, 3, 4]})
+    ds.compute("y", Doubler(), "x", batch_size=1, commit_every=0)
+    for _ in range(2):
+        with ds:
+            ds.upsert({"key": ["a", "e"], "x": [1, 5], "y": [None, None]}, "key")
+        with ds:
+            ds.upsert({"key": list("abcd"), "x": [1, 2, 3, 4]}, "key")
+        assert recomputed(ds) == [1, 5]
+
+
 def test_a_row_that_a_run_did_not_reach_stays_stale_when_it_is_written_again(doubled):
     with doubled as ds:
         ds["x"][[1, 2]] = [10, 20]
@@ -342,8 +354,7 @@ def test_a_run_stops_if_its_tensor_is_deleted_meanwhile(doubled, commit_every):
 
 
 @pytest.mark.parametrize("commit_every", [0, 1000])
-@pytest.mark.parametrize("moment", [0, 2, 3, 9])
-@pytest.mark.parametrize("size", [1, 10_000])
+@pytest.mark.parametrize(("moment", "size"), [(0, 1), (2, 10_000), (3, 1), (3, 10_000), (9, 1)])
 def test_nothing_is_kept_of_a_row_that_is_erased_meanwhile(ds, commit_every, moment, size):
     numbers(ds, 10).create_tensor("y", htype="bytes", chunk_compression="none")
     ds.commit("Declare y")

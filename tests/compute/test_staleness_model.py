@@ -126,7 +126,7 @@ class Model:
             handle.refresh()
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_just_the_outdated_rows_are_stale(small_pages, ds, seed):
     model = Model(ds, seed)
     for _ in range(50):

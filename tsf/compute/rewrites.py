@@ -6,6 +6,7 @@ Their receipts are out of date, but they are not stale.
 from collections.abc import Sequence
 
 from tsf.chunk_encoder.id_set import IdSet
+from tsf.chunk_encoder.runs import STAMP
 from tsf.compute import receipts
 from tsf.errors import CorruptionError
 from tsf.table.snapshot import Column, Snapshot
@@ -25,22 +26,30 @@ def unchanged(
 ) -> IdSet:
     """Those of the rows that were up to date at the last run, and have the inputs of then.
 
-    None, if there is too much to compare or that run's commit is no longer kept.
+    Not those whose computed cell has been written since, as by an upsert of whole rows. And none,
+    if there is too much to compare or that run's commit is no longer kept.
     """
-    commit_id = (column.lineage or {}).get("commit")
-    if not (due and commit_id and column.receipts):
+    run = column.lineage or {}
+    if not (due and "stamp" in run and run["commit"] and column.receipts):
         return IdSet()
     if not (computed := column.receipts.runs_of(due).id_set()):
         return IdSet()
     try:
-        then = repository.snapshot_of(repository.history.read(commit_id))
+        then = repository.snapshot_of(repository.history.read(run["commit"]))
         earlier = [old for old in map(then.counterpart, inputs) if old]
         if len(earlier) < len(inputs):
             return IdSet()
         current = computed - receipts.due(then, column.receipts, earlier, version).id_set()
+        current -= _edited(then, column, run["stamp"], current)
         return _with_equal_cells(then, earlier, inputs, current)
     except CorruptionError:
         return IdSet()
+
+
+def _edited(then: Snapshot, column: Column, own_stamp: int, ids: IdSet) -> IdSet:
+    old = then.counterpart(column)
+    written = column.cells.runs_of(old.cells.changed_in(column.cells, ids) if old else ids)
+    return written[(written.places[:, STAMP] != own_stamp).nonzero()[0]].id_set()
 
 
 def _with_equal_cells(

@@ -107,6 +107,7 @@ class _Run:
                 workspace.repository, old, self._inputs, request.version, due
             )
         self.stale = due - self._unchanged
+        self._stamp = self._draft.stamp  # For all its commits, so as to tell its cells from edits.
         self.committed = self._done = self._uncommitted = 0
 
     def run(self, engine: Engine) -> None:
@@ -191,6 +192,7 @@ class _Run:
     def _commit_on_the_way(self) -> None:
         name, before = self._request.name, self._column
         self._commit()
+        self._draft.stamp = self._stamp
         self._intervals.start_next()
         if name not in self._draft.schema.columns or not self._column.has_id(before.id):
             raise overtaken(name)
@@ -199,7 +201,7 @@ class _Run:
         request, rows, self._uncommitted = self._request, self._uncommitted, 0
         recipe = lineage.recipe(lineage.function_name(request.fn), request.version, self._inputs)
         read_at = self._start.commit_id
-        self._set(lineage={"kind": "compute", **recipe, "commit": read_at})
+        self._set(lineage={"kind": "compute", **recipe, "commit": read_at, "stamp": self._stamp})
         metadata = {
             "tensor": request.name,
             **recipe,

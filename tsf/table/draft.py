@@ -39,7 +39,8 @@ class Draft:
         self._writers: dict[int, ColumnWriter] = {}
         self._first_id = secrets.randbelow(2**63 - 2**48)  # Of the rows not yet folded.
         self._appended = 0
-        self._stamp = _new_stamp()
+        self.stamp = _new_stamp()
+        """Of the cells to be committed. Work that writes no cell twice may set an earlier one."""
         self._unchecked_bytes = 0
 
     def __enter__(self) -> Self:
@@ -151,7 +152,7 @@ class Draft:
     def write_runs(self, name: str, runs: Runs) -> None:
         """Points cells to chunks that are stored already. Only in a transaction."""
         column, stamped = self._fold().column(name), runs.places.copy()
-        stamped[:, STAMP] = self._stamp
+        stamped[:, STAMP] = self.stamp
         cells = column.cells.assigned(replace(runs, places=stamped))
         self._folded = self._folded.with_column(replace(column, cells=cells))
 
@@ -162,7 +163,7 @@ class Draft:
     def flush(self) -> Snapshot:
         """Stores the chunks, and returns the state for a commit. The draft keeps its changes."""
         snapshot = self._fold()
-        self._stamp = _new_stamp()
+        self.stamp = _new_stamp()
         for column in snapshot.columns.values():
             if column.id in self._writers:
                 self._writers[column.id].close_for_commit()
@@ -188,7 +189,7 @@ class Draft:
         self.rewind(base)
         self._writers = {}
         self.base = base
-        self._stamp = _new_stamp()
+        self.stamp = _new_stamp()
         self._uploads.abandon()
 
     def _writer(self, column: Column) -> ColumnWriter:
@@ -226,7 +227,7 @@ class Draft:
         if self._appended:
             folded = replace(folded, rows=folded.rows.appended(self._first_id, self._appended))
         written = {
-            name: replace(column, cells=writer.applied_to(column.cells, self._stamp))
+            name: replace(column, cells=writer.applied_to(column.cells, self.stamp))
             for name, column in folded.columns.items()
             if (writer := self._writers.get(column.id)) and writer.has_writes
         }
