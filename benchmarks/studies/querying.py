@@ -18,12 +18,14 @@ import tsf
 from benchmarks import environments, isolation, report
 from benchmarks.sources import BENCH_DIR
 from benchmarks.studies import in_fresh_process
+from benchmarks.studies.querying_peers import FILTER
 
 FOLDER = BENCH_DIR / "querying"
 TRIALS, PEER_SECONDS, VECTOR = 5, 15, 384
+TOO_SLOW = f"over {PEER_SECONDS}"
 PEERS = {"lance": "Lance", "deeplake4": "Deep Lake 4"}
 CASES = {
-    "filter": "SELECT id FROM ds WHERE score > 0.99 AND label < 500",
+    "filter": f"SELECT id FROM ds WHERE {FILTER}",
     "group by label": "SELECT label, count(*), avg(score) FROM ds GROUP BY label",
     "group by text": "SELECT camera, count(*), avg(score) FROM ds GROUP BY camera",
     "join": "SELECT label, avg(loss) FROM ds JOIN p ON id = row_key GROUP BY label",
@@ -31,6 +33,7 @@ CASES = {
 HEAVY = {
     "filter": "SELECT * WHERE array_max(emb) > 0.99999",
     "nearest": "SELECT * ORDER BY cosine_similarity(emb, :q) DESC LIMIT 10",
+    "group by": "SELECT array_argmax(emb) AS k, avg(array_mean(emb)) GROUP BY k",
 }
 
 
@@ -44,7 +47,8 @@ def beside_peers(rows: int) -> str:
     ds, database = tsf.open(folder / "tsf"), duckdb.connect()
     database.execute(f"CREATE VIEW ds AS FROM '{folder / 'table.parquet'}'")
     database.register("p", losses)
-    lines = [["Statement", "tsf", "DuckDB on Parquet", "Ratio (target 2)", *PEERS.values()]]
+    lines = [["Statement", "tsf", "DuckDB on Parquet", "tsf / DuckDB (target: at most 2)"]]
+    lines[0] += [*PEERS.values(), "Deep Lake 4 / tsf (target: over 1)"]
     for case, text in CASES.items():
         ours, theirs = [], []
         for _ in range(TRIALS):
@@ -53,14 +57,23 @@ def beside_peers(rows: int) -> str:
         for found, wanted in zip(in_order(answer), in_order(expected), strict=True):
             np.testing.assert_allclose(found, wanted)
         seconds = np.median(ours), np.median(theirs)
-        peers = [peer_cell(peer, folder, case, len(expected)) for peer in PEERS]
-        lines.append(
-            [case, *(f"{s:.3f}" for s in seconds), f"{seconds[0] / seconds[1]:.2f}", *peers]
-        )
+        peers = {peer: peer_seconds(peer, folder, case, len(expected)) for peer in PEERS}
+        lines.append([case, *map(cell, seconds), f"{seconds[0] / seconds[1]:.2f}"])
+        lines[-1] += [*map(cell, peers.values()), lead(peers["deeplake4"], seconds[0])]
     return (
         f"Seconds for {rows:,} rows, joined to a tenth as many. The median of {TRIALS}, and each "
-        f"peer's best. tsf should also be ahead of Deep Lake 4.\n\n{report.table(lines)}"
+        f"peer's best of up to 3.\n\n{report.table(lines)}"
     )
+
+
+def cell(seconds: float | str) -> str:
+    return seconds if isinstance(seconds, str) else f"{seconds:.3f}"
+
+
+def lead(theirs: float | str, ours: float) -> str:
+    if isinstance(theirs, str):
+        return f"over {PEER_SECONDS / ours:.0f}" if theirs == TOO_SLOW else "-"
+    return f"{theirs / ours:.1f}"
 
 
 def timed(seconds: list[float], function: Callable, *arguments: object, **options: object):
@@ -106,7 +119,8 @@ def write_table(folder: Path, rows: int) -> None:
         ds.extend(columns | {"camera": columns["camera"].tolist()})
 
 
-def peer_cell(peer: str, folder: Path, case: str, rows: int) -> str:
+def peer_seconds(peer: str, folder: Path, case: str, rows: int) -> float | str:
+    """Or why there are none."""
     if complaint := environments.complaint(peer):
         return complaint
     if not isolation.is_inside() and not isolation.is_available():
@@ -121,7 +135,7 @@ def peer_cell(peer: str, folder: Path, case: str, rows: int) -> str:
     if isinstance(runs, str):
         return runs
     seconds, found = min(runs)
-    return f"{seconds:.3f}" if found == rows else f"{found:,} rows, not {rows:,}"
+    return seconds if found == rows else f"{found:,} rows, not {rows:,}"
 
 
 def run_peer(peer: str, folder: Path, case: str, timeout: float | None) -> list | str:
@@ -137,7 +151,7 @@ def run_peer(peer: str, folder: Path, case: str, timeout: float | None) -> list 
             )
             printed, failure = done.stdout, done.returncode and "fails"
         except subprocess.TimeoutExpired as late:
-            printed, failure = late.stdout or b"", f"over {timeout}"
+            printed, failure = late.stdout or b"", TOO_SLOW
     runs = [json.loads(line) for line in printed.splitlines() if line.startswith(b"[")]
     return runs or failure or []
 
@@ -145,13 +159,13 @@ def run_peer(peer: str, folder: Path, case: str, timeout: float | None) -> list 
 def under_a_cap(cap_bytes: int) -> str:
     rows = 10 * cap_bytes // (4 * VECTOR)
     folder = made_once(FOLDER / f"vectors-{rows}", lambda folder: write_vectors(folder, rows))
-    lines = [["Statement", "Seconds", f"Peak growth, MB (target {cap_bytes / 1e6:.0f})"]]
+    lines = [["Statement", "Seconds", "Peak growth, MB", "Growth / cap (target: at most 1)"]]
     for case, text in HEAVY.items():
         seconds, growth = in_fresh_process(measure, folder / "tsf", text)
-        lines.append([case, f"{seconds:.1f}", f"{growth / 1e6:.0f}"])
+        lines.append([case, f"{seconds:.1f}", f"{growth / 1e6:.0f}", f"{growth / cap_bytes:.2f}"])
     return (
         f"Resident memory while a statement reads {10 * cap_bytes / 1e9:.2f} GB of vectors, ten "
-        f"times the target.\n\n{report.table(lines)}"
+        f"times a cap of {cap_bytes / 1e6:.0f} MB.\n\n{report.table(lines)}"
     )
 
 
@@ -165,7 +179,8 @@ def write_vectors(folder: Path, rows: int) -> None:
 def measure(path: Path, text: str) -> tuple[float, int]:
     """A few rows come first, so that loading libraries is not counted."""
     ds, query = tsf.open(path), np.ones(VECTOR, np.float32)
-    ds[:10].query(text, q=query)
+    method = "sql" if "GROUP BY" in text else "query"
+    getattr(ds[:10], method)(text, q=query)
     process, seconds = psutil.Process(), []
     sizes = [process.memory_info().rss] * 2
 
@@ -175,5 +190,5 @@ def measure(path: Path, text: str) -> tuple[float, int]:
             time.sleep(0.005)
 
     threading.Thread(target=watch, daemon=True).start()
-    timed(seconds, ds.query, text, q=query)
+    timed(seconds, getattr(ds, method), text, q=query)
     return seconds[0], sizes[1] - sizes[0]

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 TRIALS = 3
+FILTER = "score > 0.9921875 AND label < 500"  # Exact in float32, so that all engines agree.
 
 
 def columns(folder: Path, names: list[str]) -> dict[str, np.ndarray]:
@@ -32,7 +33,7 @@ def lance_cases(folder: Path, write: bool) -> dict:
         return table.group_by(key).aggregate([([], "count_all"), ("score", "mean")])
 
     return {
-        "filter": lambda: ds.to_table(["id"], filter="score > 0.99 AND label < 500"),
+        "filter": lambda: ds.to_table(["id"], filter=FILTER),
         "group by label": lambda: grouped("label"),
         "group by text": lambda: grouped("camera"),
         "join": lambda: (
@@ -72,7 +73,7 @@ def deeplake4_cases(folder: Path, write: bool) -> dict:
         "ON d.id = p.row_key GROUP BY d.label"
     )
     return {
-        "filter": lambda: ds.query("SELECT id WHERE score > 0.99 AND label < 500")["id"][:],
+        "filter": lambda: ds.query(f"SELECT id WHERE {FILTER}")["id"][:],
         "group by label": lambda: ds.query("SELECT label, AVG(score) AS m GROUP BY label")["m"][:],
         "group by text": lambda: ds.query("SELECT camera, AVG(score) AS m GROUP BY camera")["m"][:],
         "join": lambda: deeplake.query(join)["m"][:],

@@ -39,6 +39,20 @@ def test_a_table_shows_shapes_for_pictures_and_no_control_characters(run):
     ]
 
 
+def test_classes_are_shown_by_name_and_json_is_written_as_data(tmp_path, capsys):
+    with tsf.create(tmp_path / "ds") as ds:
+        ds.create_tensor("label", htype="class_label", class_names=["cat", "dog"])
+        ds.create_tensor("meta", htype="json")
+        ds.extend({"label": ["dog", "dog"], "meta": [{"a": [1], "b": "2"}, None]})
+    assert main(["query", ds.url, "SELECT label, count(*) AS n GROUP BY label"]) == 0
+    assert capsys.readouterr().out.splitlines() == ["label  n", "dog    2", "(1 row)"]
+    assert main(["query", ds.url, "SELECT *, meta.a, meta.b", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == [
+        {"label": 1, "meta": {"a": [1], "b": "2"}, "a": [1], "b": "2"},
+        {"label": 1, "meta": None, "a": None, "b": None},
+    ]
+
+
 def test_csv_keeps_text_from_being_a_formula(run):
     text = run('SELECT id, note AS "@note", images[0, 0] AS pixel LIMIT 2', "--format", "csv")
     assert list(csv.reader(io.StringIO(text))) == [

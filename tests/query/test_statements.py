@@ -82,6 +82,9 @@ BOUND = {"name": "dog", "q": [1.0, 0, 0], "p": LOSSES, "ids": [3, 1], "n": 2}
         ("SELECT * WHERE meta.n > 7.5 AND meta['city'] = 'b' ORDER BY meta.n DESC", [5, 3]),
         ("SELECT * WHERE meta->>'n' = 5 OR meta.tags[-1] = 2 OR contains(meta.tags, 4)", [1, 2, 4]),
         ("SELECT * WHERE meta.no IS NULL AND meta.absent IS NULL AND grid IS NULL", [1]),
+        ("SELECT id LIMIT 2 OFFSET 3", [3, 4]),
+        ("SELECT * OFFSET 4", [4, 5]),
+        ("SELECT * LIMIT 50%", [0, 1, 2]),
         ("SELECT * WHERE f > 2", [3, 5]),
         ("SELECT * WHERE f >= id", [0, 2, 3]),
         ("SELECT * WHERE f = 0.1", [0]),
@@ -110,6 +113,12 @@ def test_rows(pets, text, rows):
         ),
         ("SELECT area(boxes), iou(boxes, [1, 1, 2, 2]) WHERE id < 2", [[[], [4]], [[], [0.25]]]),
         ("SELECT iou(boxes, boxes), boxes[area(boxes) > 9] WHERE id = 2", [[[[1, 1]] * 2], [[]]]),
+        (
+            "SELECT area(boxes * 2), area(if(id > 0, boxes, NULL)), area(lag(boxes, 0) OVER ())"
+            "WHERE id = 1",
+            [[[16]], [[4]], [[4]]],
+        ),
+        ("SELECT area(first(boxes)), contains(list(kind), 'dog') WHERE id = 1", [[[4]], [True]]),
         ("SELECT dot(emb, :q), l2_distance(emb, [0, 4, 0]) WHERE id = 4", [[4], [32**0.5]]),
         ("SELECT array_mean(grid[5:]), array_sum(grid[5:]) LIMIT 1", [[None], [0]]),
         (
@@ -174,6 +183,14 @@ def test_selected_expressions_are_tensors_that_stream_pickle_and_can_be_queried(
     assert batch["loss"].tolist() == [2, 9]
 
 
+def test_some_of_the_boxes_are_boxes_and_a_crop_is_a_picture(pets):
+    view = pets.query("SELECT boxes[:1], boxes[:, 0] AS left_side, images[2:] WHERE id = 1")
+    assert [tensor.htype for tensor in view.tensors.values()] == ["bbox", "generic", "generic"]
+    assert view.sql("SELECT area(boxes) AS a")["a"].to_pylist() == [[4]]
+    (batch,) = view.batches(decode={"images": tsf.Resize(4)})
+    assert batch["images"].shape == (1, 3, 4, 4) and (batch["images"] == 50).all()
+
+
 def test_a_view_of_a_query_of_a_view_streams_on_ranks_and_resumes(ds):
     ds.extend({"id": np.arange(400), "v": np.arange(1200).reshape(400, 3)})
     ds.commit("Rows")
@@ -216,6 +233,23 @@ def test_ties_go_in_dataset_order_across_many_batches(ds):
     ds.extend({"k": (np.arange(600_000) % 3).astype(np.uint8)})
     assert np.array_equal(ds.query("SELECT * WHERE k = 1").indices, np.arange(1, 600_000, 3))
     assert ds.query("SELECT * ORDER BY k DESC LIMIT 3").indices.tolist() == [2, 5, 8]
+
+
+@pytest.mark.parametrize(
+    ("source", "rows"),
+    [
+        ("ds JOIN p USING (k)", [1, 3, 3]),
+        ("p JOIN ds ON p.k = ds.k AND p.k > 0", [3, 3]),
+        ("ds SEMI JOIN p USING (k)", [1, 3]),
+        ("ds JOIN p ON ds.k = p.k OR ds.k = 200 AND p.k < 0", [1, 3, 3, 202]),
+        ("ds ANTI JOIN p USING (k) LIMIT 3", [0, 2, 4]),
+        ("ds LEFT JOIN p USING (k) LIMIT 3", [0, 1, 2]),
+    ],
+)
+def test_a_join_to_a_few_keys_loses_no_row(ds, source, rows):
+    ds.extend([{"k": k} for k in [None, -1, *range(300)]])
+    keys = pa.table({"k": pa.array([1, None, -1, 1], pa.int8())})
+    assert ds.query(f"SELECT ds.* FROM {source}", p=keys).indices.tolist() == rows
 
 
 def test_labels_of_two_datasets_compare_by_name(pets, ds):
@@ -285,6 +319,9 @@ def test_narrow_and_rare_dtypes_keep_their_values(ds):
     ds.extend([row | {"halves": np.full(3, 60000, np.float16), "z": 1j}] * 2)
     text = """SELECT u + u, -u, sum(u), h = 0.1, top - 1, day + 1, raw, array_sum(halves * 2)
         GROUP BY u, h, top, day, raw, 8"""
+    span = "SELECT day::TIMESTAMP - TIMESTAMP '2026-02-27 12:00' AS span LIMIT 1"
+    assert ds.sql(span)["span"].to_pylist() == [datetime.timedelta(hours=36)]
+    assert ds.query(span)["span"][0] == np.timedelta64(36, "h")
     found = [column[0].as_py() for column in ds.sql(text).columns]
     assert found == [500, -250, 500, True, 2**64 - 2, datetime.date(2026, 3, 2), b"\xff", 360000]
     assert ds.query("SELECT * WHERE day = :day AND top = :top", day=day, top=top)[1]["z"] == 1j

@@ -70,7 +70,7 @@ def window(expressions: "Expressions", node: exp.Window) -> Term:
         return done
 
     known = terms[id(node.this)].known
-    return Term(write, known if known and known.labels else None)
+    return Term(write, known if known and known.is_marked else None)
 
 
 def random(expressions: "Expressions", node: exp.Rand) -> Term:

@@ -14,6 +14,7 @@ from tsf.query.blocks import Array, Block, Blocks
 from tsf.query.kinds import Kind
 from tsf.query.mistakes import mistake
 
+_DAY_MICROSECONDS = 86_400 * 10**6
 _CARRIED: dict[str, np.dtype[Any]] = {
     "FLOAT": np.dtype("f4"),
     "TIMESTAMP": np.dtype("M8[us]"),
@@ -113,10 +114,10 @@ def to_values(array: Any, kind: Kind) -> Any:
         return blocks.listed(to_blocks(array, kind), len(array))
     if kind.is_json:
         return [None if text is None else json.loads(text) for text in array.to_pylist()]
-    if pa.types.is_interval(array.type):
-        return _durations(array)
+    if pa.types.is_interval(array.type) or pa.types.is_time(array.type):
+        raise mistake("A tensor holds neither months nor a time of day. CAST it to VARCHAR.")
     array = array.cast(pa.float64()) if pa.types.is_decimal(array.type) else array
-    if not pa.types.is_primitive(array.type) or pa.types.is_time(array.type):
+    if not pa.types.is_primitive(array.type):
         return array.to_pylist()
     present = array.drop_null().to_numpy(zero_copy_only=False)
     if not array.null_count:
@@ -126,29 +127,25 @@ def to_values(array: Any, kind: Kind) -> Any:
     return values
 
 
-def _durations(intervals: Any) -> list[Any]:
-    values = intervals.to_pylist()
-    if any(value and value.months for value in values):
-        raise mistake("A tensor cannot hold an interval of months. Take its epoch(...).")
-    return [
-        x and np.timedelta64(x.days * 86_400 * 10**6 + x.nanoseconds // 1000, "us") for x in values
-    ]
-
-
 def plain(column: Any) -> Any:
-    """With 64 bits for the 128-bit sums of DuckDB, wherever that holds them."""
+    """DuckDB's 128-bit sums in 64 bits, and its intervals as durations, where nothing is lost."""
     if column.type == pa.decimal128(38, 0):
         for narrow in (pa.int64(), pa.uint64()):
             with suppress(pa.ArrowInvalid):
                 return column.cast(narrow)
+    if pa.types.is_interval(column.type):
+        spans = column.to_pylist()
+        if not any(span and span.months for span in spans):
+            lengths = [x and x.days * _DAY_MICROSECONDS + x.nanoseconds // 1000 for x in spans]
+            return pa.chunked_array([lengths], pa.duration("us"))
     return column
 
 
 def of_json(column: Any) -> Any:
-    """Numbers, texts or booleans if all the values are that, and else the JSON as it is."""
+    """Numbers, texts or booleans if all the values are that, and else None."""
     values = [None if text is None else json.loads(text) for text in column.to_pylist()]
     kinds = set(map(type, values)) - {type(None)}
     if kinds in ({int}, {float}, {int, float}, {str}, {bool}):
         with suppress(OverflowError, pa.ArrowInvalid):
             return pa.array(values)
-    return column
+    return None

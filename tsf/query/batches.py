@@ -17,7 +17,7 @@ from tsf.table.scan import scan_samples
 from tsf.table.selection import Selection
 
 BATCH_BYTES = 8 << 20
-MOST_ROWS = 1 << 18
+MOST_ROWS = 1 << 19
 _FAR_BATCHES = 4  # At once, so that some wait on the network while others are worked out.
 
 

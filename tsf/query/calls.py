@@ -66,7 +66,14 @@ def _contains_in_sql(whole: Term, part: Term) -> Term:
 def _box_formats(terms: list[Term], span: Span | None) -> tuple[str, ...]:
     """Plain numbers are taken to be in the format of the other boxes, or else `ltwh`."""
     htypes = [term.kind.htype for term in terms]
-    known = [htype for htype in htypes if isinstance(htype, BBox)] or [BBox()]
-    if len({htype.box_unit for htype in known}) > 1:
-        raise mistake("These boxes have different units.", span)
-    return tuple((htype if isinstance(htype, BBox) else known[0]).box_format for htype in htypes)
+    if len({htype.box_unit for htype in htypes if isinstance(htype, BBox)}) > 1:
+        raise mistake("These boxes have different units. Scale one of them.", span)
+    formats = list(map(_box_format, terms))
+    other = next(filter(None, formats), "ltwh")
+    return tuple(own or other for own in formats)
+
+
+def _box_format(term: Term) -> str | None:
+    """Boxes that are scaled or moved stay in their format."""
+    kinds = [term.kind, *(part.kind for part in (term.formula.walk() if term.formula else []))]
+    return next((kind.htype.box_format for kind in kinds if isinstance(kind.htype, BBox)), None)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from tsf.query.coercions import class_names
 from tsf.query.formulas import Formula, Stored
 from tsf.query.operations import shape_of
 from tsf.query.plans import Plan
@@ -52,12 +53,14 @@ def _reads(plan: Plan, formula: Formula, is_whole: bool) -> list[Read]:
 
 
 def preview(rows: Selection, text: str, bindings: Mapping[str, Any], most: int) -> Any:
-    """Up to `most` rows unless it has a LIMIT, with only the shapes of large arrays."""
+    """Up to `most` rows unless it has a LIMIT, with classes' names, and large arrays' shapes."""
     with planned(rows, text, bindings, for_view=False, most=most) as result:
         plan = result.plan
-        for number, (name, term) in enumerate(result.fields if result.rows else []):
-            formula = term.formula
-            if formula and (not term.kind.type or (term.kind.ndim and plan.is_heavy(formula))):
+        for number, (name, term) in enumerate(result.fields):
+            formula, kind = term.formula if result.rows else None, term.kind
+            if kind.labels and kind.labels.class_names and kind.ndim < 2 and not kind.blank:
+                result.fields[number] = Field(name, class_names(plan, term))
+            elif formula and (not kind.type or (kind.ndim and plan.is_heavy(formula))):
                 shape = shape_of(plan, term, None)
                 result.fields[number] = Field(name, written("'shape ' || {0}::VARCHAR", shape))
         return table_of(result)

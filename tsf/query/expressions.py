@@ -269,7 +269,7 @@ class Expressions:
             ifs = [exp.If(this=a.sql(), true=b.sql()) for a, b in zip(tests, values, strict=True)]
             return exp.Case(ifs=ifs, default=default.sql())
 
-        return Term(write, sql_functions.shared_labels([*values, default]))
+        return Term(write, sql_functions.shared_kind([*values, default]))
 
 
 def _prefers_alias(node: exp.Column) -> bool:

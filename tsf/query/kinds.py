@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tsf.htypes.bbox import BBox
 from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.htype import Htype
 from tsf.htypes.polygon import Polygon
@@ -112,6 +113,11 @@ class Kind:
     @property
     def is_json(self) -> bool:
         return self.type == "JSON" and not self.ndim
+
+    @property
+    def is_marked(self) -> bool:
+        """Whether its htype says what its numbers mean, and so must stay with them."""
+        return isinstance(self.htype, ClassLabel | BBox)
 
     @property
     def labels(self) -> ClassLabel | None:

@@ -41,6 +41,8 @@ class Plan:
     scans: list[Scan] = field(default_factory=list)
     slots: list[Slot] = field(default_factory=list)
     tables: dict[str, Any] = field(default_factory=dict)
+    held: dict[str, Any] = field(default_factory=dict)
+    """The columns of the bound tables that are in memory, by their names in the SQL."""
     parameters: dict[str, Any] = field(default_factory=dict)
     functions: dict[Formula, str] = field(default_factory=dict)
     """Those that DuckDB calls, for just the rows that get that far."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from tsf.htypes.bbox import BBox
 from tsf.htypes.generic import Generic
 from tsf.htypes.htype import Htype
 from tsf.htypes.json import Json
@@ -44,11 +45,15 @@ class Viewing:
             name: self._output(term) for name, (_, term) in zip(names, result.fields, strict=True)
         }
 
-    def selection(self, answer: Any) -> Selection:
-        rows, numbers = self._plan.dataset, answer[self._number]
-        if numbers.null_count:
-            raise mistake(f"Some rows of this join have no row of ds. {_USE_SQL}")
-        chosen = picked(rows, numbers.to_numpy())
+    def selection(self, execute: Callable[[], Any]) -> Selection:
+        rows = self._plan.dataset
+        if (stretch := self._stretch()) is not None:
+            chosen, answer = rows[stretch], None
+        else:
+            numbers = (answer := execute())[self._number]
+            if numbers.null_count:
+                raise mistake(f"Some rows of this join have no row of ds. {_USE_SQL}")
+            chosen = picked(rows, numbers.to_numpy())
         own = {name: Kept(name) for name in rows.snapshot.columns}
         outputs = {name: output(answer) for name, output in self._outputs.items()}
         is_kept = all(isinstance(output, Kept) for output in outputs.values())
@@ -58,6 +63,22 @@ class Viewing:
             inputs = {name: output(answer) for name, output in self._inputs.items()}
             chosen = project(chosen, {**own, **inputs})
         return project(chosen, outputs)
+
+    def _stretch(self) -> slice | None:
+        """The rows, if DuckDB would only count them off. A slice takes no memory."""
+        node, scan = self._result.node, self._plan.slots[self._slot].scan
+        clauses = {name: value for name, value in node.args.items() if value}
+        is_bare = clauses.keys() <= {"expressions", "from_", "limit", "offset"}
+        is_whole = scan is not None and scan.sample is None and node.args["from_"].name == scan.name
+        cuts = {name: clauses[name] for name in ("limit", "offset") if name in clauses}
+        are_counts = all(
+            cut.expression.is_int and not cut.args.get("limit_options") for cut in cuts.values()
+        )
+        if not (is_bare and is_whole and are_counts and len(node.expressions) == 1):
+            return None
+        counts = {name: cut.expression.to_py() for name, cut in cuts.items()}
+        start = counts.get("offset", 0)
+        return slice(start, start + counts["limit"] if "limit" in counts else None)
 
     def _name(self, field: Field, result: Result) -> str:
         """A crop with no alias keeps its tensor's name, if that is free."""
@@ -112,7 +133,16 @@ class Viewing:
         lazy = Lazy(own, plan.text)
         inputs = tuple(leaf.name for leaf in own.leaves if isinstance(leaf, Stored))
         shapes = lazy.shapes if own.steady else None
-        return lambda _: Computed(inputs, lazy.values, shapes, _htype(own.kind))
+        return lambda _: Computed(inputs, lazy.values, shapes, _cut_htype(own) or _htype(own.kind))
+
+
+def _cut_htype(formula: Formula) -> Htype | None:
+    """Some of a row's boxes are still boxes in that format."""
+    if not isinstance(formula, Index) or not isinstance(htype := formula.kind.htype, BBox):
+        return None
+    picks_boxes = formula.kind.ndim == 2 and all(item == "::" for item in formula.form[1:])
+    is_direct = formula.form[0] != "..." and isinstance(formula.operands[0], Stored)
+    return replace(htype, shape=None) if picks_boxes and is_direct else None
 
 
 def _htype(kind: Kind) -> Htype | None:

@@ -29,7 +29,7 @@ from tsf.table.selection import Selection
 def select(rows: Selection, text: str, bindings: Mapping[str, Any]) -> Selection:
     with planned(rows, text, bindings, for_view=True) as result:
         viewing = Viewing(result)
-        return viewing.selection(execute(result)).asked(text, bindings)
+        return viewing.selection(partial(execute, result)).asked(text, bindings)
 
 
 def table(rows: Selection, text: str, bindings: Mapping[str, Any]) -> Any:
@@ -39,11 +39,16 @@ def table(rows: Selection, text: str, bindings: Mapping[str, Any]) -> Any:
 
 def table_of(result: Result) -> Any:
     own = [result.expose(term, name) for name, term in result.fields]
-    found, columns = execute(result), []
-    for name, (_, term) in zip(own, result.fields, strict=True):
-        is_part = term.known and term.known.is_json and not isinstance(term.formula, Stored)
-        columns.append((arrows.of_json if is_part else arrows.plain)(found[name]))
-    return pa.table(columns, names=distinct_names(result.fields))
+    found, columns, fields = execute(result), [], []
+    names = distinct_names(result.fields)
+    for key, name, (_, term) in zip(own, names, result.fields, strict=True):
+        is_json = bool(term.known and term.known.is_json)
+        is_part = is_json and not isinstance(term.formula, Stored)
+        values = arrows.of_json(found[key]) if is_part else None
+        columns.append(arrows.plain(found[key]) if values is None else values)
+        metadata = {"htype": "json"} if is_json and values is None else None
+        fields.append(pa.field(name, columns[-1].type, metadata=metadata))
+    return pa.table(columns, schema=pa.schema(fields))
 
 
 @contextmanager

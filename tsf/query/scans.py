@@ -13,6 +13,7 @@ from tsf.query import arrows
 from tsf.query.batches import as_arrow, batch_rows, weight
 from tsf.query.formulas import Batch, Formula
 from tsf.query.reading import THREADS
+from tsf.query.sieves import Sieve
 from tsf.table.selection import Selection
 
 ROW = "#row"
@@ -30,6 +31,8 @@ class Scan:
     numbered: bool = False
     sample: Any = None
     """The numbers of the only rows to give."""
+    sieves: dict[str, Sieve] = field(default_factory=dict)
+    """By the name of a column. The statement has no use for the rows that one holds back."""
 
     def __len__(self) -> int:
         return len(self.rows if self.sample is None else self.sample)
@@ -66,4 +69,7 @@ class Scan:
             arrays.append(
                 np.arange(part.start, part.start + len(rows)) if whole else self.sample[part]
             )
-        return list(pa.table(arrays, schema=schema).to_batches())
+        table = pa.table(arrays, schema=schema)
+        for name, sieve in self.sieves.items():
+            table = table.take(np.flatnonzero(sieve.passes(table[name])))
+        return list(table.to_batches())

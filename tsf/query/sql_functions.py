@@ -84,10 +84,12 @@ def translated(expressions: "Expressions", node: exp.Expr) -> Term:
         return operations.without_null(term)
     if isinstance(node, exp.JSONExtractScalar):
         term.known = JSON_TEXT
-    elif first and isinstance(node, _KEEPING_KIND) and first.known and first.known.labels:
+    elif first and isinstance(node, _KEEPING_KIND) and first.known and first.known.is_marked:
         term.known = None if node.args.get("count") else first.known
+    elif first and isinstance(node, exp.ArrayAgg) and first.known and first.known.is_marked:
+        term.known = replace(first.known, ndim=first.known.ndim + 1)
     elif isinstance(node, _OF_ONE_TYPE):
-        term.known = shared_labels(terms)
+        term.known = shared_kind(terms)
     elif isinstance(node, exp.Explode) and first and first.known and len(terms) == 1:
         term.known = _item_kind(first.known)
     return aggregates.in_natural_order(expressions.scope, node, term)
@@ -171,22 +173,23 @@ def _fitted(plan: Plan, node: exp.Expr, terms: list[Term]) -> list[Term]:
     return terms if takes_json else list(map(as_text, terms))
 
 
-def shared_labels(terms: list[Term]) -> Kind | None:
-    """Their kind, if each is a label of one set of classes or a constant."""
+def shared_kind(terms: list[Term]) -> Kind | None:
+    """Their kind, if all but the constants are the labels, or boxes, of one tensor."""
     kinds = [term.known for term in terms if not term.is_constant]
     first = kinds[0] if kinds else None
-    if first is None or first.labels is None:
+    if first is None or not first.is_marked:
         return None
-    is_shared = all(kind and kind == first and kind.labels is first.labels for kind in kinds)
-    fit = (x.kind.blank or x.kind.is_whole or x.kind.is_text for x in terms)
+    is_shared = all(kind and kind == first and kind.htype is first.htype for kind in kinds)
+    constants = (term.kind for term in terms if term.is_constant)
+    fit = (x.blank or (first.labels and (x.is_whole or x.is_text)) for x in constants)
     return first if is_shared and all(fit) else None
 
 
 def alike(plan: Plan, terms: list[Term]) -> list[Term]:
     """With any JSON or names of classes among them as the type of the others."""
-    if shared_labels(terms):
-        labels = next(term for term in terms if not term.is_constant)
-        return [coercions.comparable(plan, labels, term)[1] for term in terms]
+    if shared_kind(terms):
+        marked = next(term for term in terms if not term.is_constant)
+        return [coercions.comparable(plan, marked, term)[1] for term in terms]
     if not any(map(is_loose, terms)):
         return terms
     typed = next((x for x in terms if not is_loose(x) and not x.kind.blank), None)

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 
 import duckdb
+import pyarrow as pa
 from sqlglot import exp
 
-from tsf.query import engine, sampling
+from tsf.query import engine, sampling, sieves
 from tsf.query.bindings import as_table, is_table
 from tsf.query.coercions import comparable
 from tsf.query.expressions import Expressions, connected
@@ -17,6 +19,7 @@ from tsf.query.mistakes import advice, mistake, pointing
 from tsf.query.parsing import span_of
 from tsf.query.plans import Plan
 from tsf.query.results import Result
+from tsf.query.scans import Scan
 from tsf.query.scopes import Field, Key, Relation, Scope, field_named, matching, only
 from tsf.query.sql_functions import translated
 from tsf.query.terms import Term, blanked, column, subquery_named, written
@@ -74,11 +77,28 @@ class Tables:
         if not on and not any(options.values()):
             options["kind"] = "CROSS"
         done = exp.Join(this=right.node, on=on, **options)
+        if on and not done.side and not done.method and done.kind != "ANTI":
+            self._sift(on, [left, right])
         if join.kind in ("SEMI", "ANTI"):
             return replace(left, streams=False), done
         rows, order = left.rows + right.rows, left.order + right.order
         unique = left.unique and right.unique
         return Relation(left.node, ours + theirs, tables, rows, order, unique=unique), done
+
+    def _sift(self, on: exp.Expr, sides: list[Relation]) -> None:
+        """For a join that keeps only the rows that have a partner."""
+        plan = self.plan
+        scans = [scan for scan in map(self._whole_scan, sides) if scan is not None]
+        for scan, (own, other) in product(scans, sieves.equal_columns(on)):
+            integers = (name for formula, name in scan.columns.items() if formula.kind.is_whole)
+            keys = plan.held.get(other)
+            if own in integers and keys is not None and sieves.is_worthwhile(keys, len(scan)):
+                scan.sieves[own] = sieves.Sieve(keys)
+
+    def _whole_scan(self, relation: Relation) -> Scan | None:
+        """The scan that the relation is, if nothing has been done to its rows."""
+        scans = (scan for scan in self.plan.scans if relation.rows == [scan.slot])
+        return next(scans, None) if relation.streams else None
 
     def _relation(self, node: exp.Expr, beside: Scope) -> Relation:
         """`beside` holds the tables on its left."""
@@ -104,11 +124,10 @@ class Tables:
         return relation
 
     def sample(self, relation: Relation, sample: exp.Expr, holder: exp.Expr) -> None:
-        scans = [scan for scan in self.plan.scans if relation.rows == [scan.slot]]
-        is_whole = scans and relation.streams and scans[0].sample is None
+        scan = self._whole_scan(relation)
         wanted = sampling.Sample.of(sample, self.expressions(Scope()))
-        if is_whole:
-            scans[0].sample = wanted.among(len(scans[0].rows))
+        if scan is not None and scan.sample is None:
+            scan.sample = wanted.among(len(scan.rows))
         else:
             holder.set("sample", wanted.written())
             self.plan.serial, relation.streams = True, False
@@ -146,6 +165,8 @@ class Tables:
         relation = self._columns(
             exp.Table(this=_quoted(alias)), list(zip(table.schema.names, kinds, strict=True))
         )
+        if isinstance(table, pa.Table):
+            plan.held.update(zip(relation.node.alias_column_names, table.columns, strict=True))
         return replace(relation, streams=True)
 
     def _stored(self, name: str, rows: Selection) -> Relation:

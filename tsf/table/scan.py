@@ -104,7 +104,8 @@ def _runs(rows: Selection, column: Column) -> list[_Run]:
         return []
     runs = []
     for first, count in zip(ids.ids.tolist(), ids.counts.tolist(), strict=True):
-        own = cells.within(IdSet(np.array([first]), np.array([first + count]))).tidied()
+        stretch = IdSet(np.array([first]), np.array([first + count]))
+        own = (cells if len(ids) == 1 else cells.within(stretch)).tidied()
         places = own.places[:, CHUNK].tolist(), own.first_slots().tolist(), own.counts.tolist()
         runs += [_Run(own.chunks[n], slice(at, at + k)) for n, at, k in zip(*places, strict=True)]
     return runs

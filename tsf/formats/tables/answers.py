@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-from tsf.errors import DecodeError
+from tsf.errors import DecodeError, UnsupportedError
 from tsf.formats.files import Files
 from tsf.formats.tables.formulas import escaped
 from tsf.formats.tables.text_export import json_line
@@ -41,8 +41,11 @@ def files_at(url: str) -> Any:
 
 
 def _rows(table: Any) -> Iterator[dict[str, Any]]:
+    """With JSON as data, where the table has it as text."""
+    encoded = [field.name for field in table.schema if field.metadata == {b"htype": b"json"}]
     for batch in table.to_batches(_BATCH_ROWS):
-        yield from batch.to_pylist()
+        for row in batch.to_pylist():
+            yield row | {name: json.loads(row[name]) for name in encoded if row[name] is not None}
 
 
 def _data(value: Any) -> Any:
@@ -93,7 +96,10 @@ def _write_csv(table: Any, file: IO[bytes]) -> None:
 def _write_parquet(table: Any, file: IO[bytes]) -> None:
     import pyarrow.parquet
 
-    pyarrow.parquet.write_table(table, file)
+    try:
+        pyarrow.parquet.write_table(table, file)
+    except pyarrow.ArrowNotImplementedError as error:
+        raise UnsupportedError(f"{error}. CAST that column to another type.") from None
 
 
 WRITERS: dict[str, Callable[[Any, IO[bytes]], None]] = {
