@@ -1,15 +1,15 @@
 """Real sentences and their embeddings, for the study of search.
 
 The sentences are from the docstrings of whatever Python packages are installed. The model is the
-8-bit ONNX build of all-MiniLM-L6-v2. `python -m benchmarks.studies.embeddings` makes them ahead
-of time; it can be stopped, and carries on where it was.
+8-bit ONNX build of all-MiniLM-L6-v2. `python -m benchmarks.studies.embeddings` makes them,
+which the study cannot, as it has no network. It can be stopped, and carries on where it was.
 """
 
 import json
 import random
 import re
 import sysconfig
-import time
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,6 @@ FOLDER = BENCH_DIR / "sources" / "embeddings"
 MODEL, WEIGHTS = "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"
 WIDTH, PART, BATCH = 384, 2000, 50
 MOST = 202_000
-MADE_UP = "made up: each is one real vector plus 0.7 of another, scaled to length 1"
 
 DOCSTRING = re.compile(r'"""(.*?)"""', re.DOTALL)
 SENTENCE_END = re.compile(r"(?<=[.?!])\s+|\n\s*\n")
@@ -44,33 +43,22 @@ def sentences():
     return json.loads(path.read_text())
 
 
-def real_embeddings(count, seconds):
-    """Those of the first `count` sentences, or as many as exist after working for so long."""
-    texts, deadline, embed = sentences(), time.monotonic() + seconds, None
-    parts = [np.empty((0, WIDTH), np.float32)]
-    for start in range(0, min(count, len(texts)), PART):
-        path = FOLDER / f"{start:07}.npy"
-        if not path.exists():
-            if time.monotonic() >= deadline:
-                break
-            embed = embed or Model()
+def part_path(start):
+    return FOLDER / f"{start:07}.npy"
+
+
+def embed_the_rest():
+    texts, embed = sentences(), Model()
+    for start in range(0, len(texts), PART):
+        if not part_path(start).exists():
             np.save(unfinished := FOLDER / "unfinished.npy", embed(texts[start : start + PART]))
-            unfinished.rename(path)
-        parts.append(np.load(path))
-    return np.concatenate(parts)[:count]
+            unfinished.rename(part_path(start))
 
 
-def vectors_and_queries(rows, queries):
-    """And how many of the vectors are real. The queries all are."""
-    real = real_embeddings(rows + queries, seconds=0)
-    if len(real) < min(rows + queries, 5 * PART):
-        real = real_embeddings(min(rows + queries, 5 * PART), seconds=float("inf"))
-    asked, real = real[:queries], real[queries:]
-    draw = np.random.default_rng(0)
-    first, second = (real[draw.integers(len(real), size=rows - len(real))] for _ in range(2))
-    blends = first + 0.7 * second
-    blends /= np.linalg.norm(blends, axis=1, keepdims=True)
-    return np.concatenate([real, blends]), asked, len(real)
+def made_so_far():
+    """The embeddings of the first sentences."""
+    paths = takewhile(Path.exists, map(part_path, range(0, MOST, PART)))
+    return np.concatenate([np.empty((0, WIDTH), np.float32), *map(np.load, paths)])
 
 
 class Model:
@@ -105,4 +93,5 @@ class Model:
 
 
 if __name__ == "__main__":
-    print(f"{len(real_embeddings(MOST, float('inf'))):,} embeddings are in {FOLDER}")
+    embed_the_rest()
+    print(f"{len(made_so_far()):,} embeddings are in {FOLDER}")

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from importlib.resources import files
-from itertools import combinations, product
+from itertools import combinations
 
 import numpy as np
 import psutil
@@ -20,7 +20,7 @@ from benchmarks.sources import SOURCES, load_photographs
 from benchmarks.studies import in_fresh_process, stored
 
 FOLDER = BUCKETS / "study-inspecting"
-TILE, FACES = 160, 100
+TILE, FACES, COPIES = 160, 100, 100
 
 
 def run(
@@ -65,18 +65,28 @@ def timed(work: Callable[[], object]) -> float:
 
 
 def at_ten_times(count: int) -> str:
-    rows = [["Pictures", "Rows", "Stored, MB", "Groups", "Seconds", "Peak growth, MB", "Target"]]
-    for kind, size in product(("unlike", "alike"), (count, 10 * count)):
-        url = str(FOLDER / f"{kind}-{size}")
-        with tsf.create(url) as ds:
-            ds.create_tensor("images", htype="image")
-            ds.extend({"images": file} for file in small_pictures(size, kind == "alike"))
-        groups, nbytes, seconds, growth = in_fresh_process(measure, url)
-        target = "" if size == count else "under 20 times the time, and 100 MB"
-        figures = f"{nbytes / 1e6:.0f}", f"{groups}", f"{seconds:.2f}", f"{growth / 1e6:.0f}"
-        rows.append([kind, f"{size:,}", *figures, target])
-        shutil.rmtree(url)
-    about = "At one and ten times the size. Comparing all pairs would take a hundred times as long."
+    rows = [["Pictures", "Rows", "MB", "Seconds", "Ratio", "Peak growth, MB", "Copies found"]]
+    for kind in ("unlike", "alike"):
+        times = []
+        for size in (count, 10 * count):
+            url = str(FOLDER / f"{kind}-{size}")
+            with tsf.create(url) as ds:
+                ds.create_tensor("images", htype="image")
+                ds.extend({"images": file} for file in small_pictures(size, kind == "alike"))
+                halves = [scaled(Image.fromarray(ds["images"][row]), 0.5) for row in range(COPIES)]
+                ds.extend({"images": [jpeg(half, 75) for half in halves]})
+            groups, nbytes, seconds, growth = in_fresh_process(measure, url)
+            times.append(seconds)
+            found = sum([row, size + row] in groups for row in range(COPIES))
+            recall = f"{found} of {COPIES}, in {len(groups)} groups" if kind == "unlike" else ""
+            cost = f"{seconds:.2f}", f"{seconds / times[0]:.1f}", f"{growth / 1e6:.0f}"
+            rows.append([kind, f"{size:,}", f"{nbytes / 1e6:.0f}", *cost, recall])
+            shutil.rmtree(url)
+    about = (
+        f"At one and ten times the size, with {COPIES} more that are halved and recompressed "
+        "copies. Comparing all pairs would take a hundred times as long. The targets are a ratio "
+        "under 20, and growth under 100 MB."
+    )
     return f"{about}\n\n{report.table(rows)}"
 
 
@@ -90,7 +100,7 @@ def small_pictures(count: int, are_alike: bool) -> Iterator[bytes]:
         yield jpeg(Image.fromarray(pattern.repeat(8, 0).repeat(8, 1) + grain), 95)
 
 
-def measure(url: str) -> tuple[int, int, float, int]:
+def measure(url: str) -> tuple[list[list[int]], int, float, int]:
     """A few rows come first, so that loading libraries is not counted."""
     ds, process = tsf.open(url, read_only=True), psutil.Process()
     ds[:10].inspect()
@@ -103,7 +113,8 @@ def measure(url: str) -> tuple[int, int, float, int]:
 
     threading.Thread(target=watch, daemon=True).start()
     start, found = time.perf_counter(), ds.inspect()
-    seconds, groups = time.perf_counter() - start, found.counts.get("near_duplicate", 0)
+    seconds = time.perf_counter() - start
+    groups = [finding.rows for finding in found.findings if finding.kind == "near_duplicate"]
     return groups, found.tensors["images"]["bytes"], seconds, sizes[1] - sizes[0]
 
 

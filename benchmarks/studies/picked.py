@@ -28,7 +28,7 @@ CASES = [  # What is streamed, its version and query, and the target for its sha
     ("Picked, after `compact`", "main", QUERY, 0.95),
 ]
 # The picked photos fit in the first, so only one epoch fetches them. In the second, all do.
-EPOCHS_BY_MEMORY = {"2GB": 1, "100MB": 3}
+EPOCHS_BY_MEMORY = {"2GB": 1, "100MB": 2}
 
 
 def run(picked: int = 2000, rounds: int = 5) -> str:

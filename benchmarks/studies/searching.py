@@ -22,15 +22,16 @@ SCANS, LATENCY_MS = 5, 20
 
 
 def run(rows: int = 200_000, queries: int = 200, keys: int = 2_000_000) -> str:
+    asked, vectors = np.split(embeddings.made_so_far()[: queries + rows], [queries])
+    if not len(vectors):
+        return f"Skipped: first run `python -m {embeddings.__name__}`, which takes ten minutes.\n"
     folder = BUCKETS / "study-searching"
     shutil.rmtree(folder, ignore_errors=True)
-    vectors, asked, real = embeddings.vectors_and_queries(rows, queries)
     truth = np.argpartition(asked @ vectors.T, -K, axis=1)[:, -K:].copy()
     origin = (
-        f"{rows:,} vectors of {embeddings.WIDTH} dimensions. {real:,} are all-MiniLM-L6-v2's "
-        "(8-bit ONNX) embeddings of sentences from installed packages' docstrings"
-        + (f"; the other {rows - real:,} are {embeddings.MADE_UP}" if real < rows else "")
-        + f". The {queries} queries are embeddings of further sentences, which are not stored. "
+        f"{len(vectors):,} vectors of {embeddings.WIDTH} dimensions: all-MiniLM-L6-v2's (8-bit "
+        "ONNX) embeddings of sentences from installed packages' docstrings. "
+        f"The {queries} queries are embeddings of further sentences, which are not stored. "
         "Times are medians, one query at a time, on local disk with warm caches."
     )
     parts = [
@@ -93,7 +94,8 @@ def vector_report(folder: Path, vectors, asked, truth) -> str:
         + (
             f"Lance {complaint}."
             if complaint
-            else "Lance is at the quickest setting tried that has that recall, if one does."
+            else "Lance is at the quickest setting tried that has that recall, if one does; tsf "
+            f"has {lines[-1][-1] / ms:.2f} times its speed."
         )
     )
 
@@ -127,12 +129,24 @@ def text_report(folder: Path, texts: list[str]) -> str:
 def cold_report(folder: Path, query, count: int) -> str:
     names = [f"photos/{number:x}.jpg" for number in range(count)]
     ds, _ = indexed(folder / "keys", "key", names, "key")
-    place, row = f"s3://{folder.relative_to(BUCKETS)}", count // 3
+    place, row = f"s3://{folder.relative_to(BUCKETS)}", count * 2 // 3
+    key = names[row]
     lines = [[f"Cold, from S3 at {LATENCY_MS} ms", "Requests after opening", "MB", "ms", "Target"]]
     with slow_s3.serve(BUCKETS, LATENCY_MS) as endpoint:
-        ids, *cost = in_fresh_process(cold, endpoint, f"{place}/keys", "lookup", "key", names[row])
-        assert ids == ds[[row]].row_ids.tolist()
-        lines.append([f"One key of {count:,}", *cost, f"{MOST_REQUESTS} requests at most"])
+
+        def look_up(case: str) -> None:
+            ids, *cost = in_fresh_process(cold, endpoint, f"{place}/keys", "lookup", "key", key)
+            assert ids == ds[[row]].row_ids.tolist()
+            lines.append([case, *cost, f"{MOST_REQUESTS} requests at most"])
+
+        look_up(f"One key of {count:,}")
+        with tsf.open(ds.url) as writer:
+            writer.extend({"key": [f"later/{number}.jpg" for number in range(1000)]})
+            writer.delete_rows(slice(0, count // 2, count // 200))
+        look_up("After 1,000 appends and 100 deletes")
+        with writer:
+            writer.create_index("key")
+        look_up("After the index has caught up")
         _, *cost = in_fresh_process(cold, endpoint, f"{place}/vectors", "search", "emb", query)
         lines.append([f"The {K} nearest vectors", *cost, ""])
     return report.table(lines)

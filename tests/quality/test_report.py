@@ -1,3 +1,4 @@
+import io
 import json
 import pickle
 from html.parser import HTMLParser
@@ -87,6 +88,14 @@ def test_users_text_stays_text_and_the_page_loads_nothing(ds):
         assert {address[:5] for address in page.addresses} == {"data:", "#tsf-"}
         assert "url(" not in html
     assert "\x1b" not in repr(report)
+
+
+def test_the_command_prints_where_there_is_only_ascii(local_url, monkeypatch):
+    with tsf.create(local_url) as ds:
+        fill(ds)
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(written := io.BytesIO(), "ascii"))
+    assert main(["inspect", local_url]) == 0
+    assert b"duplicate: 1 finding in 2 rows" in written.getvalue()
 
 
 def test_the_command_prints_writes_and_fails_on_request(local_url, tmp_path, capsys):

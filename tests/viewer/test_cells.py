@@ -11,7 +11,7 @@ from PIL import Image
 import tsf
 from tests.support.media import hiss, movie, played, recording, scene
 from tests.support.pictures import file_of, smooth_picture
-from tests.support.viewing import MARKUP, api_url, ask, cells, fetch, pets, serve
+from tests.support.viewing import api_url, ask, cells, fetch, pets, serve
 
 
 def pixels_of(cell):
@@ -132,7 +132,7 @@ def test_a_notebook_shows_datasets_views_and_diffs_with_text_as_text(memory_url)
     ds = pets(memory_url)
     dataset, view, diff = (shown._repr_html_() for shown in (ds, ds[[7]], ds.diff("v1")))
     assert "301 rows · main" in dataset and dataset.count('<img src="data:image/') == 5
-    assert "&lt;b&gt;bold" in dataset and MARKUP not in dataset and "<i>" not in dataset
+    assert "&lt;img src=x" in dataset and "<img src=x" not in dataset and "<i>" not in dataset
     assert "Pet 7" in view and "Pet 1" not in view
     assert "1 row updated · 2 rows added · 1 row deleted" in diff
     assert diff.index("[[20, 10, 40, 30]]") < diff.index("[[60, 30, 40, 30]]")

@@ -24,7 +24,7 @@ expect.set_options(timeout=60_000)
 @pytest.fixture(scope="module")
 def tab():
     with chromium() as browser:
-        page = browser.new_page(viewport={"width": 1000, "height": 600}, reduced_motion="reduce")
+        page = browser.new_page(viewport={"width": 860, "height": 480}, reduced_motion="reduce")
         page.set_default_timeout(60_000)
         page.faults = []
         page.on("console", lambda message: page.faults.append(message.text))

@@ -56,7 +56,7 @@ def test_a_query_neither_writes_nor_reads_files(viewer, url, tmp_path):
 @pytest.mark.parametrize(
     ("limit", "options", "query"),
     [
-        ("time", {"query_seconds": 1}, "SELECT max(a.n + b.n * c.n - d.n * e.n) FROM {}"),
+        ("time", {"query_seconds": 0.3}, "SELECT max(a.n + b.n * c.n - d.n * e.n) FROM {}"),
         ("memory", {"query_memory": "60MB"}, "SELECT list(a.n + b.n * c.n - d.n * e.n) FROM {}"),
     ],
 )
@@ -101,7 +101,9 @@ def test_neighbours_are_found_among_the_rows_shown(viewer):
     assert found[:4] == [50, 51, 52, 53]
 
 
-def test_versions_and_their_diff(viewer):
+def test_versions_and_their_diff(viewer, url):
+    with serve(tsf.open(url, version="v1")) as tagged:
+        assert ask(tagged, "overview")["version"] == "v1"
     assert ask(viewer, "overview", version="v1")["count"] == ROWS
     assert ask(viewer, "overview", against="v1")["diff"] == {
         "change": "updated",

@@ -64,8 +64,9 @@ class IdSet:
     def parts(self, size: int) -> Iterator[Ints]:
         """The same as `ids`, so many at a time."""
         offsets = offsets_of(self.stops - self.starts)
-        for first in range(0, offsets[-1], size):
-            numbers = np.arange(first, min(first + size, offsets[-1]))
+        total = int(offsets[-1])
+        for first in range(0, total, size):
+            numbers = np.arange(first, min(first + size, total))
             own = offsets.searchsorted(numbers, "right") - 1
             yield self.starts[own] + (numbers - offsets[own])
 

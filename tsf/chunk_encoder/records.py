@@ -87,9 +87,8 @@ def unpack_ints(data: bytes) -> Ints:
 
 def sorting_order(values: Ints) -> Ints:
     """A stable `argsort`, several times as quick. Values are often in order already."""
-    order: Ints = np.arange(len(values))
     if (values[1:] >= values[:-1]).all():
-        return order
+        return np.arange(len(values))
     if len(values) < _MANY:
         return values.argsort(kind="stable")
     # To sort is quicker than to find an order, so each value's place rides in its low bits.
@@ -98,11 +97,11 @@ def sorting_order(values: Ints) -> Ints:
     keys = (values - least).view(np.uint64)
     keys >>= np.uint64(lost_bits)
     keys <<= np.uint64(place_bits)
-    keys |= order.view(np.uint64)
+    keys |= np.arange(len(values), dtype=np.uint64)
     keys.sort()
-    order = (keys & np.uint64((1 << place_bits) - 1)).view(np.int64)
+    order: Ints = (keys & np.uint64((1 << place_bits) - 1)).view(np.int64)
     if lost_bits and ((keys[1:] ^ keys[:-1]) >> np.uint64(place_bits) == 0).any():
-        order = order[values[order].argsort(kind="stable")]
+        return order[values[order].argsort(kind="stable")]
     return order
 
 

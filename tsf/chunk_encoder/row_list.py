@@ -81,7 +81,7 @@ class RowList(Tree):
         found = self.placed(ids)
 
         def shifts(runs: Runs, of: Ints) -> Ints:
-            return runs.places[runs.holding(of)[0], SHIFT]
+            return runs.places[:, SHIFT].take(runs.holding(of)[0])
 
         if len(ids) == len(other):  # No row comes twice.
             starts = np.concatenate([wanted.ids, found.ids])

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from pathlib import Path
 
 from tsf.cli.target import add_url, open_dataset
@@ -35,5 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     report = open_dataset(arguments).inspect(tensors=arguments.tensor, split=arguments.split)
     if page:
         page.write_text(report.to_html(), "utf-8")
-    print(json.dumps(report.to_dict(), indent=2) if arguments.json else report)
+    text = json.dumps(report.to_dict(), indent=2) if arguments.json else str(report)
+    encoding = sys.stdout.encoding or "utf-8"  # Some have no blocks to draw the bars with.
+    print(text.encode(encoding, "replace").decode(encoding))
     return int(arguments.strict and bool(report.counts.keys() - arguments.tolerate))

@@ -66,7 +66,7 @@ class Viewable(Front):
         return rows_html(title, list(filter(None, notes)), rows, table)
 
 
-def _name_of(commit_id: str, branch: str | None, refs: Refs) -> str:
+def _name_of(commit_id: str | None, branch: str | None, refs: Refs) -> str | None:
     """The branch if it is still at the commit, or else a tag, or else the id."""
     if branch and refs.branches.get(branch, "") == commit_id:
         return branch

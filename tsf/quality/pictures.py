@@ -15,6 +15,7 @@ from tsf.quality.tally import NOT_FINITE, Tally, seed_of
 BLANK = "The picture is one flat colour."
 
 _SMALL_SIDE, _GLANCE_SIDE = 64, 32
+_STACK = 48
 
 
 class _Waiting(NamedTuple):
@@ -53,12 +54,17 @@ class Pictures:
 
     def finish(self) -> None:
         for waiting in self._stacks.values():
-            rows, smalls, glances = map(np.array, zip(*waiting, strict=True))
-            self._tally.note_prints(rows, likeness.prints_of(smalls, glances))
+            self._note(waiting)
 
     def _wait(self, row: int, small: NDArray[Any], glance: NDArray[Any]) -> None:
         kind = small.shape, small.dtype, glance.shape, glance.dtype
         self._stacks[kind].append(_Waiting(row, small, glance))
+        if len(self._stacks[kind]) == _STACK:
+            self._note(self._stacks.pop(kind))
+
+    def _note(self, waiting: list[_Waiting]) -> None:
+        rows, smalls, glances = map(np.array, zip(*waiting, strict=True))
+        self._tally.note_prints(rows, likeness.prints_of(smalls, glances))
 
 
 def _has_alpha(pixels: NDArray[Any]) -> bool:

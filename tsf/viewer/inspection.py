@@ -21,7 +21,7 @@ class Inspection:
     def __init__(self, rows: Selection) -> None:
         self.report: Future[Report] = Future()
         self.report.set_running_or_notify_cancel()  # So that no waiter can cancel it.
-        self._progress = "Starting", 0, len(rows)
+        self._progress: tuple[str, int, int | None] = "Starting", 0, len(rows)
         self._stopped = False
         threading.Thread(target=self._run, args=[rows], name="tsf-inspect", daemon=True).start()
 
@@ -55,7 +55,7 @@ class Inspection:
             if not self.report.done():
                 self.report.set_exception(Error("The inspection stopped before its end."))
 
-    def _note(self, doing: str, done: int, total: int) -> None:
+    def _note(self, doing: str, done: int, total: int | None) -> None:
         if self._stopped:
             raise CancelledError
         self._progress = doing, done, total

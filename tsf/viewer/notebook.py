@@ -14,6 +14,7 @@ _CHARACTERS, _CHARACTERS_IN_A_DIFF = 32, 72
 _THUMBNAILS = cells.Detail(size=96, drawn=False)
 
 _CELL = "text-align:left;white-space:nowrap;padding:4px 16px 4px 8px;border-bottom:1px solid #8883"
+_PICTURE = "max-height:64px;max-width:none"
 _QUIET = "opacity:.65"
 
 
@@ -68,7 +69,8 @@ def _table(headings: Sequence[str], lines: Iterable[Iterable[str]]) -> str:
     style = "border-collapse:collapse;margin:8px 0"
     # Without those classes, a notebook would typeset whatever stands between two dollar signs.
     return (
-        f'<div style="overflow-x:auto"><table class="tex2jax_ignore mathjax_ignore" style="{style}">'
+        f'<div style="overflow-x:auto">'
+        f'<table class="tex2jax_ignore mathjax_ignore" style="{style}">'
         f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>"
     )
 
@@ -78,7 +80,7 @@ def _cell(cell: cells.CellData | None, most: int = _CHARACTERS) -> str:
     text = cell["text"]
     text = escape(text if len(text) <= most else text[:most] + "…")
     if "src" in cell:
-        return f'<img src="{cell["src"]}" alt="{text}" title="{text}" style="max-height:64px;max-width:none">'
+        return f'<img src="{cell["src"]}" alt="{text}" title="{text}" style="{_PICTURE}">'
     if cell["kind"] == "damaged":
         return f'<span style="{_QUIET}">{cell["title"]}: {text}</span>'
     return f'<span style="{_QUIET}">{text}</span>' if cell["kind"] in ("none", "unread") else text

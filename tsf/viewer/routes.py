@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -176,12 +177,21 @@ def _ranged(request: web.Request, content_type: str, size: int) -> tuple[web.Str
 
 
 async def _page_file(request: web.Request) -> web.Response:
-    name = request.match_info["name"] or "index.html"
-    content_type = _CONTENT_TYPES.get(name.rpartition(".")[2])
-    for file in files(__package__).joinpath("page").iterdir():
-        if file.name == name and content_type:
-            return web.Response(body=file.read_bytes(), content_type=content_type, charset="utf-8")
-    raise web.HTTPNotFound
+    name, page = request.match_info["name"] or "index.html", _page()
+    if name not in page:
+        raise web.HTTPNotFound
+    content_type = _CONTENT_TYPES[name.rpartition(".")[2]]
+    response = web.Response(body=page[name], content_type=content_type, charset="utf-8")
+    if name == "index.html":  # Or the browser would learn of the modules one import at a time.
+        modules = (f"<{module}>; rel=modulepreload" for module in page if module.endswith(".js"))
+        response.headers["Link"] = ", ".join(modules)
+    return response
+
+
+@cache
+def _page() -> dict[str, bytes]:
+    found = files(__package__).joinpath("page").iterdir()
+    return {f.name: f.read_bytes() for f in found if f.name.rpartition(".")[2] in _CONTENT_TYPES}
 
 
 async def _add_slash(request: web.Request) -> web.Response:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-import psutil
+import psutil  # type: ignore[import-untyped, unused-ignore]
 
 from tsf.chunk_encoder.reader import Reader
 from tsf.errors import Error, QueryError

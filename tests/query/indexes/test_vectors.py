@@ -140,6 +140,9 @@ def test_very_long_and_very_short_vectors_keep_their_direction(memory_url):
 def test_an_index_of_no_vectors_catches_up(ds):
     ds.create_tensor("emb", htype="embedding")
     ds.create_index("emb")
+    ds.commit("No rows yet")
+    ds.create_index("emb")
+    assert not ds.has_changes
     assert len(ds.search("emb", [1, 0], scores="score")) == 0
     ds.extend({"emb": [None, None, None]})
     ds.create_index("emb")

@@ -55,7 +55,9 @@ def test_a_cell_that_is_written_again_before_any_commit(ds):
 
 def test_what_cannot_be_indexed(ds):
     ds.append({"grid": np.ones((2, 2)), "notes": {}, "later": None, "n": 1})
+    ds.create_tensor("floats", dtype="float32")
     for name, kind, words in [
+        ("floats", None, "Give a kind"),
         ("grid", None, "neither vectors nor keys"),
         ("notes", None, "cannot be indexed"),
         ("later", None, "no dtype yet"),

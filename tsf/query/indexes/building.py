@@ -11,6 +11,7 @@ from tsf.chunk_encoder.id_set import IdSet
 from tsf.errors import NotFoundError, SchemaError, located
 from tsf.query.indexes import built, clustering, keys, metrics, text, vectors
 from tsf.query.indexes.built import Built
+from tsf.table.derived import bounds_of
 from tsf.table.draft import Draft
 from tsf.table.index import Coverage, Index
 from tsf.table.segment import Segment
@@ -92,11 +93,19 @@ def _kinds_for(snapshot: Snapshot, column: Column, kind: str | None) -> list[str
     if existing := [other for other in column.indexes if other in possible]:
         return existing
     if htype.name == "generic":
-        axes = Selection.of_all(snapshot).axes(column)
-        if len(axes) > 1:
-            raise SchemaError(f"Samples of shape {axes} are neither vectors nor keys.")
-        return ["cosine" if htype.dtype.kind == "f" and axes not in [(), (1,)] else keys.KIND]
+        return [_kind_by_shape(snapshot, column)]
     return ["cosine"] if htype.name == "embedding" else possible
+
+
+def _kind_by_shape(snapshot: Snapshot, column: Column) -> str:
+    axes = Selection.of_all(snapshot).axes(column)
+    if len(axes) > 1:
+        raise SchemaError(f"Samples of shape {axes} are neither vectors nor keys.")
+    if column.htype.dtype.kind != "f":
+        return keys.KIND
+    if column.htype.shape is None and bounds_of(column).least is None:
+        raise SchemaError("No value tells yet whether it holds vectors or keys. Give a kind.")
+    return keys.KIND if axes in [(), (1,)] else "cosine"
 
 
 def _caught_up(snapshot: Snapshot, column: Column, kind: str) -> Index:
@@ -104,7 +113,8 @@ def _caught_up(snapshot: Snapshot, column: Column, kind: str) -> Index:
     index = old or Index(snapshot.reader, [])
     coverage = index.coverage(column.cells)
     kept, pending = _with_small_ones_undone(coverage)
-    if old and not pending and len(kept) == len(old.segments) and old.covers(column.cells):
+    is_noted = index.covers(column.cells) or column.cells.root is None
+    if old and not pending and len(kept) == len(old.segments) and is_noted:
         return old
     segments = [replace(segment, unused=segment.ids - ids) for segment, ids in kept]
     while pending:

@@ -35,7 +35,7 @@ def _listed(keys: Any, htype: Htype) -> Any:
     keys = keys.values_for(htype) if isinstance(keys, StoredColumn) else without_labels(keys)
     if isinstance(keys, str | Bytes) or not isinstance(keys, Iterable):
         return [keys]
-    return np.ma.compressed(keys) if hasattr(keys, "ndim") else list(keys)
+    return np.ma.asanyarray(keys).compressed() if hasattr(keys, "ndim") else list(keys)
 
 
 def _numbers_in(key: Any, htype: Htype) -> NDArray[Any]:

@@ -16,8 +16,9 @@ export async function show(scene, start = false) {
   try {
     let state = await get("report", { version, saved, start }, signal);
     while (state && !state.groups) {
-      const bar = h("progress", { value: state.done, max: Math.max(1, state.total) });
-      fill(element, message("wait", state.doing, `${numeral(state.done)} of ${numeral(state.total)}`, bar));
+      const bar = h("progress", state.total ? { value: state.done, max: state.total } : {});
+      const count = numeral(state.done) + (state.total ? ` of ${numeral(state.total)}` : "");
+      fill(element, message("wait", state.doing, count, bar));
       await new Promise((resolve) => setTimeout(resolve, POLL_MS));
       state = await get("report", { version, saved }, signal);
     }
