@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tsf.errors import AlreadyExistsError, NotFoundError, ReadOnlyError, StorageError
-from tsf.storage import open_store
+from tsf.errors import AlreadyExistsError, ConflictError, NotFoundError, ReadOnlyError, StorageError
+from tsf.storage import keys, open_store
 
 
 @pytest.fixture
@@ -161,3 +161,13 @@ def test_writers_outlast_the_removal_of_their_folders(store, monkeypatch):
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(churn, ["a/b/1", "a/b/2", "a/c/3"]))
+
+
+def test_a_write_that_a_clean_up_overtakes_is_a_conflict(store):
+    def parts():
+        yield b"begun"
+        store.delete_unfinished(keys.now() + 1)
+
+    with pytest.raises(ConflictError, match="clean-up"):
+        store.put_stream("chunks/a", parts(), 5)
+    assert list(store.list()) == []

@@ -10,7 +10,7 @@ from io import BufferedWriter
 from itertools import islice
 from urllib.parse import unquote
 
-from tsf.errors import AlreadyExistsError, Error, ReadOnlyError, StorageError
+from tsf.errors import AlreadyExistsError, ConflictError, Error, ReadOnlyError, StorageError
 from tsf.storage.failures import absent, too_short
 from tsf.storage.keys import time_of
 from tsf.storage.store import Bytes, Listed, Store
@@ -121,12 +121,17 @@ class LocalStore(Store):
                     file.writelines(parts)
                     file.flush()
                     os.fsync(file.fileno())
-                move(temporary, path)
+                try:
+                    move(temporary, path)
+                except FileNotFoundError:
+                    raise ConflictError(
+                        f"A clean-up deleted {path} while it was being written. Write again."
+                    ) from None
             finally:
                 with suppress(OSError):
                     os.unlink(temporary)
             _sync_folder(folder)
-        except Error:  # From `parts`, and so not about this file.
+        except Error:  # One from `parts` may be an `OSError` too, but is not about this file.
             raise
         except OSError as error:
             raise self._write_failure(key, error) from error
