@@ -68,6 +68,48 @@ def test_compression_shrinks_what_it_can_and_grows_nothing(tmp_path, codec):
     assert stored_bytes(tmp_path / "zeros") < 0.02 * noise.nbytes
 
 
+@pytest.mark.parametrize("codec", ["lz4", "zstd"])
+@pytest.mark.parametrize(
+    ("least", "greatest", "width"),
+    [
+        (0, 255, 1),
+        (0, 256, 2),
+        (-128, 127, 1),
+        (-1, 128, 2),
+        (-129, 0, 2),
+        (0, 2**16 - 1, 2),
+        (-1, 2**15, 4),
+        (0, 2**32 - 1, 4),
+        (-(2**31), 2**31 - 1, 4),
+        (-1, 2**31, 8),
+        (0, 2**32, 8),
+    ],
+)
+def test_small_integers_lose_only_their_empty_bytes(local_url, codec, least, greatest, width):
+    values = np.random.default_rng(0).integers(least, greatest, 30_000)
+    values[[7, -7]] = least, greatest
+    with tsf.create(local_url) as ds:
+        ds.create_tensor("x", chunk_compression=codec)
+        ds.extend({"x": values})
+
+    tensor = tsf.open(local_url)["x"]
+    np.testing.assert_array_equal(tensor.numpy(), values)
+    assert (tensor[7], tensor[-7]) == (least, greatest)
+    assert stored_bytes(local_url) < width * len(values) + 2000
+
+
+def test_narrowing_keeps_bytes_that_only_look_like_integers(local_url):
+    floats, odd = np.array([0, 5e-324] * 3000), [b"\1" + bytes(7999), b"\0" * 9001, b"\0" * 7] * 9
+    with tsf.create(local_url) as ds:
+        ds.create_tensor("floats", chunk_compression="zstd")
+        ds.create_tensor("odd", htype="bytes", chunk_compression="zstd")
+        ds.extend({"floats": [floats] * len(odd), "odd": odd})
+
+    ds = tsf.open(local_url)
+    assert list(ds["odd"]) == odd
+    assert ds["floats"][3].tobytes() == floats.tobytes()
+
+
 def test_a_row_from_s3_fetches_its_block_and_not_its_chunk(proxy):
     values = np.random.default_rng(0).integers(0, 256, (5000, 3000), np.uint8)
     with tsf.create(proxy.url) as ds:

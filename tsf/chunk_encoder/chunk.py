@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tsf.chunk_encoder import records
-from tsf.chunk_encoder.compression import compress, decompress, decompress_frames
+from tsf.chunk_encoder import narrowing, records
+from tsf.chunk_encoder.compression import compress, decompress_blocks
 from tsf.chunk_encoder.ranges import Range, ReadRange
 from tsf.chunk_encoder.records import Ints, checksum, offsets_of, pack_ints, unpack_ints
 from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes, pack_shapes, unpack_shapes
@@ -22,7 +22,6 @@ from tsf.storage import Bytes, Store
 
 LARGE_SAMPLE_BLOCK = 128 << 10
 STRETCH_BYTES = 1 << 20
-_MANY_FRAMES = 5
 
 
 def block_bytes(codec: str | None) -> int:
@@ -77,11 +76,17 @@ def encode_chunk(
 ) -> tuple[Chunk, list[Bytes]]:
     """Sample `i` is `stream[offsets[i]:offsets[i + 1]]`, of shape `shapes[shape_numbers[i]]`."""
     cuts = _block_cuts(offsets, block_bytes(codec))
-    stored, stored_cuts = _compressed(stream, cuts, codec) if codec else (stream, cuts)
+    stored, stored_cuts = stream, cuts
+    if narrow := codec and narrowing.narrowest(stream, cuts):
+        stored = narrowing.narrowed(stream, narrow)
+        stored_cuts = narrowing.narrowed_offsets(cuts, narrow)
+    if codec:
+        stored, stored_cuts = _compressed(stored, stored_cuts, codec)
     stretches = _blocks(stored, stored_cuts[_stretch_edges(cuts)].tolist())
     index = records.pack(
         {
             "codec": codec,
+            "narrow": narrow,
             "block_sizes": pack_ints(np.diff(cuts)),
             "stored_sizes": pack_ints(np.diff(stored_cuts)) if codec else None,
             "checksums": _checksums(_blocks(stored, stored_cuts.tolist())),
@@ -150,6 +155,7 @@ class ChunkIndex:
     store: Store
     key: str
     codec: str | None
+    narrow: str | None
     block_offsets: Ints
     stored_offsets: Ints
     checksums: bytes
@@ -166,11 +172,14 @@ class ChunkIndex:
     def from_record(cls, store: Store, key: str, record: dict[str, Any]) -> "ChunkIndex":
         codec, sizes, numbers = record["codec"], record["sample_sizes"], record["shape_numbers"]
         blocks = offsets_of(unpack_ints(record["block_sizes"]))
-        stretches = enumerate(pairwise(_stretch_edges(blocks)))
+        stretches, narrow = enumerate(pairwise(_stretch_edges(blocks))), record["narrow"]
+        if narrow is not None and not (codec and narrowing.fits(narrow, blocks)):
+            raise ValueError("The blocks cannot have been narrowed.")
         return cls(
             store=store,
             key=key,
             codec=codec,
+            narrow=narrow,
             block_offsets=blocks,
             stored_offsets=offsets_of(unpack_ints(record["stored_sizes"])) if codec else blocks,
             checksums=record["checksums"],
@@ -244,24 +253,25 @@ class ChunkIndex:
             expected = int.from_bytes(self.checksums[8 * first : 8 * last], "little")
             read(Range(self.store, self.key, start, out, lambda: checksum(out) == expected))
             return
-        edges = self.stored_offsets[first : last + 1]
-        stored = memoryview(bytearray(int(edges[-1] - edges[0]))) if self.codec else out
-
-        def blocks() -> Iterator[memoryview]:
-            return _blocks(stored, (edges - edges[0]).tolist())
+        offset = int(self.stored_offsets[first])
+        cuts = self.stored_offsets[first : last + 1] - offset
+        stored = np.empty(cuts[-1], np.uint8).data if self.codec else out
 
         def intact() -> bool:
             if whole := self.stretch_checksums.get((first, last)):
                 return _checksums([stored]) == whole
-            return _checksums(blocks()) == self.checksums[8 * first : 8 * last]
+            return (
+                _checksums(_blocks(stored, cuts.tolist())) == self.checksums[8 * first : 8 * last]
+            )
 
-        read(Range(self.store, self.key, int(edges[0]), stored, intact))
+        read(Range(self.store, self.key, offset, stored, intact))
         if not self.codec:
             return
         targets = self.block_offsets[first : last + 1] - start
-        are_many = last - first >= _MANY_FRAMES
-        if self.codec == "zstd" and are_many and (np.diff(edges) != np.diff(targets)).all():
-            decompress_frames(stored, out)  # No block was kept as it is.
-        else:
-            for block, (a, b) in zip(blocks(), pairwise(targets.tolist()), strict=True):
-                out[a:b] = block if len(block) == b - a else decompress(self.codec, block, b - a)
+        if self.narrow is None:
+            decompress_blocks(self.codec, stored, cuts, out, targets)
+            return
+        targets = narrowing.narrowed_offsets(targets, self.narrow)
+        narrow = np.empty(targets[-1], np.uint8).data
+        decompress_blocks(self.codec, stored, cuts, narrow, targets)
+        narrowing.widen_into(out, narrow, self.narrow)

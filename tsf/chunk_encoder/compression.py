@@ -1,12 +1,17 @@
 """The codecs that compress blocks and metadata."""
 
 import threading
+from itertools import pairwise
 
 import lz4.block
+import numpy as np
 import zstandard
+from numpy.typing import NDArray
 
 from tsf.errors import CorruptionError
 from tsf.storage import Bytes
+
+_MANY_FRAMES = 5
 
 
 class _Zstd(threading.local):
@@ -38,7 +43,25 @@ def decompress(codec: str, data: Bytes, most: int) -> bytes:
         raise CorruptionError(f"A compressed block is malformed: {error}") from error
 
 
-def decompress_frames(frames: Bytes, out: memoryview) -> None:
+def decompress_blocks(
+    codec: str,
+    stored: memoryview,
+    cuts: NDArray[np.int64],
+    out: memoryview,
+    targets: NDArray[np.int64],
+) -> None:
+    """Block `i` lies from `cuts[i]`, and goes to `targets[i]`. One of equal size is copied."""
+    if codec == "zstd" and len(cuts) > _MANY_FRAMES and (np.diff(cuts) != np.diff(targets)).all():
+        _decompress_frames(stored, out)
+        return
+    for (start, stop), (left, right) in zip(
+        pairwise(cuts.tolist()), pairwise(targets.tolist()), strict=True
+    ):
+        block, size = stored[start:stop], right - left
+        out[left:right] = block if len(block) == size else decompress(codec, block, size)
+
+
+def _decompress_frames(frames: Bytes, out: memoryview) -> None:
     """Fills `out` from zstd frames that lie end to end, without a turn at the GIL for each."""
     reader = _zstd.decompressor.stream_reader(frames, len(frames), read_across_frames=True)
     filled = 0
