@@ -16,7 +16,7 @@ from tsf.storage.store import in_parallel
 from tsf.table.scan import scan_samples
 from tsf.table.selection import Selection
 
-BATCH_BYTES = 8 << 20
+BATCH_BYTES = 16 << 20
 MOST_ROWS = 1 << 19
 _FAR_BATCHES = 4  # At once, so that some wait on the network while others are worked out.
 
