@@ -172,7 +172,7 @@ class ChunkIndex:
     def from_record(cls, store: Store, key: str, record: dict[str, Any]) -> "ChunkIndex":
         codec, sizes, numbers = record["codec"], record["sample_sizes"], record["shape_numbers"]
         blocks = offsets_of(unpack_ints(record["block_sizes"]))
-        stretches, narrow = enumerate(pairwise(_stretch_edges(blocks))), record["narrow"]
+        stretches, narrow = enumerate(pairwise(_stretch_edges(blocks))), record.get("narrow")
         if narrow is not None and not (codec and narrowing.fits(narrow, blocks)):
             raise ValueError("The blocks cannot have been narrowed.")
         return cls(

@@ -58,7 +58,6 @@ def save_tiled(
         index = records.pack(
             {
                 "codec": codec,
-                "narrow": None,
                 "block_sizes": pack_ints(np.array(sizes)),
                 "stored_sizes": pack_ints(np.array(stored_sizes)) if codec else None,
                 "checksums": np.array(checksums, "<u8").tobytes(),
