@@ -5,6 +5,7 @@ that are compressed, checksummed and fetched. The blocks that start within one m
 *stretch*, whose own checksum lets a long read be verified in one call.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -248,7 +249,8 @@ class ChunkIndex:
 
     def read_into(self, start: int, out: memoryview, read: ReadRange) -> None:
         """Fills `out` from the stream. Both ends must lie on the edges of blocks."""
-        first, last = self.block_offsets.searchsorted((start, start + len(out))).tolist()
+        first = bisect_left(self.block_offsets, start)  # `searchsorted` would give up the GIL.
+        last = bisect_left(self.block_offsets, start + len(out), first)
         if last == first + 1 and not self.codec:
             expected = int.from_bytes(self.checksums[8 * first : 8 * last], "little")
             read(Range(self.store, self.key, start, out, lambda: checksum(out) == expected))

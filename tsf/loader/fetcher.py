@@ -29,7 +29,7 @@ _IDLE, _QUEUED, _DONE, _FAILED = range(4)
 _STRAGGLER_FACTOR, _LEAST_STRAGGLER_SECONDS = 3, 0.05
 _MOST_LOCAL_READS, _MOST_LOCAL_READS_A_TASK = 16, 64
 _FEWEST_REQUESTS, _USUAL_REQUESTS, _MOST_REQUESTS, _MOST_REPEATS = 4, 64, 256, 8
-_REQUESTS_A_SECOND = 2000  # About what one process can make.
+_REQUEST_SECONDS, _BYTES_A_SECOND = 0.0002, 3e9  # About what a request costs one process.
 
 
 @dataclass(eq=False)
@@ -125,7 +125,8 @@ class Fetcher:
         """Allows as many requests in flight as hide the latency seen, if there is room."""
         with self._progress:
             latency = min(self._recent_seconds, default=0)
-        wanted = min(max(_USUAL_REQUESTS, latency * _REQUESTS_A_SECOND), _MOST_REQUESTS)
+        hiding = latency / (_REQUEST_SECONDS + read_bytes / _BYTES_A_SECOND)
+        wanted = min(max(_USUAL_REQUESTS, hiding), _MOST_REQUESTS)
         fitting = self._room / (1 + read_bytes)
         self.pools[0].most_threads = max(_FEWEST_REQUESTS, int(min(wanted, fitting)))
 

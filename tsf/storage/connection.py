@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 _PORTS = {"http": 80, "https": 443}
 _LONGEST_LINE, _MOST_HEADERS, _PIECE_BYTES = 1 << 16, 200, 1 << 20
+_BUFFER_BYTES = 1 << 17  # So that a short reply takes one call, and one turn at the GIL.
 _STATUS = re.compile(r"HTTP/1\.([01]) +([1-9]\d\d)(?: +(.*))?")
 _CHUNK_SIZE = re.compile(r"([0-9a-fA-F]{1,15}) *(?:;.*)?")
 
@@ -35,7 +36,7 @@ class Connection:
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self._socket = tls.wrap_socket(plain, server_hostname=parts.hostname) if tls else plain
         self._socket.settimeout(read_timeout)
-        self._file = self._socket.makefile("rb")
+        self._file = self._socket.makefile("rb", _BUFFER_BYTES)
         self.status, self.reason = 0, ""
         self.headers: dict[str, str] = {}
         self._length: int | None = None
