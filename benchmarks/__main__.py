@@ -8,7 +8,7 @@ from contextlib import closing
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks import chart, environments, isolation, report
+from benchmarks import chart, environments, isolation, manual, report
 from benchmarks.results import Results
 from benchmarks.runner import Runner
 from benchmarks.sources import BENCH_DIR
@@ -57,6 +57,7 @@ def parse_arguments() -> argparse.Namespace:
         help="add to these results; a workload that is run again replaces its earlier trials",
     )
     parser.add_argument("--report", type=Path, metavar="FILE", help="only report these results")
+    parser.add_argument("--docs", action="store_true", help="write the figures into docs/")
     args = parser.parse_args()
 
     for chosen, known in (args.workloads, NAMES), (args.contenders, CONTENDERS):
@@ -103,6 +104,8 @@ def main() -> None:
         run(args, results)
     print(report.markdown(results))
     chart.draw(results, results.path.with_suffix(".svg"))
+    if args.docs:
+        manual.update(results)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,8 @@ def draw(results: Results, path: Path) -> None:
 
 def draw_bars(axes: Axes, title: str, ranked: list[Result]) -> None:
     best = {result.contender: result for result in reversed(ranked)}  # of each one's settings
-    ranked = [result for result in ranked if best[result.contender] is result]
+    best.pop("tsf-from-disk", None)
+    ranked = [result for result in ranked if best.get(result.contender) is result]
     bars = axes.barh(
         [result.contender for result in ranked],
         [result.median("rate") for result in ranked],

@@ -41,10 +41,13 @@ other figures are of the part that ran. Classes are those in a batch, {UNIFORM_C
 
 
 def markdown(results: Results) -> str:
-    sections = {name: workload_table(results, name) for name in results.workloads}
-    sections |= results.studies | {"Targets": target_table(results)}
-    bodies = (f"### {title}\n\n{body}" for title, body in sections.items())
+    bodies = (f"### {title}\n\n{body}" for title, body in sections(results).items())
     return "\n".join([results.machine, LEGEND, *bodies])
+
+
+def sections(results: Results) -> dict[str, str]:
+    tables = {name: workload_table(results, name) for name in results.workloads}
+    return tables | results.studies | {"Targets": target_table(results)}
 
 
 def machine() -> str:

@@ -106,7 +106,7 @@ class Runner:
         folder = self.stored(contender, workload.source)
         warm_page_cache(folder)
         latency_ms = contender.s3_latency_ms or workload.s3_latency_ms
-        if latency_ms is None:
+        if latency_ms is None or contender.from_disk:
             return self.submit(contender, **job, url=str(folder), setting=contender.setting)
         with slow_s3.serve(BUCKETS, latency_ms) as endpoint:
             job |= {"url": f"s3://{folder.relative_to(BUCKETS)}", "setting": contender.setting}

@@ -40,9 +40,8 @@ def versus(description, workload, bound, rival=BEST_PEER, ours="tsf", metric="ra
 
 
 def once_started(description: str, workload: str, bound: float) -> Target:
-    ours = Figure(workload, metric="started_rate")
-    from_disk = Figure("photos-disk", metric="started_rate")
-    return Target(f"{description}, once started / from disk", ours, from_disk, bound)
+    description = f"{description}, once started / from disk"
+    return versus(description, workload, bound, "tsf-from-disk", metric="started_rate")
 
 
 def first_batch(description: str, workload: str) -> Target:

@@ -20,6 +20,7 @@ class Contender:
     layout: dict = field(default_factory=dict)  # for writing
     environment: dict[str, str] = field(default_factory=dict)
     s3_latency_ms: int | None = None  # in place of the workload's
+    from_disk: bool = False  # whatever the workload's latency
     is_peer: bool = False  # does the same work as tsf, and so may be "the best peer"
     in_full: bool = True  # never cut short, and in every round
 
@@ -52,6 +53,7 @@ def peer(name: str, mb: int | None = None, in_full: bool = False, **setting) -> 
 TSF = Contender("tsf", "tsf")
 TSF_PLAIN = Contender("tsf-plain", "tsf", environment={"TSF_NO_KERNEL": "1"})
 TSF_FROM_S3 = Contender("tsf-from-s3", "tsf", s3_latency_ms=30)
+TSF_FROM_DISK = Contender("tsf-from-disk", "tsf", from_disk=True)
 # All the others resize without antialiasing. These two antialias, as tsf does by default.
 TSF_ANTIALIAS = Contender("tsf-antialias", "tsf", {"antialias": True})
 PILLOW = Contender("files-pillow", "files", {"workers": CORES, "pillow": True})
@@ -70,9 +72,11 @@ def photo_peers(many_workers: int) -> list[Contender]:
     ]
 
 
-def photo_peers_on_s3(mosaic: Contender) -> list[Contender]:
+def photos_from_s3(mosaic: Contender) -> list[Contender]:
     """FFCV reads only local files."""
     return [
+        TSF,
+        TSF_FROM_DISK,
         peer("lance", threads=4 * CORES),
         peer("webdataset", workers=2 * CORES),
         peer("litdata", mb=8, workers=CORES),
@@ -130,11 +134,9 @@ WORKLOADS = {
     "photos-disk": Workload(
         "epochs", "photos", [TSF, TSF_PLAIN, TSF_ANTIALIAS, PILLOW, *photo_peers(2 * CORES)]
     ),
-    "photos-s3": Workload(
-        "epochs", "photos", [TSF, *photo_peers_on_s3(peer("mosaic", workers=CORES))], 30
-    ),
+    "photos-s3": Workload("epochs", "photos", photos_from_s3(peer("mosaic", workers=CORES)), 30),
     "photos-s3-100": Workload(
-        "epochs", "photos", [TSF, *photo_peers_on_s3(peer("mosaic", mb=8, workers=2 * CORES))], 100
+        "epochs", "photos", photos_from_s3(peer("mosaic", mb=8, workers=2 * CORES)), 100
     ),
     # There are too few batches to share evenly among more workers than cores.
     "large-disk": Workload("epochs", "large", [TSF, TSF_PLAIN, *photo_peers(CORES)]),

@@ -22,7 +22,7 @@ ROW_BYTES, ROUNDS = 100_000, 40_000
 LEAST_GAIN, MOST_GROWTH = 1.7, 1.25
 
 
-def run(items: int = 2_400, trials: int = 3, gigabytes: tuple[float, float] = (1, 10)) -> str:
+def run(items: int = 2_400, trials: int = 5, gigabytes: tuple[float, float] = (1, 10)) -> str:
     try:
         return f"{with_more_workers(items, trials)}\n{at_two_sizes(gigabytes)}"
     finally:
@@ -31,11 +31,18 @@ def run(items: int = 2_400, trials: int = 3, gigabytes: tuple[float, float] = (1
 
 def with_more_workers(items: int, trials: int) -> str:
     rows = [["Call", "One worker, rows a second", "Two workers", "Ratio", "Target"]]
-    for call, timed in ("ingest", partial(timed_ingest, busy_row)), ("compute", timed_compute):
-        pairs = [[in_fresh_process(timed, items, n) for n in (1, 2)] for _ in range(trials)]
-        one, two = items / np.median(pairs, axis=0)
-        figures = f"{one:,.0f}", f"{two:,.0f}", f"{two / one:.2f}"
-        rows.append([f"`{call}`", *figures, f"at least {LEAST_GAIN}"])
+    calls = {
+        "`ingest`": (partial(timed_ingest, busy_row), f"at least {LEAST_GAIN}"),
+        "`compute`": (timed_compute, f"at least {LEAST_GAIN}"),
+        "A bare process pool, storing nothing": (timed_pool, ""),
+    }
+    seconds = [
+        [[in_fresh_process(timed, items, n) for n in (1, 2)] for timed, _ in calls.values()]
+        for _ in range(trials)
+    ]
+    rates = items / np.median(seconds, axis=0)
+    for (call, (_, target)), (one, two) in zip(calls.items(), rates, strict=True):
+        rows.append([call, f"{one:,.0f}", f"{two:,.0f}", f"{two / one:.2f}", target])
     return (
         f"{items:,} rows, each a loop in Python that gives 4 KB, from the start of the workers "
         f"to the last commit. The median of {trials}.\n\n{report.table(rows)}"
@@ -74,6 +81,14 @@ def fresh_dataset() -> tsf.Dataset:
     shutil.rmtree(FOLDER, ignore_errors=True)
     multiprocessing.set_start_method(None, force=True)  # The default, though this was spawned.
     return tsf.create(FOLDER)
+
+
+def timed_pool(items: int, workers: int) -> float:
+    """What the machine's second core is worth."""
+    start = time.perf_counter()
+    with multiprocessing.get_context("fork").Pool(workers) as pool:
+        pool.map(busy_row, range(items), chunksize=20)
+    return time.perf_counter() - start
 
 
 def timed_compute(items: int, workers: int) -> float:
