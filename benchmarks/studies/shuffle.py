@@ -40,12 +40,12 @@ def quality() -> str:
 
     uniform = classes(shuffle="exact")
     shares = [classes(shuffle=True, shuffle_window=window) / uniform for window in WINDOWS]
-    plot(shares, path := BENCH_DIR / "shuffle.svg")
+    plot(shares, BENCH_DIR / "shuffle.svg")
     rows = [
         ["Window", *(f"{window:,}" for window in WINDOWS)],
         ["Classes, of uniform", *(f"{share:.0%}" for share in shares)],
     ]
-    return f"{report.table(rows)}\nThe plot is in {path}.\n"
+    return f"{report.table(rows)}\n![Classes in a batch against the window](shuffle.svg)\n"
 
 
 def plot(shares: list[float], path: Path) -> None:
@@ -71,7 +71,8 @@ def accuracy() -> str:
             guesses = [model(torch.from_numpy(inputs[held_out])).argmax(1) for model in models]
             scores = [(guess.numpy() == digits.target[held_out]).mean() for guess in guesses]
             rows.append([name, f"{np.mean(scores):.1%}", f"{min(scores):.1%} to {max(scores):.1%}"])
-    return report.table(rows)
+    about = f"A small network, after {EPOCHS} epochs of scikit-learn's digits sorted by class."
+    return f"{about}\n\n{report.table(rows)}"
 
 
 def trained(ds: tsf.Dataset, seed: int, options: dict) -> nn.Module:
