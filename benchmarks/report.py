@@ -70,7 +70,14 @@ def processor() -> str:
 def workload_table(results: Results, name: str) -> str:
     ranked = results.ranked(name)
     metrics = [metric for metric in COLUMNS if any(result.values(metric) for result in ranked)]
-    rows = [["Contender", "Samples/s", "Range", *(COLUMNS[metric][0] for metric in metrics)]]
+    rows = [
+        [
+            "Contender",
+            "Commits/s" if "commit_ms" in metrics else "Samples/s",
+            "Range",
+            *(COLUMNS[metric][0] for metric in metrics),
+        ]
+    ]
     for result in ranked:
         rates = result.values("rate")
         spread = f"{min(rates):,.0f} to {max(rates):,.0f}" if len(rates) > 1 else ""
@@ -79,7 +86,8 @@ def workload_table(results: Results, name: str) -> str:
     for result in results.workloads[name].values():
         if result.failure:
             rows.append([result.label, result.failure, "", *[""] * len(metrics)])
-    return table(rows)
+    filled = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    return table(list(map(list, zip(*filled, strict=True)))) if filled else ""
 
 
 def cell(result: Result, metric: str) -> str:
