@@ -26,7 +26,7 @@ from tsf.cli import (
     view,
 )
 from tsf.dataset.progress_bar import ProgressBar
-from tsf.dataset.summary import printable
+from tsf.wording import printable
 
 # Each has `add_arguments(parser)`, and `run(arguments)`, which may return an exit status.
 _COMMANDS = [

@@ -2,8 +2,9 @@
 
 import argparse
 
-from tsf.cli.output import counted, print_json, say
+from tsf.cli.output import print_json, say
 from tsf.cli.target import add_url, open_dataset
+from tsf.wording import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,9 +3,9 @@
 import argparse
 
 import tsf
-from tsf.cli.output import counted, print_json, say
+from tsf.cli.output import print_json, say
 from tsf.cli.target import add_single_writer
-from tsf.dataset.summary import size_text
+from tsf.wording import counted, size_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from tsf import Diff, View
-from tsf.cli.output import counted, print_json, rows_text, say
+from tsf.cli.output import print_json, say
 from tsf.cli.target import add_url, open_dataset
 from tsf.dataset.diff import CellChange
 from tsf.htypes.class_label import ClassLabel
 from tsf.version_control.changes import SchemaChange
 from tsf.version_control.conflicts import brief
+from tsf.wording import counted, rows_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,10 +2,11 @@
 
 import argparse
 
-from tsf.cli.output import counted, print_json, say
+from tsf.cli.output import print_json, say
 from tsf.cli.target import add_url, open_dataset
 from tsf.formats.catalog import FORMATS
 from tsf.storage.redact import without_password
+from tsf.wording import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

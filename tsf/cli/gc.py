@@ -5,9 +5,9 @@ import re
 from dataclasses import asdict
 from datetime import timedelta
 
-from tsf.cli.output import counted, print_json, say
+from tsf.cli.output import print_json, say
 from tsf.cli.target import add_url, open_dataset
-from tsf.dataset.summary import size_text
+from tsf.wording import counted, size_text
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 

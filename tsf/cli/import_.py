@@ -5,10 +5,11 @@ import sys
 import warnings
 
 import tsf
-from tsf.cli.output import counted, print_json, say
+from tsf.cli.output import print_json, say
 from tsf.cli.target import add_single_writer, add_url
-from tsf.dataset.summary import describe_tensors, printable
+from tsf.dataset.summary import describe_tensors
 from tsf.formats.catalog import FORMATS
+from tsf.wording import counted, printable
 
 _SHOWN_IGNORED = 10
 _PASSED_ON = "append on_error root encoding header_row decimal date_format missing single_writer"

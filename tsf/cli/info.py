@@ -5,7 +5,8 @@ import json
 
 from tsf.cli.output import print_json
 from tsf.cli.target import add_url, open_dataset
-from tsf.dataset.summary import describe_tensors, printable
+from tsf.dataset.summary import describe_tensors
+from tsf.wording import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from tsf import Dataset
 from tsf.cli.log import SHORT_ID
 from tsf.cli.output import print_json, say
 from tsf.cli.target import add_url, open_dataset
-from tsf.dataset.summary import printable, table_text
+from tsf.wording import printable, table_text
 
 Action = Callable[[Dataset, str], None]
 

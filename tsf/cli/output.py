@@ -7,26 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tsf.dataset.summary import printable
+from tsf.wording import printable
 
-_MOST_ELEMENTS, _SHOWN_RANGES = 1000, 8
+_MOST_ELEMENTS = 1000
 
 
 def say(*lines: str) -> None:
     print(*map(printable, lines), sep="\n")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")
-
-
-def rows_text(rows: Any) -> str:
-    """Ascending positions, with stretches as in 3-9."""
-    rows = np.asarray(rows)
-    breaks = np.flatnonzero(np.diff(rows) != 1)[:_SHOWN_RANGES]
-    firsts, lasts = rows[np.append(0, breaks + 1)], rows[np.append(breaks, -1)]
-    parts = [str(a) if a == b else f"{a}-{b}" for a, b in zip(firsts, lasts, strict=True)]
-    return ", ".join([*parts[:_SHOWN_RANGES], "..."] if len(parts) > _SHOWN_RANGES else parts)
 
 
 def print_json(data: object) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 import tsf
 from tsf.cli.output import print_json
 from tsf.cli.target import add_url, open_dataset
-from tsf.dataset.summary import size_text, table_text
 from tsf.loader.ops import Op
+from tsf.wording import size_text, table_text
 
 _SHUFFLES = {"true": True, "false": False, "exact": "exact"}
 

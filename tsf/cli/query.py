@@ -6,13 +6,13 @@ import sys
 from typing import Any
 
 import tsf
-from tsf.cli.output import counted, print_json, say
+from tsf.cli.output import print_json, say
 from tsf.cli.target import add_url, open_dataset
 from tsf.dataset.querying import pinned
-from tsf.dataset.summary import printable, size_text, table_text
 from tsf.formats.tables import answers
 from tsf.formats.target import staged
 from tsf.storage.redact import without_password
+from tsf.wording import counted, printable, size_text, table_text
 
 _SHOWN_ROWS, _SHOWN_CHARACTERS = 40, 60
 

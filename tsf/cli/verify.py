@@ -5,12 +5,13 @@ from typing import Any
 
 import tsf
 from tsf.cli.log import SHORT_ID
-from tsf.cli.output import counted, print_json, rows_text, say
+from tsf.cli.output import print_json, say
 from tsf.cli.target import add_url
 from tsf.errors import CorruptionError, located
 from tsf.storage import keys, open_store
 from tsf.version_control.repository import Repository
 from tsf.version_control.upkeep.verification import Problem, VerifyReport, verify
+from tsf.wording import counted, rows_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,12 +1,12 @@
 """A description of a dataset or view, as data and as a table."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from tsf.dataset.source import Pinned
 from tsf.dataset.tensor import Tensor
 from tsf.table.derived import Derived
 from tsf.table.selection import Selection
+from tsf.wording import printable, size_text, table_text
 
 
 class Summary(str):
@@ -55,21 +55,3 @@ def summarise(title: str, selection: Selection) -> Summary:
             ]
         )
     return Summary(f"{title}\n\n{table_text(lines)}" if len(lines) > 1 else title)
-
-
-def printable(text: str) -> str:
-    """With control characters escaped, so that a user's text cannot drive a terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def table_text(lines: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-
-
-def size_text(nbytes: float) -> str:
-    for unit in ("B", "KB", "MB", "GB"):
-        if nbytes < 999.5:
-            return f"{nbytes:.3g} {unit}"
-        nbytes /= 1000
-    return f"{nbytes:,.1f} TB"

@@ -155,7 +155,7 @@ def _read(index: ChunkIndex, slots: slice) -> Samples:
     # A whole stretch is verified in one call, where its blocks would take one each.
     marks = np.arange((first // STRETCH_BYTES + 1) * STRETCH_BYTES, last, STRETCH_BYTES)
     cuts = np.unique([first, *index.block_offsets[index.block_offsets.searchsorted(marks)], last])
-    buffer = np.empty(last - first, np.uint8).data
+    buffer = _pooled(last - first)
 
     def fill(number: int) -> None:
         left, right = cuts[number : number + 2].tolist()
@@ -163,3 +163,12 @@ def _read(index: ChunkIndex, slots: slice) -> Samples:
 
     index.store.map(fill, range(len(cuts) - 1))
     return Samples(buffer[start - first : stop - first], sizes, *_shapes(index, slots), None)
+
+
+def _pooled(nbytes: int) -> memoryview:
+    """Arrow's pool keeps what is freed, where malloc would fault in fresh pages for each batch."""
+    if nbytes < STRETCH_BYTES:
+        return np.empty(nbytes, np.uint8).data
+    import pyarrow as pa
+
+    return np.frombuffer(pa.allocate_buffer(nbytes), np.uint8).data
