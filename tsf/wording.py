@@ -1,16 +1,31 @@
-"""Counts, sizes, rows and tables as text for people."""
+"""Counts, sizes, rows, tables and advice as text for people."""
 
-from collections.abc import Sequence
+import difflib
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 _SHOWN_RANGES = 8
+_SHOWN_NAMES = 12
 
 
 def printable(text: str) -> str:
     """With control characters escaped, so that a user's text cannot drive a terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def advice(mistaken: object, known: Iterable[str], otherwise: str | None = None) -> str:
+    """A sentence that offers the nearest known name; else `otherwise`, or the first few names."""
+    names = list(dict.fromkeys(known))
+    folded = {name.casefold(): name for name in reversed(names)}
+    if near := difflib.get_close_matches(str(mistaken)[:1000].casefold(), folded, 1):
+        return f"Did you mean {folded[near[0]]!r}?"
+    if otherwise:
+        return otherwise
+    more = ", ..." if len(names) > _SHOWN_NAMES else "."
+    shown = ", ".join(map(repr, names[:_SHOWN_NAMES]))
+    return f"There are {shown}{more}" if names else "There are none."
 
 
 def table_text(lines: Sequence[Sequence[str]]) -> str:

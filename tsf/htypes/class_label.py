@@ -1,6 +1,5 @@
 """Class numbers, which may be given by name."""
 
-import difflib
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from tsf.errors import SchemaError
 from tsf.htypes.casting import as_array, cast, listed_names, listed_texts
 from tsf.htypes.generic import Generic
+from tsf.wording import advice
 
 
 @dataclass(frozen=True)
@@ -112,10 +112,9 @@ class ClassLabel(Generic):
     def _number_of(self, name: str) -> int:
         if name in self._numbers:
             return self._numbers[name]
-        near = difflib.get_close_matches(name, self.class_names, 1)
-        guess = f" Did you mean {near[0]!r}?" if near else ""
+        guess = advice(name, self.class_names)
         raise SchemaError(
-            f"{str.__str__(name)!r} is no class.{guess} New ones need add_class_names()."
+            f"{str.__str__(name)!r} is no class. {guess} New ones need add_class_names()."
         )
 
     def _check_range(self, least: int, greatest: int) -> None:

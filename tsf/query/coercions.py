@@ -6,10 +6,11 @@ import numpy as np
 
 from tsf.htypes.class_label import ClassLabel
 from tsf.query.kinds import Kind
-from tsf.query.mistakes import advice, mistake
+from tsf.query.mistakes import mistake
 from tsf.query.plans import Plan
 from tsf.query.scopes import Key
 from tsf.query.terms import Term, cast, written
+from tsf.wording import advice
 
 _WIDE = ("BIGINT", "HUGEINT", "UHUGEINT")
 

@@ -13,12 +13,13 @@ from tsf.query.bindings import as_parameter
 from tsf.query.coercions import comparable
 from tsf.query.functions import BUILT_IN, OPERATORS
 from tsf.query.kinds import Kind
-from tsf.query.mistakes import advice, mistake, pointing
+from tsf.query.mistakes import mistake, pointing
 from tsf.query.operations import BOOLEAN, COMPARISONS, operate
 from tsf.query.parsing import OURS, span_of
 from tsf.query.plans import Plan
 from tsf.query.scopes import Field, Key, Scope, matching
 from tsf.query.terms import Term, cost_of, written
+from tsf.wording import advice
 
 _OPERATORS: dict[type[exp.Expr], str] = {
     exp.EQ: "=",

@@ -6,9 +6,10 @@ from typing import NamedTuple, TypeVar
 
 from sqlglot import exp
 
-from tsf.query.mistakes import advice, mistake
+from tsf.query.mistakes import mistake
 from tsf.query.parsing import span_of
 from tsf.query.terms import Term
+from tsf.wording import advice
 
 Thing = TypeVar("Thing")
 

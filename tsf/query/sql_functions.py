@@ -10,10 +10,11 @@ from tsf.query import aggregates, calls, coercions, engine, operations
 from tsf.query.coercions import JSON_TEXT, as_number, as_text, is_loose
 from tsf.query.functions import BUILT_IN_NAMES, OPERATORS, REGISTERED
 from tsf.query.kinds import Kind
-from tsf.query.mistakes import advice, mistake
+from tsf.query.mistakes import mistake
 from tsf.query.parsing import span_of
 from tsf.query.plans import Plan
 from tsf.query.terms import Term, rebuilt, whole_number, written
+from tsf.wording import advice
 
 if TYPE_CHECKING:
     from tsf.query.expressions import Expressions

@@ -15,7 +15,7 @@ from tsf.query.coercions import comparable
 from tsf.query.expressions import Expressions, connected
 from tsf.query.formulas import Stored
 from tsf.query.kinds import Kind
-from tsf.query.mistakes import advice, mistake, pointing
+from tsf.query.mistakes import mistake, pointing
 from tsf.query.parsing import span_of
 from tsf.query.plans import Plan
 from tsf.query.results import Result
@@ -24,6 +24,7 @@ from tsf.query.scopes import Field, Key, Relation, Scope, field_named, matching,
 from tsf.query.sql_functions import translated
 from tsf.query.terms import Term, blanked, column, subquery_named, written
 from tsf.table.selection import Selection
+from tsf.wording import advice
 
 DATASET = "ds"
 

@@ -1,6 +1,5 @@
 """One whole state of a dataset. It never changes: an edit makes another that shares its pages."""
 
-import difflib
 import json
 import secrets
 from collections.abc import Mapping
@@ -18,6 +17,7 @@ from tsf.chunk_encoder.row_list import RowList
 from tsf.errors import AlreadyExistsError, NotFoundError, SchemaError
 from tsf.htypes.htype import Htype
 from tsf.table.index import Index
+from tsf.wording import advice
 
 MAX_NAME_LENGTH = 1000
 
@@ -98,9 +98,8 @@ class Snapshot:
     def column(self, name: str) -> Column:
         if name in self.columns:
             return self.columns[name]
-        near = difflib.get_close_matches(str(name), self.columns, 1)
-        advice = f"Did you mean {near[0]!r}?" if near else f"There are {list(self.columns)[:20]}."
-        raise NotFoundError(f"There is no tensor {name!r}. {advice}").at(dataset=self.url)
+        guess = advice(name, self.columns)
+        raise NotFoundError(f"There is no tensor {name!r}. {guess}").at(dataset=self.url)
 
     def counterpart(self, other: Column) -> Column | None:
         """This snapshot's version of another's tensor, by whatever name."""

@@ -1,6 +1,5 @@
 """Checks users' rows and values, encodes them, and writes them to a draft."""
 
-import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -21,6 +20,7 @@ from tsf.table.columns import StoredColumn, is_column, parts_of
 from tsf.table.draft import Draft
 from tsf.table.positions import Positions, expanded, is_one_row, position_of, positions_of
 from tsf.table.snapshot import Column, Snapshot
+from tsf.wording import advice
 
 Row = Mapping[str, Any]
 
@@ -177,7 +177,6 @@ def _wrong_names(given: Mapping[str, Any], columns: Mapping[str, Column]) -> Sch
     absent: Sequence[str] = [name for name in columns if name not in given]
     for name in given:
         if name not in columns:
-            near = difflib.get_close_matches(str(name), absent, 1)
-            advice = f"Did you mean {near[0]!r}?" if near else "Add it with create_tensor()."
-            return SchemaError(f"There is no tensor {name!r}. {advice}")
+            guess = advice(name, absent, otherwise="Add it with create_tensor().")
+            return SchemaError(f"There is no tensor {name!r}. {guess}")
     return SchemaError(f"No value was given for {absent[0]!r}. Give None if there is none.")
