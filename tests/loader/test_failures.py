@@ -162,6 +162,53 @@ def test_damage_in_a_mix_or_in_packed_rows_is_named_by_dataset_and_row(numbered)
         assert skipped(loader) == [("x", 3)]
 
 
+@pytest.fixture
+def with_lost_chunk(numbered):
+    """Rows 4 to 7, of 12, have lost their `x` and their `labels`."""
+
+    def rows(first):
+        own = np.arange(first, first + 4)
+        return {"x": [np.full(1 + i % 3, i) for i in own], "labels": own // 11}
+
+    ds, lost = numbered(4, **rows(0)), []
+    for first in (4, 8):
+        before = files_in(Path(ds.url, "chunks"))
+        ds.extend({"id": [None] * 4, **rows(first)})
+        ds.commit("Another chunk")
+        lost = lost or set(files_in(Path(ds.url, "chunks"))) - set(before)
+    for path in lost:
+        path.unlink()
+    return tsf.open(ds.url)
+
+
+@pytest.mark.parametrize(
+    ("sampler", "name"),
+    [(tsf.Balanced("labels", num_samples=3000), "labels"), (tsf.Buckets("x"), "x")],
+    ids=["Balanced", "Buckets"],
+)
+def test_a_sampler_skips_damage_in_the_tensor_that_it_goes_by(with_lost_chunk, sampler, name):
+    options = {"sampler": sampler, "tensors": [name], "batch_size": 100, "return_index": True}
+    with pytest.raises(tsf.CorruptionError):
+        with_lost_chunk.batches(**options)
+    loader = with_lost_chunk.batches(on_error="skip", **options)
+    drawn = flat(steps_of([loader]))
+    assert set(drawn) == {0, 1, 2, 3, 8, 9, 10, 11}
+    assert drawn.count(11) / len(drawn) == pytest.approx(1 / 8 if name == "x" else 1 / 2, abs=0.04)
+    assert skipped(loader) == [(name, row) for row in range(4, 8)]
+
+
+def test_packing_skips_rows_whose_lengths_are_lost(with_lost_chunk):
+    packed = with_lost_chunk.pack("x", 4)
+    for source in (packed, tsf.mix({packed: 1})):
+        with pytest.raises(tsf.CorruptionError) as caught:
+            source.batches()
+        assert place(caught.value) == (with_lost_chunk.url, "x", 4)
+        loader = source.batches(on_error="skip")
+        tokens = flat(batch["x"][0].tolist() for batch in loader)
+        assert tokens == [0, 1, 1, 2, 2, 2, 3, 8, 8, 8, 9, 10, 10, 11, 11, 11]
+        assert skipped(loader) == [("x", row) for row in range(4, 8)]
+
+
 def failing_on_row_seven(fail):
     return lambda row: fail() if row["id"] == 7 else row
 

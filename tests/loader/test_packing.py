@@ -140,3 +140,13 @@ def test_what_cannot_be_packed_is_refused(numbered, name, length, pad, error):
     ds = numbered(1, tokens=np.ones((1, 3), np.uint8), text=["words"])
     with pytest.raises(ValueError, match=error):
         ds.pack(name, length, pad=pad)
+
+
+def test_no_other_tokens_take_the_place_of_a_row_that_is_erased_meanwhile(numbered):
+    ds = numbered(3, tokens=[[1, 2, 3], [4, 5], [6, 7, 8]])
+    packed = ds.pack("tokens", 2)
+    ds.erase([1])
+    with pytest.raises(tsf.CorruptionError, match="erased"):
+        list(packed.batches())
+    (batch,) = packed.batches(batch_size=4, on_error="skip")
+    assert batch["tokens"].tolist() == [[1, 2], [7, 8]]

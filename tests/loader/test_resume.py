@@ -1,6 +1,7 @@
 """Epochs, and going on from a saved state."""
 
 import json
+import os
 import pickle
 from itertools import islice
 
@@ -230,3 +231,26 @@ def test_a_peek_in_the_middle_of_an_epoch_does_not_stop_its_progress(numbered):
 def test_an_epoch_with_no_steps_passes(numbered):
     loader = numbered(3).batches(batch_size=4, drop_last=True)
     assert (list(loader), list(loader), loader.epoch) == ([], [], 2)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda ds: ds.pack("x", 2).batches(), lambda ds: ds.batches(sampler=tsf.Buckets("x"))],
+    ids=["packed", "buckets"],
+)
+def test_an_order_that_an_erasure_has_changed_is_not_resumed(numbered, make):
+    ds = numbered(6, x=[np.arange(1 + i) for i in range(6)])
+    state = saved(after(make(ds), 1))
+    ds.erase([2])
+    with pytest.raises(tsf.ConflictError):
+        make(tsf.open(ds.url, version=state["commit"])).load_state_dict(state)
+
+
+def test_a_state_does_not_say_where_the_data_is_or_how_to_reach_it(numbered, s3_url):
+    numbered(6, url=s3_url, x=[[1, 2]] * 6)
+    key, secret = os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"]
+    ds = tsf.open(s3_url, storage_options={"key": key, "secret": secret})
+    view = ds.query("SELECT id + :hidden AS y", hidden=987654321)
+    for source in (ds, view, ds.pack("x", 3), tsf.mix({ds: 1, ds[:2]: 1})):
+        text = json.dumps(after(source.batches(shuffle=True), 1).state_dict())
+        assert not [s for s in (s3_url.rpartition("/")[2], key, secret, "987654321") if s in text]

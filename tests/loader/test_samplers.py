@@ -117,7 +117,9 @@ def test_a_state_in_mid_epoch_needs_the_same_weights(numbered):
 
 @pytest.mark.parametrize("kind", ["weights", "list"])
 def test_only_the_rows_drawn_are_fetched(photos, spy, no_next_epoch, kind):
-    sampler = tsf.Weighted(np.ones(2000), 100) if kind == "weights" else range(0, 2000, 20)
+    sampler = (
+        tsf.Weighted(np.ones(2000), num_samples=100) if kind == "weights" else range(0, 2000, 20)
+    )
     loader = photos.batches(batch_size=10, sampler=sampler, decode={"images": "bytes"})
     spy.reset()
     used = sum(len(file) for batch in loader for file in batch["images"])
@@ -127,12 +129,14 @@ def test_only_the_rows_drawn_are_fetched(photos, spy, no_next_epoch, kind):
 @pytest.mark.parametrize("values", [[0, 1, 2], ["a", "b", None], [0.5, 1, None]], ids=str)
 def test_balanced_draws_each_value_equally_often(numbered, values):
     ds = numbered(111, labels=[values[0]] * 100 + [values[1]] * 10 + [values[2]])
-    drawn = flat(ids(ds.batches(batch_size=1000, sampler=tsf.Balanced("labels", 3000))))
+    drawn = flat(ids(ds.batches(batch_size=1000, sampler=tsf.Balanced("labels", num_samples=3000))))
     assert np.histogram(drawn, [0, 100, 110, 111])[0] == pytest.approx([1000] * 3, abs=80)
 
 
 def test_balanced_counts_the_labels_of_the_view(ds):
-    drawn = flat(ids(ds[89:].batches(batch_size=1000, sampler=tsf.Balanced("labels", 1000))))
+    drawn = flat(
+        ids(ds[89:].batches(batch_size=1000, sampler=tsf.Balanced("labels", num_samples=1000)))
+    )
     assert drawn.count(89) == pytest.approx(500, abs=50)
 
 

@@ -135,7 +135,7 @@ class PendingBatch:
         positions, seeds, outputs = window.positions[rows], window.seeds[rows], self._outputs
         errors = [error for _, error in sorted(self._errors.items())]
         if errors:
-            if self._recipe.options.on_error == "raise":
+            if not self._recipe.options.skips:
                 raise errors[0]
             kept = np.array([row not in self._errors for row in range(rows.start, rows.stop)])
             if not kept.any():

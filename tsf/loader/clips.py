@@ -61,12 +61,12 @@ class RandomClip(OwnDecoder):
         if self.short not in ("pad", "loop", "raise"):
             raise ValueError(f"short is 'pad', 'loop' or 'raise', not {self.short!r}.")
 
-    def decoder(self, feed: Feed, name: str) -> EachSample:
+    def _decoder(self, feed: Feed, name: str) -> EachSample:
         htype, _, largest, _ = feed.facts(name)
         self._check(htype)
         frame, dtype = largest[1:], htype.dtype
         if self.picture:
-            frame, dtype = (3, *self.picture.output_size), np.dtype(np.uint8)
+            frame, dtype = (3, *self.picture._output_size), np.dtype(np.uint8)
             import_module("tsf.loader.pixels")  # Here, or threads could meet them half imported.
             if self.picture.antialias:
                 import_module("torch")
@@ -124,8 +124,8 @@ def _framed(video: Video, file: RangedFile, wanted: range, op: ImageOp, seed: in
     _, height, width, _ = file.stored.shape
     if not height or not width:
         raise DecodeError(f"A sample of shape {file.stored.shape} has no pictures.")
-    framing = op.framing(height, width, seed)
-    out = np.empty((len(wanted), 3, *op.output_size), np.uint8)
+    framing = op._framing(height, width, seed)
+    out = np.empty((len(wanted), 3, *op._output_size), np.uint8)
     for place, picture in enumerate(video.pictures(file, wanted)):
         frame_into(out[place], np.ascontiguousarray(framing.box.of(picture)), framing, op.antialias)
     return out

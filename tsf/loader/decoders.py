@@ -79,13 +79,13 @@ class OwnDecoder(ABC):
     """A decode op that builds its decoder itself."""
 
     @abstractmethod
-    def decoder(self, feed: Feed, name: str) -> EachSample: ...
+    def _decoder(self, feed: Feed, name: str) -> EachSample: ...
 
 
 def decoder_for(feed: Feed, name: str, op: Op | OwnDecoder | None) -> Decoder:
     with located(tensor=name):
         if isinstance(op, OwnDecoder):
-            return op.decoder(feed, name)
+            return op._decoder(feed, name)
         htype, mean_bytes, largest, _ = feed.facts(name)
         largest_bytes = math.prod(largest) * htype.dtype.itemsize
         if op == "bytes":
@@ -122,7 +122,7 @@ def follower_for(feed: Feed, name: str, own_op: object, picture: str, op: ImageO
     """Objects may leave, so their tensors are lists unless they are padded."""
     htype, row_bytes, largest, _ = feed.facts(name)
     if isinstance(htype, BinaryMask | SegmentMask):
-        row_bytes = math.prod((*largest[:-2], *op.output_size)) * htype.dtype.itemsize
+        row_bytes = math.prod((*largest[:-2], *op._output_size)) * htype.dtype.itemsize
     with located(tensor=name):
         if isinstance(own_op, Pad) and htype.holds_arrays:
             fill = cast(as_array(own_op.value), moved_dtype(htype), may_round=True)
@@ -171,7 +171,7 @@ def _framed(feed: Feed, name: str, op: ImageOp) -> EachSample:
 
     if op.antialias:
         import_module("torch")  # Here, or other threads could meet it half imported.
-    htype, shape = feed.facts(name).htype, (3, *op.output_size)
+    htype, shape = feed.facts(name).htype, (3, *op._output_size)
     if isinstance(htype, BinaryMask | SegmentMask):
         raise SchemaError(
             f"An image op would blend the numbers of a mask. Give together=[{name!r}] to the op of "
@@ -182,7 +182,7 @@ def _framed(feed: Feed, name: str, op: ImageOp) -> EachSample:
     def decode(data: memoryview, stored: Shape, seed: int, out: Any) -> NDArray[np.uint8]:
         if len(stored) not in (2, 3) or 0 in stored or math.prod(stored[2:]) > 4:
             raise DecodeError(f"A sample of shape {stored} is no picture.")
-        framing = op.framing(stored[0], stored[1], seed)
+        framing = op._framing(stored[0], stored[1], seed)
         if is_file:
             part = image_decoding.decode(data, framing.box)
         else:

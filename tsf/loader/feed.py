@@ -15,13 +15,16 @@ from tsf.chunk_encoder.ranges import ReadRange
 from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.records import Ints, offsets_of
 from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes, shape_array
-from tsf.errors import CorruptionError, DecodeError, UnsupportedError
+from tsf.errors import CorruptionError, DecodeError, Error, UnsupportedError
 from tsf.htypes.htype import Htype
 from tsf.table.cell import Cell
 from tsf.table.derived import Calculated, Listed, bounds_of, held, renumbered, samples_of
 from tsf.table.positions import identity_of
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
+
+DAMAGE = CorruptionError, DecodeError
+"""What `on_error="skip"` skips."""
 
 
 class Reads(Protocol):
@@ -57,6 +60,8 @@ class Origin(NamedTuple):
 class Feed(ABC):
     names: Sequence[str]
     remote: bool
+    left_out: Sequence[Error] = ()
+    """The damage that has kept rows from having a position at all."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -157,12 +162,12 @@ class StoredRows(Feed):
     def variety(self, name: str) -> Bounds:
         column = self._snapshot.column(name)
         # It is for the batches that hold damaged rows to fail.
-        with suppress(CorruptionError, DecodeError):
+        with suppress(*DAMAGE):
             return self._selection.bounds(column, enough=lambda seen: seen.varied)
         return Bounds(has_none=True)
 
     def has_none(self, name: str) -> bool:
-        with suppress(CorruptionError, DecodeError):
+        with suppress(*DAMAGE):
             return self._selection.has_none(self._snapshot.column(name))
         return True
 

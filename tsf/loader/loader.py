@@ -16,7 +16,7 @@ from tsf.loader.state import State, StateError
 
 
 class Loader:
-    """Batches of the rows as they were when it was made. Each iteration is an epoch.
+    """Made by `pytorch` and `batches`, of the rows as they were then. An iteration is an epoch.
 
     Yielding an epoch's last batch moves on to the next epoch, whose first batches are by then
     on their way.
@@ -24,9 +24,10 @@ class Loader:
 
     batch_sampler = None  # Lightning looks for it wherever it finds a `sampler`.
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, /) -> None:
         self._recipe = recipe
         self._meter = Meter()
+        self._meter.skipped(recipe.feed.left_out)
         self._layout = recipe.layout()
         self._order_of = self._bind(self._layout)
         self._order: Order | None = None  # Of the epoch that was last started or loaded.
@@ -65,6 +66,7 @@ class Loader:
 
     @property
     def epoch(self) -> int:
+        """The one that is under way, or that the next iteration gives."""
         return self._progress.epoch
 
     def set_epoch(self, epoch: int) -> None:
@@ -116,9 +118,9 @@ class Loader:
         return None
 
     def _bind(self, layout: Layout) -> OrderOfEpoch:
-        feed, sampler = self._recipe.feed, self._recipe.options.sampler
-        if sampler is not None:
-            return samplers.bind(sampler, feed, layout)
+        feed, options = self._recipe.feed, self._recipe.options
+        if options.sampler is not None:
+            return samplers.bind(options.sampler, feed, layout, options.skips)
         order = Traversal(layout, feed.sizes, feed.quotas)
         return lambda epoch: order
 

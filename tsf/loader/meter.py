@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from time import perf_counter
 from typing import Any, Literal
 
@@ -62,12 +63,15 @@ class Meter:
             for name, amount in amounts.items():
                 self._counts[name] += amount
 
+    def skipped(self, errors: Sequence[Error]) -> None:
+        for error in errors:
+            place = {"dataset": error.dataset, "tensor": error.tensor, "row": error.row}
+            self._skipped[tuple(place.values())] = {**place, "error": str(error)}
+
     def delivered(self, rows: int, skipped: list[Error], seconds: float) -> None:
         """`seconds` runs from the last batch, or from the start of the iteration."""
         self.count(batches=1, rows=rows)
-        for error in skipped:
-            place = {"dataset": error.dataset, "tensor": error.tensor, "row": error.row}
-            self._skipped[tuple(place.values())] = {**place, "error": str(error)}
+        self.skipped(skipped)
         if self._first_batch_seconds is None:
             self._first_batch_seconds = seconds
             self._start_up_waits = {s: self._seconds.get((s, "caller_waited"), 0) for s in _STAGES}

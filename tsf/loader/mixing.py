@@ -11,14 +11,14 @@ from tsf.chunk_encoder.ranges import ReadRange
 from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.records import Ints, offsets_of
 from tsf.chunk_encoder.shapes import Bounds, Shape
-from tsf.errors import SchemaError, UnsupportedError
+from tsf.errors import SchemaError
 from tsf.htypes.htype import Htype
 from tsf.loader.feed import Feed, Origin, Reads, TensorFacts
 from tsf.loader.reads import JoinedReads
 from tsf.loader.streamable import Streamable
 from tsf.table.cell import Cell
 
-_MOST_SAMPLES = 3_000_000_000  # Interleaving squares the count, in 64 bits.
+_MOST_SAMPLES = 1 << 53  # Quotas are worked out in floats.
 
 
 class Mix(Streamable):
@@ -52,7 +52,7 @@ def mix(weights: Mapping[Streamable, float], *, num_samples: int | None = None) 
             raise ValueError("A source with a weight must have rows, and cannot be a mix itself.")
     total = sum(map(len, feeds)) if num_samples is None else operator.index(num_samples)
     if not 0 <= total <= _MOST_SAMPLES:
-        raise UnsupportedError(f"A mix's epoch has 0 to {_MOST_SAMPLES:,} rows. Set num_samples.")
+        raise ValueError(f"num_samples cannot be {total}.")
     shares = np.cumsum([0, *weights.values()])
     quotas = np.diff(np.rint(total * (shares / shares[-1]))).astype(int).tolist()
     if total and any(w and not quota for w, quota in zip(weights.values(), quotas, strict=True)):
@@ -66,6 +66,7 @@ class _MixedRows(Feed):
         self._starts = offsets_of(np.array(self.sizes))
         self.names = list(dict.fromkeys(name for feed in feeds for name in feed.names))
         self.remote = any(feed.remote for feed in feeds)
+        self.left_out = [error for feed in feeds for error in feed.left_out]
 
     def __len__(self) -> int:
         return int(self._starts[-1])

@@ -41,25 +41,26 @@ class ImageOp(ABC):
         object.__setattr__(self, "together", tuple(dict.fromkeys(self.together or ())))
 
     @cached_property
-    def output_size(self) -> tuple[int, int]:
+    def _output_size(self) -> tuple[int, int]:
         return _pair(self.size)
 
     @abstractmethod
-    def framing(self, height: int, width: int, seed: int) -> Framing: ...
+    def _framing(self, height: int, width: int, seed: int) -> Framing: ...
 
 
 @dataclass(frozen=True)
 class Resize(ImageOp):
     """Scales the whole picture to `size`."""
 
-    def framing(self, height: int, width: int, seed: int) -> Framing:
-        return Framing(Box(0, 0, height, width), self.output_size)
+    def _framing(self, height: int, width: int, seed: int) -> Framing:
+        return Framing(Box(0, 0, height, width), self._output_size)
 
 
 @dataclass(frozen=True)
 class CenterCrop(ImageOp):
     """Takes the middle, after scaling the shorter side to `resize`. What is missing is black."""
 
+    _: KW_ONLY
     resize: int | None = None
 
     def __post_init__(self) -> None:
@@ -67,12 +68,12 @@ class CenterCrop(ImageOp):
         if self.resize is not None and not (isinstance(self.resize, Integral) and self.resize > 0):
             raise ValueError(f"resize is the length of the shorter side, not {self.resize!r}.")
 
-    def framing(self, height: int, width: int, seed: int) -> Framing:
+    def _framing(self, height: int, width: int, seed: int) -> Framing:
         if self.resize is None:
             return Framing(Box(0, 0, height, width), (height, width))
         short = min(height, width)
         # The ends of a long strip are far out of sight, and scaled they could fill the memory.
-        longest = 16 * short * max(1, math.ceil(max(self.output_size) / self.resize))
+        longest = 16 * short * max(1, math.ceil(max(self._output_size) / self.resize))
         box = _middle(height, width, min(height, longest), min(width, longest))
         return Framing(box, (self.resize * box.height // short, self.resize * box.width // short))
 
@@ -84,8 +85,8 @@ class RandomResizedCrop(ImageOp):
     The part's share of the area is within `scale`, and its width over its height within `ratio`.
     """
 
-    flip: bool = False
     _: KW_ONLY
+    flip: bool = False
     scale: tuple[float, float] = (0.08, 1.0)
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
 
@@ -94,7 +95,7 @@ class RandomResizedCrop(ImageOp):
         if not (0 < self.scale[0] <= self.scale[1] and 0 < self.ratio[0] <= self.ratio[1]):
             raise ValueError("scale and ratio are each (least, greatest), above 0.")
 
-    def framing(self, height: int, width: int, seed: int) -> Framing:
+    def _framing(self, height: int, width: int, seed: int) -> Framing:
         draws = uniform_draws(seed)
         flip = next(draws) < 0.5 and self.flip
         (least, greatest), (tallest, widest) = self.scale, self.ratio
@@ -105,10 +106,10 @@ class RandomResizedCrop(ImageOp):
             if 0 < rows <= height and 0 < columns <= width:
                 top = int(next(draws) * (height - rows + 1))
                 left = int(next(draws) * (width - columns + 1))
-                return Framing(Box(top, left, rows, columns), self.output_size, flip)
+                return Framing(Box(top, left, rows, columns), self._output_size, flip)
         rows = max(1, min(height, round(width / tallest)))
         columns = max(1, min(width, round(height * widest)))
-        return Framing(_middle(height, width, rows, columns), self.output_size, flip)
+        return Framing(_middle(height, width, rows, columns), self._output_size, flip)
 
 
 @dataclass(frozen=True)

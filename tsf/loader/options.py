@@ -64,5 +64,9 @@ class Options:
             raise TypeError(f"tensors is a list of names, such as [{self.tensors!r}].")
 
     @property
+    def skips(self) -> bool:
+        return self.on_error == "skip"
+
+    @property
     def runs_user_code(self) -> bool:
         return self.transform is not None or self.collate_fn is not None

@@ -1,6 +1,8 @@
 """Joins rows of tokens into sequences of one length, for language models."""
 
 import operator
+from copy import copy
+from functools import partial
 
 import numpy as np
 
@@ -10,9 +12,10 @@ from tsf.chunk_encoder.ranges import ReadRange, read_range
 from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.records import Ints, offsets_of
 from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes, shape_array
-from tsf.errors import NotFoundError, SchemaError, located
+from tsf.errors import CorruptionError, Error, NotFoundError, SchemaError, located
 from tsf.htypes.casting import as_array, cast
 from tsf.htypes.generic import Generic
+from tsf.loader.damage import read_around_damage
 from tsf.loader.feed import Feed, Origin, Reads, StoredRows, TensorFacts
 from tsf.loader.streamable import Streamable
 from tsf.table.selection import Selection
@@ -46,6 +49,7 @@ class _Sequences(Feed):
         if not self._column.htype.plain:
             raise SchemaError(f"Packing needs arrays of tokens, not {self._column.htype.name}.")
         self._pad = cast(as_array(pad), self._column.htype.dtype, may_round=True)
+        self.left_out: list[Error] = []
         lengths = self._row_lengths(selection)
         self._offsets = offsets_of(lengths)
         self._distinct_offsets = self._offsets
@@ -62,7 +66,9 @@ class _Sequences(Feed):
         return -(-int(self._offsets[-1]) // self.length)
 
     def identity(self) -> str:
-        return f"sequences of {self.length} from {self.names[0]!r} in {self._rows.identity()}"
+        """An erasure or damage shifts every later sequence, so the count of tokens is in it."""
+        tokens = f"{self._offsets[-1]} tokens of {self.names[0]!r}"
+        return f"sequences of {self.length} from {tokens} in {self._rows.identity()}"
 
     def commit(self) -> object:
         return self._rows.commit()
@@ -106,12 +112,14 @@ class _Sequences(Feed):
         """Fills `out` with consecutive sequences."""
         size, start = self._pad.itemsize, first * self.length
         stop = min(start + len(out) // size, int(self._offsets[-1]))
-        rows = slice(
-            self._offsets.searchsorted(start, "right") - 1, self._offsets.searchsorted(stop)
-        )
+        offsets = self._offsets
+        rows = np.arange(offsets.searchsorted(start, "right") - 1, offsets.searchsorted(stop))
+        rows = rows[offsets[rows + 1] > offsets[rows]]  # Some may have been left out as damaged.
         extents = self._rows.selection()[rows].extents(self._column, read)
-        extents.starts[0] += (start - self._offsets[rows.start]) * size
-        extents.stops[-1] -= (self._offsets[rows.stop] - stop) * size
+        if (extents.stops == extents.starts).any():
+            raise CorruptionError("The row was erased after the rows were packed.")
+        extents.starts[0] += (start - offsets[rows[0]]) * size
+        extents.stops[-1] -= (offsets[rows[-1] + 1] - stop) * size
         fetch = Fetch(extents)
         buffer = np.empty(fetch.nbytes, np.uint8).data
         for number in range(len(fetch)):
@@ -132,15 +140,19 @@ class _Sequences(Feed):
 
     def _row_lengths(self, selection: Selection) -> Ints:
         lengths = np.zeros(len(selection), np.int64)
+        read = partial(Selection.shapes, column=self._column)
         for start in range(0, len(selection), _SHAPES_AT_A_TIME):
             part = slice(start, start + _SHAPES_AT_A_TIME)
-            shapes = selection[part].shapes(self._column).tolist()
+            shapes = read_around_damage(selection[part], read, self._leave_out).tolist()
             for shape in set(shapes):
                 if shape is not None and len(shape) != 1:
                     error = SchemaError(f"Packing needs rows of one axis, not of shape {shape}.")
                     raise error.at(row=int(selection.positions[start + shapes.index(shape)]))
             lengths[part] = [shape[0] if shape else 0 for shape in shapes]
         return lengths
+
+    def _leave_out(self, row: Selection, error: Error) -> None:
+        self.left_out.append(copy(error).at(row=int(row.positions[0])))  # With no traceback.
 
 
 class _SequenceReads:

@@ -1,6 +1,7 @@
 """All that follows from a feed and a loader's options. It never changes."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -32,6 +33,8 @@ class Recipe:
             check_device(options.device)
         if options.sampler is not None and [len(feed)] != feed.quotas:
             raise ValueError("A mix draws by its own weights, and takes no sampler.")
+        if feed.left_out and not options.skips:
+            raise copy(feed.left_out[0])
         ops = dict(options.decode or {})
         facts = {name: feed.facts(name) for name in names}
         if unloaded := ops.keys() - facts.keys():

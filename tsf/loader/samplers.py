@@ -3,8 +3,10 @@
 import operator
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,17 +14,22 @@ from numpy.typing import ArrayLike, NDArray
 from tsf.chunk_encoder.records import Ints, checksum
 from tsf.errors import SchemaError
 from tsf.htypes.casting import as_array
+from tsf.loader.damage import read_around_damage
 from tsf.loader.feed import Feed
 from tsf.loader.order import Layout, Listed, Order, OrderOfEpoch
 from tsf.loader.randomness import key_of, permutation, uniform
 from tsf.loader.torch_sampler import bind_torch_sampler
+from tsf.table.selection import Selection
+from tsf.table.snapshot import Column
 
 _BUCKET_POOL_STEPS = 512
+_MOST_DAMAGED_STRETCHES = 1024  # A lost chunk of labels must not take a request for each row.
+_UNKNOWN = object()
 
 
 class Sampler(ABC):
     @abstractmethod
-    def _bind(self, feed: Feed, layout: Layout) -> OrderOfEpoch: ...
+    def _bind(self, feed: Feed, layout: Layout, skips: bool) -> OrderOfEpoch: ...
 
 
 class Weighted(Sampler):
@@ -31,10 +38,10 @@ class Weighted(Sampler):
     Assign new `weights` between epochs, the same on every rank, to change what the next draws.
     """
 
-    def __init__(self, weights: ArrayLike, num_samples: int | None = None) -> None:
+    def __init__(self, weights: ArrayLike, *, num_samples: int | None = None) -> None:
         if num_samples is not None and operator.index(num_samples) < 0:
             raise ValueError(f"num_samples cannot be {num_samples}.")
-        self._num_samples = num_samples
+        self.num_samples = num_samples
         self.weights = weights
 
     @property
@@ -53,11 +60,11 @@ class Weighted(Sampler):
         self._cumulative = np.cumsum(values / values.max())
         self._identity = f"weights {checksum(values.data):016x}"
 
-    def _bind(self, feed: Feed, layout: Layout) -> OrderOfEpoch:
+    def _bind(self, feed: Feed, layout: Layout, skips: bool) -> OrderOfEpoch:
         def order(epoch: int) -> Order:
             if len(self._weights) != len(feed):
                 raise ValueError(f"There are {len(self._weights)} weights for {len(feed)} rows.")
-            length = len(feed) if self._num_samples is None else int(self._num_samples)
+            length = len(feed) if self.num_samples is None else int(self.num_samples)
             return _Draws(length, f"{length} by {self._identity}", layout.seed, self._cumulative)
 
         return order
@@ -86,25 +93,34 @@ class Balanced(Sampler):
     """Draws each value of the tensor `name` equally often, with replacement. `None` is a value."""
 
     name: str
+    _: KW_ONLY
     num_samples: int | None = None
 
-    def _bind(self, feed: Feed, layout: Layout) -> OrderOfEpoch:
+    def _bind(self, feed: Feed, layout: Layout, skips: bool) -> OrderOfEpoch:
         selection = feed.selection()
-        column = selection.snapshot.column(self.name)
-        bounds = selection.bounds(column)
-        if column.htype.name == "json" or any(length != 1 for length in bounds.axes):
-            raise SchemaError("Balanced needs one label a row.").at(tensor=self.name)
-        if not len(selection):
+        read = partial(_labels, selection.snapshot.column(self.name))
+        labels = _surveyed(selection, read, _UNKNOWN, skips)
+        if not len(labels):
             return lambda epoch: Listed(np.empty(0, np.int64))
-        if column.htype.plain and not bounds.has_none:
-            labels = selection.stack(column).ravel()
-            _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
-            weights = 1 / counts[classes]
+        if labels.dtype.hasobject:
+            tally = Counter(labels)
+            unknown = tally.pop(_UNKNOWN, 0)
+            usual = (len(labels) - unknown) / len(tally) if tally else 1
+            counts = np.array([tally.get(label, usual) for label in labels])
         else:
-            values = [v.item() if hasattr(v, "item") else v for v in selection.values(column)]
-            tally = Counter(values)
-            weights = 1 / np.array([tally[value] for value in values])
-        return Weighted(weights, self.num_samples)._bind(feed, layout)
+            _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+            counts = sizes[classes]
+        return Weighted(1 / counts, num_samples=self.num_samples)._bind(feed, layout, skips)
+
+
+def _labels(column: Column, rows: Selection) -> NDArray[Any]:
+    bounds = rows.bounds(column)
+    if column.htype.name == "json" or any(length != 1 for length in bounds.axes):
+        raise SchemaError("Balanced needs one label a row.").at(tensor=column.name)
+    if column.htype.plain and len(rows) and not bounds.has_none:
+        return rows.stack(column).ravel()
+    values = (value.item() if hasattr(value, "item") else value for value in rows.values(column))
+    return np.fromiter(values, object, len(rows))
 
 
 @dataclass(frozen=True)
@@ -113,9 +129,10 @@ class Buckets(Sampler):
 
     name: str
 
-    def _bind(self, feed: Feed, layout: Layout) -> OrderOfEpoch:
+    def _bind(self, feed: Feed, layout: Layout, skips: bool) -> OrderOfEpoch:
         selection = feed.selection()
-        shapes = selection.shapes(selection.snapshot.column(self.name)).tolist()
+        read = partial(Selection.shapes, column=selection.snapshot.column(self.name))
+        shapes = _surveyed(selection, read, None, skips).tolist()
         numbers = {shape: number for number, shape in enumerate(dict.fromkeys(shapes))}
         axes = max((len(shape or ()) for shape in numbers), default=0)
         table = np.zeros((len(numbers), max(1, axes)), np.int64)
@@ -127,7 +144,10 @@ class Buckets(Sampler):
 
 class _Bucketed(Order):
     def __init__(self, name: str, shapes: Ints, layout: Layout) -> None:
-        self.length, self.identity = len(shapes), f"buckets of {name!r}"
+        self.length, self.identity = (
+            len(shapes),
+            f"buckets of {name!r} {checksum(shapes.data):016x}",
+        )
         self._shapes, self._seed = shapes, layout.seed
         self._step = layout.lanes * layout.lane_batch
         self._latest = -1, np.empty(0, np.int64)
@@ -161,7 +181,17 @@ class _Bucketed(Order):
         yield from self._split(rows[half:])
 
 
-def bind(sampler: Sampler | Iterable[int], feed: Feed, layout: Layout) -> OrderOfEpoch:
+def _surveyed(
+    rows: Selection, read: Callable[[Selection], NDArray[Any]], stand_in: object, skips: bool
+) -> NDArray[Any]:
+    """Damaged rows are still drawn. It is for their batches to skip them, and to name them."""
+    if not skips:
+        return read(rows)
+    finest = max(1, len(rows) // _MOST_DAMAGED_STRETCHES)
+    return read_around_damage(rows, read, lambda *_: stand_in, finest)
+
+
+def bind(sampler: Sampler | Iterable[int], feed: Feed, layout: Layout, skips: bool) -> OrderOfEpoch:
     if isinstance(sampler, Sampler):
-        return sampler._bind(feed, layout)
+        return sampler._bind(feed, layout, skips)
     return bind_torch_sampler(sampler, len(feed), layout.seed)

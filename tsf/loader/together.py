@@ -56,7 +56,9 @@ class Together:
         self, picture: Shape, seed: int, samples: Sequence[tuple[memoryview, Shape | None]]
     ) -> dict[str, Any]:
         """The values of one row's cells, which are in the order of `names`. None is left out."""
-        placement = Placement(self._op.framing(picture[0], picture[1], seed), self._op.output_size)
+        placement = Placement(
+            self._op._framing(picture[0], picture[1], seed), self._op._output_size
+        )
         moved: dict[str, _Moved] = {}
         for (name, htype), (data, shape) in zip(self._htypes.items(), samples, strict=True):
             if shape is not None:
