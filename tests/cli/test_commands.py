@@ -1,12 +1,10 @@
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 import tsf
-from tsf.cli import main
+from tests.support.formats import picture
 
 
 @pytest.fixture
@@ -20,16 +18,6 @@ def pets(local_url):
     ds.delete_rows(0)
     ds.commit("Clean \x1b[2J up", metadata={"by": "script"})
     return ds
-
-
-@pytest.fixture
-def run(capsys):
-    def run(*arguments):
-        assert main(list(map(str, arguments))) == 0
-        output = capsys.readouterr().out
-        return json.loads(output) if "--json" in arguments else output
-
-    return run
 
 
 def test_info(pets, run):
@@ -71,9 +59,18 @@ def test_profile_reports_each_stage_and_writes_a_trace(pets, run, tmp_path):
     assert {span["tid"] for span in spans} == {e["tid"] for e in events if e["ph"] == "M"}
 
 
-def test_an_error_is_one_line_and_an_exit_code(tmp_path):
-    command = [sys.executable, "-m", "tsf", "info", tmp_path / "nothing"]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert (result.returncode, result.stdout) == (1, "")
-    assert result.stderr.startswith("tsf: There is no dataset here")
-    assert result.stderr.count("\n") == 1
+def test_links_are_followed_only_where_the_flag_allows(local_url, run, tmp_path):
+    (tmp_path / "files").mkdir()
+    (tmp_path / "files/a.png").write_bytes(picture(1))
+    with tsf.create(local_url) as ds:
+        ds.create_tensor("images", htype="image")
+        ds.append({"images": tsf.link(tmp_path / "files/a.png")})
+    allowed = "--allow-links", tmp_path / "files"
+    export = "export", local_url, tmp_path / "out", "--format", "folder"
+    query = "query", local_url, "SELECT array_max(images)"
+    for command in export, query, ("profile", local_url):
+        assert f"pass --allow-links '{tmp_path}/files" in run(*command, status=3)
+        run(*command, *allowed)
+    assert next((tmp_path / "out").rglob("*.png")).read_bytes() == picture(1)
+    assert run("inspect", local_url, "--json", *allowed)["findings"] == []
+    assert run("verify", local_url, "--json")["ok"]

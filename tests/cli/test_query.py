@@ -77,7 +77,7 @@ def test_files_are_written_and_joined_on_disk_and_s3(run, tmp_path, s3_url):
         assert "Wrote 2 rows" in run("SELECT id, id * 2 AS twice WHERE id > 0", "--output", path)
         text = run("SELECT twice FROM ds JOIN a USING (id)", "--table", f"a={path}", "--json")
         assert json.loads(text) == [{"twice": 4}, {"twice": 8}]
-    assert "overwrites nothing" in run("SELECT 1", "--output", tmp_path / "a.parquet", status=1)
+    assert "overwrites nothing" in run("SELECT 1", "--output", tmp_path / "a.parquet", status=3)
     assert pyarrow.parquet.read_table(tmp_path / "a.parquet")["id"].to_pylist() == [2, 4]
 
 
@@ -97,7 +97,7 @@ def test_explain_says_what_would_be_read(run):
 
 
 def test_an_error_points_at_its_place(run):
-    assert run("SELECT nots", status=1).splitlines() == [
+    assert run("SELECT nots", status=3).splitlines() == [
         "tsf: There is no tensor or column 'nots'. Did you mean 'note'?",
         "    SELECT nots",
         "           ^^^^",

@@ -1,5 +1,4 @@
 import io
-import json
 import re
 
 import pytest
@@ -8,16 +7,6 @@ import tsf
 from tests.support.versions import at, fork
 from tsf.cli import main
 from tsf.dataset import progress_bar
-
-
-@pytest.fixture
-def run(capsys):
-    def run(*arguments, status=0):
-        assert main(list(map(str, arguments))) == status
-        output = capsys.readouterr().out
-        return json.loads(output) if "--json" in arguments else output
-
-    return run
 
 
 @pytest.fixture
@@ -56,7 +45,9 @@ def test_merge_and_the_graph(pets, run):
 def test_a_conflict_is_listed_and_fails_the_command(pets, run):
     with pets:
         pets["labels"][1] = "eel"
-    assert "CONFLICT (cell): tensor 'labels', row 1" in run("merge", pets.url, "fix", status=1)
+    text = run("merge", pets.url, "fix", status=1)
+    assert "CONFLICT (cell): tensor 'labels', row 1" in text
+    assert "--on-conflict 'ours' or 'theirs'" in text
     (conflict,) = run("merge", pets.url, "fix", "--json", status=1)["conflicts"]
     assert (conflict["base"], conflict["ours"], conflict["theirs"]) == (0, 2, 1)
     run("merge", pets.url, "main", "--into", "fix", "--on-conflict", "ours")
@@ -78,10 +69,19 @@ def test_diff(pets, run):
 def test_branches_and_tags(pets, run, command, existing):
     run(command, pets.url, "new", "v1")
     assert run(command, pets.url, "--json")["new"] == pets.tags["v1"]
-    run(command, pets.url, existing, status=1)
+    run(command, pets.url, existing, status=3)
     assert "Deleted" in run(command, pets.url, "-d", existing)
     assert existing not in run(command, pets.url)
-    run(command, pets.url, "-d", existing, status=1)
+    run(command, pets.url, "-d", existing, status=3)
+
+
+def test_a_copy_that_has_diverged_is_a_conflict(pets, run, tmp_path):
+    run("copy", pets.url, tmp_path / "copy")
+    for side in pets, tsf.open(tmp_path / "copy"):
+        with side:
+            side.append({"labels": "dog"})
+    text = run("copy", pets.url, tmp_path / "copy", status=1)
+    assert "with --branch 'main' --as 'incoming'" in text
 
 
 def test_copy_compact_and_gc(pets, run, tmp_path):
@@ -95,8 +95,6 @@ def test_copy_compact_and_gc(pets, run, tmp_path):
     assert "Would delete 1 object" in run("gc", pets.url, "--older-than", "0", "--dry-run")
     assert "Deleted 1 object" in run("gc", pets.url, "--older-than", "0s")
     assert "0 problems" in run("verify", pets.url)
-    with pytest.raises(SystemExit, match="2"):
-        main(["gc", pets.url, "--older-than", "7"])
 
 
 @pytest.mark.parametrize("terminal", [True, False])

@@ -140,7 +140,7 @@ def test_exports_open_in_their_own_readers(everything, tmp_path):
 def test_the_commands(tmp_path, local_url, capsys):
     files = {"cat/a.png": picture(), "dog/b.png": picture(1), "dog/bad.png": b"?"}
     source = str(write_tree(tmp_path / "pets", files))
-    assert main(["import", source, local_url]) == 1
+    assert main(["import", source, local_url]) == 3
     assert "dog/bad.png" in capsys.readouterr().err
     assert main(["import", source, local_url, "--on-error", "skip"]) == 0
     summary = capsys.readouterr().out

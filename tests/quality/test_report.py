@@ -116,5 +116,3 @@ def test_the_command_prints_writes_and_fails_on_request(local_url, tmp_path, cap
         ds.delete_rows(3)
     assert main(["inspect", local_url, "--strict"]) == 0
     assert main(["inspect", local_url, "--strict", "--at", "dirty"]) == 1
-    assert main(["inspect", local_url, "--html", str(tmp_path / "no" / "report.html")]) == 1
-    assert "a folder that exists" in capsys.readouterr().err

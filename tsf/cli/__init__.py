@@ -1,80 +1,92 @@
 """The `tsf` command: arguments in, text out."""
 
 import argparse
+import io
 import os
 import sys
+import traceback
+import warnings
 from collections.abc import Sequence
 
 import tsf
 from tsf import progress
-from tsf.cli import (
-    branch,
-    compact,
-    copy,
-    diff,
-    export,
-    gc,
-    import_,
-    info,
-    inspect,
-    log,
-    merge,
-    profile,
-    query,
-    tag,
-    verify,
-    view,
-)
+from tsf.cli import diff, log, looking, profile, query, transfer, upkeep, versions
+from tsf.cli.advice import for_the_shell
+from tsf.cli.command import FAILED, FOUND, UsageError
+from tsf.cli.output import complain
 from tsf.dataset.progress_bar import ProgressBar
-from tsf.wording import printable
 
-# Each has `add_arguments(parser)`, and `run(arguments)`, which may return an exit status.
-_COMMANDS = [
-    info,
-    import_,
-    export,
-    log,
-    diff,
-    branch,
-    tag,
-    merge,
-    query,
-    view,
-    inspect,
-    profile,
-    copy,
-    compact,
-    gc,
-    verify,
-]
+_COMMANDS = {
+    "info": looking.info,
+    "import": transfer.import_,
+    "export": transfer.export,
+    "log": log.log,
+    "diff": diff.diff,
+    "branch": versions.branch,
+    "tag": versions.tag,
+    "merge": versions.merge,
+    "query": query.query,
+    "view": looking.view,
+    "inspect": looking.inspect,
+    "profile": profile.profile,
+    "copy": transfer.copy,
+    "compact": upkeep.compact,
+    "gc": upkeep.gc,
+    "verify": upkeep.verify,
+}
+_EPILOG = f"""
+'tsf COMMAND --help' explains a command. The exit status is {FOUND} if it found a conflict, damage
+or what it was told to fail on, 2 for wrong arguments, and {FAILED} after an error.
+"""
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """No flag can be abbreviated, since a new flag could then break a script."""
+    parser = argparse.ArgumentParser(
+        "tsf",
+        description="Import, version, query and look after tsf datasets.",
+        epilog=_EPILOG,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"tsf {tsf.__version__}")
+    parsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, command in _COMMANDS.items():
+        text = command.run.__doc__ or ""
+        own = parsers.add_parser(
+            name, help=text.partition("\n")[0], description=text, allow_abbrev=False
+        )
+        for argument in command.arguments:
+            own.add_argument(*argument.names, **argument.options)
+        own.add_argument("--json", action="store_true", help="print JSON, for programs")
+        own.set_defaults(refuse=own.error)
+    return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns 0, or 1 after an error. Wrong arguments exit with 2."""
-    arguments = _parser().parse_args(argv)
+    """Returns the exit status. Wrong arguments raise `SystemExit`."""
+    arguments = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Its encoding may lack a name's letters.
     try:
-        with ProgressBar(sys.stderr) as bar, progress.reported_to(bar.show):
-            status: int | None = arguments.run(arguments)
-        sys.stdout.flush()
+        return _run(arguments)
+    except UsageError as error:
+        raise arguments.refuse(str(error)) from None
     except BrokenPipeError:  # As under `| head`. Python flushes once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (tsf.Error, ValueError, OSError) as error:
-        print("tsf:", *map(printable, str(error).splitlines()), file=sys.stderr)
-        return 1
     except KeyboardInterrupt:
         return 130
-    return status or 0
+    except (tsf.Error, ValueError, OSError) as error:
+        complain(for_the_shell(error))
+        return FOUND if isinstance(error, tsf.ConflictError) else FAILED
+    except Exception:  # noqa: BLE001  Python would exit with 1, which means a finding.
+        traceback.print_exc()
+        return FAILED
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("tsf", description="Work with tsf datasets.")
-    parser.add_argument("--version", action="version", version=f"tsf {tsf.__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for module in _COMMANDS:
-        name = module.__name__.rpartition(".")[2].rstrip("_")
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        module.add_arguments(command)
-        command.add_argument("--json", action="store_true", help="print JSON")
-        command.set_defaults(run=module.run)
-    return parser
+def _run(arguments: argparse.Namespace) -> int:
+    with warnings.catch_warnings(), ProgressBar(sys.stderr) as bar, progress.reported_to(bar.show):
+        warnings.showwarning = lambda warning, *_: complain(for_the_shell(warning))
+        found = _COMMANDS[arguments.command].run(arguments)
+    sys.stdout.flush()
+    return FOUND if found else 0

@@ -1,4 +1,4 @@
-"""Show what changed between two versions."""
+"""`tsf diff`."""
 
 import argparse
 from itertools import islice
@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tsf import Diff, View
+from tsf.cli.command import ALLOW_LINKS, URL, Argument, command, count, open_dataset, switch
 from tsf.cli.output import print_json, say
-from tsf.cli.target import add_url, open_dataset
 from tsf.dataset.diff import CellChange
 from tsf.htypes.class_label import ClassLabel
 from tsf.version_control.changes import SchemaChange
@@ -16,33 +16,31 @@ from tsf.version_control.conflicts import brief
 from tsf.wording import counted, rows_text
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_url(parser, at=False)
-    add = parser.add_argument
-    add("old", metavar="OLD", help="a branch, tag or commit")
-    add("at", metavar="NEW", nargs="?", help="default main")
-    add("-n", "--max-count", type=int, default=20, metavar="N", help="cells to show; default 20")
-    add("--exit-code", action="store_true", help="exit with 1 if anything changed")
-
-
-def run(arguments: argparse.Namespace) -> int:
-    if arguments.max_count < 0:
-        raise ValueError("--max-count cannot be negative.")
-    diff = open_dataset(arguments).diff(arguments.old)
-    cells = list(islice(diff.cells(), arguments.max_count))
+@command(
+    URL,
+    Argument("old", metavar="OLD", help="the branch, tag or commit to compare from"),
+    Argument("new", metavar="NEW", nargs="?", default="main", help="the one to compare to"),
+    Argument("-n", "--max-count", type=count, default=20, metavar="N", help="show at most N cells"),
+    switch("--exit-code", help="exit with 1 if anything changed"),
+    ALLOW_LINKS,
+)
+def diff(arguments: argparse.Namespace) -> bool:
+    """Show the rows, cells and tensors that changed between two versions."""
+    found = open_dataset(arguments, arguments.new).diff(arguments.old)
+    cells = list(islice(found.cells(), arguments.max_count))
     if arguments.json:
         print_json(
             {
-                "added": diff.added.indices.tolist(),
-                "deleted": diff.deleted.indices.tolist(),
-                "updated": {name: view.indices.tolist() for name, view in diff.updated.items()},
-                "schema": diff.schema,
+                "added": found.added.indices.tolist(),
+                "deleted": found.deleted.indices.tolist(),
+                "updated": {name: view.indices.tolist() for name, view in found.updated.items()},
+                "schema": found.schema,
                 "cells": [cell._asdict() for cell in cells],
             }
         )
     else:
-        _show(diff, cells)
-    return int(arguments.exit_code and bool(diff))
+        _show(found, cells)
+    return bool(arguments.exit_code and found)
 
 
 def _show(diff: Diff, cells: list[CellChange]) -> None:

@@ -1,4 +1,4 @@
-"""List commits, newest first."""
+"""`tsf log`."""
 
 import argparse
 import json
@@ -7,33 +7,30 @@ from contextlib import suppress
 from itertools import islice
 
 from tsf import Commit, CorruptionError, Dataset
+from tsf.cli.command import AT, URL, Argument, command, count, open_dataset, switch
 from tsf.cli.graph import Graph
-from tsf.cli.output import print_json, say
-from tsf.cli.target import add_url, open_dataset
+from tsf.cli.output import SHORT_ID, print_json, say
 from tsf.compute.lineage import Lineage
 
-SHORT_ID = 8
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_url(parser)
-    parser.add_argument("-n", "--max-count", type=int, metavar="N", help="list at most N commits")
-    parser.add_argument("--all", action="store_true", help="of every branch and tag")
-    parser.add_argument("--graph", action="store_true", help="draw how they branch and merge")
-    parser.add_argument("--oneline", action="store_true", help="a line for each commit")
-
-
-def run(arguments: argparse.Namespace) -> None:
-    if arguments.max_count is not None and arguments.max_count < 0:
-        raise ValueError("--max-count cannot be negative.")
-    ds = open_dataset(arguments)
+@command(
+    URL,
+    AT,
+    Argument("-n", "--max-count", type=count, metavar="N", help="list at most N commits"),
+    switch("--all", help="list the commits of every branch and tag"),
+    switch("--graph", help="draw how they branch and merge"),
+    switch("--oneline", help="give each commit one line"),
+)
+def log(arguments: argparse.Namespace) -> None:
+    """List commits, newest first."""
+    ds = open_dataset(arguments, arguments.at)
     repository = ds._workspace.repository
     refs = repository.refs()
     everything = (stored.commit for stored in repository.history.ancestors(refs.versions))
     commits = islice(everything if arguments.all else ds.log(), arguments.max_count)
     computed = {ds.commit_id: [] if arguments.oneline and not arguments.json else _computed(ds)}
     if arguments.json:
-        print_json([vars(c) | _lineage_entry(computed.get(c.id, [])) for c in commits])
+        print_json([vars(c) | {"lineage": computed.get(c.id)} for c in commits])
         return
     notes = defaultdict(list)
     for name, commit_id in [
@@ -56,10 +53,6 @@ def _computed(ds: Dataset) -> list[Lineage]:
     with suppress(CorruptionError):  # The log is how one finds a version that is intact.
         return [found for found in map(ds.lineage, ds.tensors) if found.inputs]
     return []
-
-
-def _lineage_entry(computed: list[Lineage]) -> dict[str, list[Lineage]]:
-    return {"lineage": computed} if computed else {}
 
 
 def _lines(commit: Commit, note: str, computed: list[Lineage], oneline: bool) -> list[str]:

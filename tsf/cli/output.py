@@ -1,19 +1,30 @@
 """Text that is safe for a terminal, and JSON that every parser takes."""
 
 import json
+import sys
+from collections.abc import Iterable
 from dataclasses import fields, is_dataclass
 from datetime import datetime
 from typing import Any
 
 import numpy as np
 
-from tsf.wording import printable
+from tsf.wording import printable, table_text
 
+SHORT_ID = 8
 _MOST_ELEMENTS = 1000
 
 
 def say(*lines: str) -> None:
     print(*map(printable, lines), sep="\n")
+
+
+def say_table(lines: Iterable[Iterable[str]]) -> None:
+    print(table_text([[*map(printable, line)] for line in lines]))
+
+
+def complain(message: str) -> None:
+    print(*map(printable, f"tsf: {message}".split("\n")), sep="\n", file=sys.stderr)
 
 
 def print_json(data: object) -> None:

@@ -1,4 +1,4 @@
-"""Stream a dataset, and show where the loader's time goes and what to change."""
+"""`tsf profile`."""
 
 import argparse
 import json
@@ -7,32 +7,47 @@ from pathlib import Path
 from typing import Any
 
 import tsf
+from tsf.cli.command import ALLOW_LINKS, AT, TENSOR, URL, Argument, command, count, open_dataset
 from tsf.cli.output import print_json
-from tsf.cli.target import add_url, open_dataset
 from tsf.loader.ops import Op
 from tsf.wording import size_text, table_text
 
 _SHUFFLES = {"true": True, "false": False, "exact": "exact"}
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_url(parser)
-    add = parser.add_argument
-    add("--batch-size", type=int, default=64, metavar="N", help="default 64")
-    add("--shuffle", choices=_SHUFFLES, default="true", help="default true")
-    add("--tensors", nargs="+", metavar="NAME", help="default all")
-    add("--crop", type=int, default=224, metavar="SIDE", help="of images; default 224, 0 for none")
-    add("--memory", default="2GB", metavar="SIZE", help="default 2GB")
-    add("--cache", nargs=2, metavar=("PATH", "SIZE"), help="a disk cache")
-    add("--step-ms", type=float, default=0, metavar="MS", help="sleep as a training step would")
-    add("--epochs", type=int, default=1, metavar="N", help="default 1")
-    add("--seconds", type=float, default=30, metavar="S", help="stop after this long; default 30")
-    add("--trace", type=Path, metavar="FILE", help="write a timeline that Perfetto opens")
-
-
-def run(arguments: argparse.Namespace) -> None:
-    ds = open_dataset(arguments)
-    names = arguments.tensors or list(ds.tensors)
+@command(
+    URL,
+    AT,
+    TENSOR,
+    Argument("--batch-size", type=count, default=64, metavar="N", help="the rows in a batch"),
+    Argument("--shuffle", choices=_SHUFFLES, default="true", help="the loader's way to shuffle"),
+    Argument(
+        "--crop",
+        type=count,
+        default=224,
+        metavar="SIDE",
+        help="crop images at random to a square of this side; 0 leaves them whole",
+    ),
+    Argument("--memory", default="2GB", metavar="SIZE", help="the cap on the loader's buffers"),
+    Argument(
+        "--cache", nargs=2, metavar=("PATH", "SIZE"), help="use a disk cache, as in /tmp/c 10GB"
+    ),
+    Argument(
+        "--step-ms",
+        type=float,
+        default=0,
+        metavar="MS",
+        help="sleep this long after each batch, as a training step would",
+    ),
+    Argument("--epochs", type=count, default=1, metavar="N", help="stop after N epochs"),
+    Argument("--seconds", type=float, default=30, metavar="S", help="stop after S seconds"),
+    Argument("--trace", type=Path, metavar="FILE", help="write a timeline that Perfetto opens"),
+    ALLOW_LINKS,
+)
+def profile(arguments: argparse.Namespace) -> None:
+    """Stream a dataset, and show where the loader's time goes and what to change."""
+    ds = open_dataset(arguments, arguments.at)
+    names = arguments.tensor or list(ds.tensors)
     images = [name for name in names if ds[name].htype == "image" and arguments.crop]
     decode: dict[str, Op] = {name: tsf.RandomResizedCrop(arguments.crop) for name in images}
     shuffle: Any = _SHUFFLES[arguments.shuffle]
@@ -64,7 +79,7 @@ def _stream(loader: tsf.Loader, arguments: argparse.Namespace) -> None:
         for _ in loader:
             if time.monotonic() > deadline:
                 return
-            if arguments.step_ms:
+            if arguments.step_ms > 0:
                 time.sleep(arguments.step_ms / 1000)
 
 

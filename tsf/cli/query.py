@@ -1,4 +1,4 @@
-"""Run a SELECT on a dataset, and print its answer or write it to a file."""
+"""`tsf query`."""
 
 import argparse
 import json
@@ -6,58 +6,56 @@ import sys
 from typing import Any
 
 import tsf
-from tsf.cli.output import print_json, say
-from tsf.cli.target import add_url, open_dataset
+from tsf.cli.command import (
+    ALLOW_LINKS,
+    AT,
+    URL,
+    Argument,
+    UsageError,
+    command,
+    open_dataset,
+    pair,
+    repeated,
+    switch,
+)
+from tsf.cli.output import print_json, say, say_table
 from tsf.dataset.querying import pinned
 from tsf.formats.tables import answers
 from tsf.formats.target import staged
-from tsf.storage.redact import without_password
-from tsf.wording import counted, printable, size_text, table_text
+from tsf.storage.redact import redact
+from tsf.wording import counted, size_text
 
 _SHOWN_ROWS, _SHOWN_CHARACTERS = 40, 60
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_url(parser)
-    parser.add_argument("statement", metavar="STATEMENT", help="a SELECT; the dataset is ds")
-    pairs: dict[str, Any] = {"action": "append", "default": [], "type": _pair}
-    parser.add_argument("--bind", **pairs, metavar="NAME=VALUE", help="a :parameter: JSON, or text")
-    parser.add_argument(
+@command(
+    URL,
+    Argument("statement", metavar="STATEMENT", help="a SELECT, in which the dataset is ds"),
+    AT,
+    repeated("--bind", "NAME=VALUE", "set :NAME to a value: JSON, or else text", type=pair),
+    repeated(
         "--table",
-        **pairs,
-        metavar="NAME=PLACE",
-        help="a table to join: a dataset, @VERSION of this one, or Parquet, CSV or JSON Lines",
-    )
-    parser.add_argument("--output", metavar="PATH", help="a new file to write")
-    parser.add_argument(
-        "--format", choices=list(answers.WRITERS), help="by default, PATH's extension"
-    )
-    parser.add_argument("--explain", action="store_true", help="only show what would be read")
-
-
-def _pair(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not name or not equals:
-        raise argparse.ArgumentTypeError(f"{text!r} has no NAME= in front")
-    return name, value
-
-
-def run(arguments: argparse.Namespace) -> int:
-    try:
-        _answer(arguments)
-    except tsf.QueryError as error:  # Its lines must stay apart, for one points into another.
-        print(*map(printable, f"tsf: {error}".split("\n")), sep="\n", file=sys.stderr)
-        return 1
-    return 0
-
-
-def _answer(arguments: argparse.Namespace) -> None:
+        "NAME=PLACE",
+        "name a table to join: a dataset, @VERSION of this one, or Parquet, CSV or JSON Lines",
+        type=pair,
+    ),
+    Argument("--output", metavar="PATH", help="write all the rows to this new file"),
+    Argument(
+        "--format",
+        choices=list(answers.WRITERS),
+        help="write all the rows in this format (default: the one that PATH's extension names)",
+    ),
+    switch("--explain", help="only show what would be read"),
+    ALLOW_LINKS,
+)
+def query(arguments: argparse.Namespace) -> None:
+    """Run a SELECT on a dataset, and print its answer or write it to a file."""
     from tsf.query.explaining import explain, preview  # DuckDB is slow to import.
 
     format = _format(arguments)
-    ds, text = open_dataset(arguments), arguments.statement
-    bindings = {name: _value(value) for name, value in arguments.bind}
-    bindings |= {name: _table(arguments, place) for name, place in arguments.table}
+    ds, text = open_dataset(arguments, arguments.at), arguments.statement
+    bindings = {name: _value(value) for name, value in arguments.bind or ()}
+    bindings |= {name: _table(arguments, place) for name, place in arguments.table or ()}
     if arguments.explain:
         _print_reads(explain(ds._source.selection(), text, pinned(bindings)), arguments.json)
     elif format is None:
@@ -69,7 +67,7 @@ def _answer(arguments: argparse.Namespace) -> None:
             answer = ds.sql(text, **bindings)
             with target.path(target.file_name or f"answer.{format}").open("xb") as file:
                 answers.WRITERS[format](answer, file)
-        path = without_password(arguments.output)
+        path = redact(arguments.output, arguments.output, {})
         if arguments.json:
             print_json({"path": path, "format": format, "rows": len(answer)})
         else:
@@ -78,13 +76,17 @@ def _answer(arguments: argparse.Namespace) -> None:
 
 def _format(arguments: argparse.Namespace) -> str | None:
     """None for a table on the screen."""
+    if arguments.explain and (arguments.output or arguments.format):
+        raise UsageError("--explain gives no rows for --output or --format")
     if arguments.output is None:
+        if arguments.json and arguments.format not in (None, "json"):
+            raise UsageError(f"--json and --format {arguments.format} both want the output")
         if arguments.format == "parquet" and sys.stdout.isatty():
-            raise ValueError("Parquet is not for the screen. Give an --output.")
+            raise UsageError("Parquet is not for the screen; give an --output")
         return arguments.format or ("json" if arguments.json else None)
     format: str = arguments.format or arguments.output.rpartition(".")[2].lower()
     if format not in answers.WRITERS:
-        raise ValueError(f"Choose a --format: {', '.join(answers.WRITERS)}.")
+        raise UsageError("the extension of PATH names no format; choose a --format")
     return format
 
 
@@ -97,7 +99,7 @@ def _value(text: str) -> Any:
 
 def _table(arguments: argparse.Namespace, place: str) -> Any:
     if place.startswith("@"):
-        return open_dataset(argparse.Namespace(**vars(arguments) | {"at": place[1:]}))
+        return open_dataset(arguments, place[1:])
     if answers.format_of(place) is None and tsf.exists(place):
         return tsf.open(place, read_only=True, allow_links=arguments.allow_links)
     return answers.files_at(place)
@@ -110,14 +112,12 @@ def _print_reads(reads: list[Any], as_json: bool) -> None:
         say("No tensor is read.")
     else:
         lines = [[x.table, x.tensor, x.reads, x.of, size_text(x.most_bytes)] for x in reads]
-        head = ["table", "tensor", "reads", "of", "at most"]
-        print(table_text([head, *([*map(printable, line)] for line in lines)]))
+        say_table([["table", "tensor", "reads", "of", "at most"], *lines])
 
 
 def _print_table(table: Any) -> None:
     is_cut = len(table) == _SHOWN_ROWS
-    lines = [table.column_names, *(map(_cell, row.values()) for row in table.to_pylist())]
-    print(table_text([[*map(printable, line)] for line in lines]))
+    say_table([table.column_names, *(map(_cell, row.values()) for row in table.to_pylist())])
     say(f"({counted(len(table), 'row')}{'; without a LIMIT, no more are shown' if is_cut else ''})")
 
 

@@ -58,7 +58,7 @@ def test_a_read_is_right_or_raises_and_verify_names_the_object(
             if key.startswith("chunks/"):
                 assert problem.rows == unreadable(local_url, problem.commit, problem.tensor)
             rows_named += bool(len(problem.rows))
-        assert main(["verify", local_url]) == 1
+        assert main(["verify", local_url]) == (1 if path.exists() or key != "tsf.json" else 3)
         assert key in "".join(capsys.readouterr()) or key == "tsf.json"
         path.write_bytes(good)
 

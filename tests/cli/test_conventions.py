@@ -1,0 +1,81 @@
+"""What holds for every command: help, exit statuses, and the wording of errors."""
+
+import subprocess
+import sys
+
+import pytest
+
+import tsf
+from tsf.cli import build_parser
+from tsf.cli.advice import for_the_shell
+
+COMMANDS = build_parser()._subparsers._group_actions[0].choices
+
+
+def test_version(run):
+    assert run("--version") == f"tsf {tsf.__version__}\n"
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_explains_every_argument(run, name):
+    assert all(len(action.help.split()) >= 3 for action in COMMANDS[name]._actions)
+    assert "--json" in run(name, "--help")
+
+
+def test_a_flag_is_spelled_alike_in_every_command():
+    seen = {}
+    for action in (action for parser in COMMANDS.values() for action in parser._actions):
+        for flag in action.option_strings:
+            shape = action.option_strings, type(action), action.nargs
+            assert seen.setdefault(flag, shape) == shape
+    assert not [flag for flag in seen if flag + "s" in seen]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "log URL --one",
+        "log URL -n -1",
+        "gc URL --older-than 7",
+        "gc URL --dry-run --expire 1d",
+        "verify URL --backup b",
+        "verify URL --allow-links b",
+        "branch URL a -d b",
+        "copy URL b --as c",
+        "export URL out",
+        "import a URL --type b",
+        "inspect URL --tolerate duplicate",
+        "inspect URL --html no/such/folder.html",
+        "query URL q --json --format csv",
+        "query URL q --explain --output a.csv",
+    ],
+)
+def test_wrong_arguments_are_refused_before_anything_is_opened(run, local_url, line):
+    assert "usage: tsf" in run(*line.replace("URL", local_url).split(), status=2)
+
+
+def test_an_error_is_one_line_and_a_status_of_its_own(tmp_path):
+    command = [sys.executable, "-m", "tsf", "info", tmp_path / "nothing"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (3, "", 1)
+    assert result.stderr.startswith("tsf: There is no dataset here. Make one with 'tsf import'.")
+
+
+def test_a_crash_is_not_taken_for_a_finding(ds, run, monkeypatch):
+    monkeypatch.setattr(tsf.Dataset, "diff", lambda *_: 1 / 0)
+    assert "ZeroDivisionError" in run("diff", ds.url, "main", "--exit-code", status=3)
+
+
+def test_advice_names_flags(run, local_url, tmp_path):
+    table = tmp_path / "t.csv"
+    table.write_text("day;weight\n01/02/2026;1,5\n")
+    importing = "import", table, local_url
+    assert "--date-format '%d/%m/%Y'" in run(*importing, status=3)
+    run(*importing, "--date-format", "%d/%m/%Y", "--type", "weight=float32")
+    assert tsf.open(local_url)["weight"].dtype == "float32"
+    assert "pass --append." in run(*importing, status=3)
+
+
+def test_advice_leaves_paths_alone_and_hides_secrets():
+    error = OSError("See root=. It is /format=csv/, https://me:hunter22@host/a?Signature=abc")
+    assert for_the_shell(error) == "See --root. It is /format=csv/, https://me:***@host/a?***"

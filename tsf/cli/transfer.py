@@ -1,0 +1,151 @@
+"""`tsf import`, `export` and `copy`."""
+
+import argparse
+import warnings
+
+import tsf
+from tsf.cli.command import (
+    ALLOW_LINKS,
+    AT,
+    SINGLE_WRITER,
+    URL,
+    Argument,
+    UsageError,
+    command,
+    count,
+    open_dataset,
+    repeated,
+    switch,
+)
+from tsf.cli.output import print_json, say
+from tsf.dataset.summary import describe_tensors
+from tsf.formats.catalog import FORMATS
+from tsf.storage.redact import redact
+from tsf.wording import counted, size_text
+
+_SHOWN_IGNORED = 10
+
+
+def _typed_column(text: str) -> tuple[str, str]:
+    column, _, kind = text.rpartition("=")  # A column's name may hold the sign; no type's does.
+    if not column:
+        raise argparse.ArgumentTypeError(f"{text!r} is no pair such as species=class_label")
+    return column, kind
+
+
+@command(
+    Argument("source", metavar="SOURCE", help="the file or folder to read, by its path or URL"),
+    URL,
+    Argument("--format", choices=list(FORMATS), help="the source's format (default: detected)"),
+    switch("--append", help="add the rows to the dataset that is there"),
+    Argument(
+        "--on-error",
+        choices=["raise", "skip"],
+        default="raise",
+        help="whether a bad row stops the import, or is left out",
+    ),
+    repeated("--type", "COLUMN=TYPE", "give a column an htype or a dtype", type=_typed_column),
+    Argument("--root", metavar="FOLDER", help="where the files that the source names lie"),
+    Argument("--encoding", metavar="NAME", help="the encoding of text files, such as latin-1"),
+    Argument("--delimiter", metavar="CHARACTER", help=r"what parts CSV cells; \t is a tab"),
+    Argument(
+        "--header-row",
+        type=count,
+        metavar="LINE",
+        help="the CSV line that names the columns; 0 if none does",
+    ),
+    Argument("--decimal", choices=[".", ","], metavar="MARK", help="the CSV decimal mark: . or ,"),
+    Argument("--date-format", metavar="FORMAT", help="the form of CSV dates, such as %%d/%%m/%%Y"),
+    repeated("--missing", "TEXT", "what stands for no value in CSV, as an empty cell does"),
+    SINGLE_WRITER,
+)
+def import_(arguments: argparse.Namespace) -> None:
+    """Make a dataset of a folder, a table or an archive, or add one to a dataset."""
+    warnings.filterwarnings("ignore", "The import left out")  # The summary lists them all.
+    ds = tsf.import_from(
+        arguments.source,
+        arguments.url,
+        format=arguments.format,
+        append=arguments.append,
+        on_error=arguments.on_error,
+        types=dict(arguments.type or ()),
+        root=arguments.root,
+        encoding=arguments.encoding,
+        delimiter="\t" if arguments.delimiter == r"\t" else arguments.delimiter,
+        header_row=arguments.header_row,
+        decimal=arguments.decimal,
+        date_format=arguments.date_format,
+        missing=arguments.missing,
+        single_writer=arguments.single_writer,
+    )
+    done = next(iter(ds.log())).metadata
+    if arguments.json:
+        tensors = describe_tensors(ds._source.selection())
+        print_json({"url": ds.url, "commit": ds.commit_id, **done, "tensors": tensors})
+        return
+    print(ds.summary(), end="\n\n")
+    say(f"Imported {counted(done['rows'], 'row')} from {done['source']}, as {done['format']}.")
+    for kind, most in (("skipped", None), ("ignored", _SHOWN_IGNORED)):
+        if total := done[f"{kind}_count"]:
+            lines = [f"  {item['source']}: {item['reason']}" for item in done[kind][:most]]
+            say(f"{kind.title()} {total:,}:", *lines, *["  ..."] * (total > len(lines)))
+
+
+@command(
+    URL,
+    Argument("path", metavar="PATH", help="where to write: a new or empty folder, or a new file"),
+    AT,
+    Argument(
+        "--format",
+        choices=list(FORMATS),
+        help="the format to write (default: the one that PATH's extension names)",
+    ),
+    ALLOW_LINKS,
+)
+def export(arguments: argparse.Namespace) -> None:
+    """Write a dataset out in another format."""
+    path = arguments.path
+    by_suffix = (name for name, kind in FORMATS.items() if path.lower().endswith(kind.suffixes))
+    format = arguments.format or next(by_suffix, None)
+    if format is None:
+        raise UsageError("the extension of PATH names no format; choose a --format")
+    ds = open_dataset(arguments, arguments.at)
+    ds.export(path, format)
+    path = redact(path, path, {})
+    if arguments.json:
+        print_json({"path": path, "format": format, "rows": len(ds), "commit": ds.commit_id})
+    else:
+        say(f"Exported {counted(len(ds), 'row')} to {path}, as {format}.")
+
+
+@command(
+    Argument("source", metavar="SOURCE", help="the dataset to copy, by its path or URL"),
+    Argument("destination", metavar="DESTINATION", help="an empty place, or an earlier copy"),
+    switch("--no-history", help="copy only the newest state"),
+    repeated("--branch", "NAME", "copy this branch, rather than all"),
+    Argument("--as", dest="new_name", metavar="NAME", help="the name to give the one --branch"),
+    SINGLE_WRITER,
+)
+def copy(arguments: argparse.Namespace) -> None:
+    """Copy a dataset, or only what is new in it: both push and pull."""
+    branches = arguments.branch
+    if arguments.new_name is not None:
+        if len(branches or ()) != 1:
+            raise UsageError("--as needs exactly one --branch")
+        branches = {branches[0]: arguments.new_name}
+    report = tsf.copy(
+        arguments.source,
+        arguments.destination,
+        history=not arguments.no_history,
+        branches=branches,
+        single_writer=arguments.single_writer,
+    )
+    if arguments.json:
+        print_json(report)
+        return
+    sent = f"Sent {counted(report.objects, 'object')}, {size_text(report.bytes)}."
+    say(
+        sent if report.objects or report.moved else "Already up to date.",
+        *(f"  updated {name}" for name in report.moved),
+        *(f"  left {name}, which is ahead there" for name in report.ahead),
+    )

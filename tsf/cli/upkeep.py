@@ -1,0 +1,123 @@
+"""`tsf compact`, `gc` and `verify`."""
+
+import argparse
+import re
+from dataclasses import asdict
+from datetime import timedelta
+from typing import Any
+
+import tsf
+from tsf.cli.command import SINGLE_WRITER, URL, Argument, UsageError, command, open_dataset, switch
+from tsf.cli.output import SHORT_ID, print_json, say
+from tsf.errors import CorruptionError, located
+from tsf.storage import keys, open_store
+from tsf.version_control.repository import Repository
+from tsf.version_control.upkeep import verification
+from tsf.version_control.upkeep.verification import Problem, VerifyReport
+from tsf.wording import counted, rows_text, size_text
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+@command(
+    URL,
+    Argument("--at", metavar="BRANCH", default="main", help="the branch to compact"),
+    Argument("--order-by", metavar="TENSOR", help="store rows clustered by this tensor's value"),
+    SINGLE_WRITER,
+)
+def compact(arguments: argparse.Namespace) -> None:
+    """Gather what edits and small commits have scattered, so that it reads faster."""
+    report = open_dataset(arguments, arguments.at, write=True).compact(order_by=arguments.order_by)
+    if arguments.json:
+        print_json(report)
+    elif report.commit is None:
+        say("Nothing to compact.")
+    else:
+        chunks = f"{counted(report.chunks_before, 'chunk')} became {report.chunks_after:,}"
+        say(f"Stored {counted(report.cells, 'cell')} anew as {report.commit}: {chunks}.")
+
+
+def _age(text: str) -> timedelta:
+    match = re.fullmatch(r"(\d{1,5}(?:\.\d+)?)([smhdw])", "0s" if text == "0" else text)
+    if match is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is no age, such as 90s, 30m, 12h, 7d or 2w")
+    return timedelta(**{_UNITS[match[2]]: float(match[1])})
+
+
+@command(
+    URL,
+    Argument(
+        "--older-than",
+        type=_age,
+        default="7d",
+        metavar="AGE",
+        help="delete only what has not been needed for this long, such as 30m, 12h or 2w",
+    ),
+    Argument("--expire", type=_age, metavar="AGE", help="first let go of commits older than this"),
+    switch("--dry-run", help="only say what would be deleted"),
+    SINGLE_WRITER,
+)
+def gc(arguments: argparse.Namespace) -> None:
+    """Delete the stored objects that no version needs."""
+    if arguments.dry_run and arguments.expire is not None:
+        raise UsageError("--expire changes the dataset, so it cannot be part of a dry run")
+    ds = open_dataset(arguments, write=not arguments.dry_run)
+    expired = None if arguments.expire is None else ds.expire(arguments.expire)
+    report = ds.gc(older_than=arguments.older_than, dry_run=arguments.dry_run)
+    if arguments.json:
+        print_json({**asdict(report), "expired": expired or []})
+        return
+    if expired is not None:
+        say(f"Expired {counted(len(expired), 'commit')}, whose data goes after --older-than.")
+    verb = "Would delete" if report.dry_run else "Deleted"
+    say(f"{verb} {counted(report.objects, 'object')}, {size_text(report.bytes)}.")
+    if report.postponed:
+        say("The rest must wait for a copy to this dataset, which has not finished.")
+
+
+@command(
+    URL,
+    switch("--repair", help="first mend what can be mended"),
+    Argument("--backup", metavar="URL", help="a copy for --repair to take objects from"),
+    SINGLE_WRITER,
+)
+def verify(arguments: argparse.Namespace) -> bool:
+    """Check every stored byte that any version needs, and exit with 1 if any is damaged."""
+    if arguments.backup is not None and not arguments.repair:
+        raise UsageError("--backup is for --repair")
+    data: dict[str, Any]
+    if arguments.repair:
+        done = tsf.repair(
+            arguments.url, backup=arguments.backup, single_writer=arguments.single_writer
+        )
+        problems, data = done.problems, {"mended": done.mended, "moved": done.moved}
+        lines = [f"Put {branch} back to {commit}." for branch, commit in done.moved.items()]
+        summary = f"Mended {counted(len(done.mended), 'object')}"
+    else:
+        report = _verified(arguments.url)
+        problems, data, lines = report.problems, {"objects": report.objects}, []
+        summary = f"Checked {counted(report.objects, 'object')}"
+    if arguments.json:
+        print_json({"ok": not problems, **data, "problems": problems})
+    else:
+        say(*lines, *map(_worded, problems), f"{summary}: {counted(len(problems), 'problem')}.")
+    return bool(problems)
+
+
+def _verified(url: str) -> VerifyReport:
+    """It opens no version, since that may be just what is damaged."""
+    store = open_store(url)
+    with located(dataset=store.url):
+        try:
+            repository = Repository.open(store, single_writer=False)
+        except CorruptionError:
+            return VerifyReport([Problem(keys.MARKER, "is damaged")], 1)
+        return verification.verify(repository, None)
+
+
+def _worded(problem: Problem) -> str:
+    text = f"{problem.object} {problem.cause}"
+    if problem.commit is None or not len(problem.rows):
+        return text
+    tensor = "every tensor" if problem.tensor is None else f"tensor {problem.tensor!r}"
+    return f"{text}: {tensor}, rows {rows_text(problem.rows)} of {problem.commit[:SHORT_ID]}"

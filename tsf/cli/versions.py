@@ -1,0 +1,104 @@
+"""`tsf branch`, `tag` and `merge`."""
+
+import argparse
+from collections.abc import Callable, Mapping
+
+from tsf import ConflictError, Dataset
+from tsf.cli.command import (
+    ALLOW_LINKS,
+    SINGLE_WRITER,
+    URL,
+    Argument,
+    UsageError,
+    command,
+    open_dataset,
+)
+from tsf.cli.output import SHORT_ID, print_json, say, say_table
+from tsf.version_control.conflicts import worded
+
+_SHOWN_CONFLICTS = 20
+
+_naming = command(
+    URL,
+    Argument("name", metavar="NAME", nargs="?", help="make one of this name"),
+    Argument("version", metavar="VERSION", nargs="?", default="main", help="where to make it"),
+    Argument("-d", "--delete", metavar="NAME", help="delete the one of this name"),
+    SINGLE_WRITER,
+)
+
+
+@_naming
+def branch(arguments: argparse.Namespace) -> None:
+    """List, make or delete branches."""
+    _edit_names(
+        arguments,
+        lambda ds: ds.branches,
+        lambda ds, name: ds.checkout(name, create=True),
+        Dataset.delete_branch,
+    )
+
+
+@_naming
+def tag(arguments: argparse.Namespace) -> None:
+    """List, make or delete tags."""
+    _edit_names(arguments, lambda ds: ds.tags, Dataset.tag, Dataset.delete_tag)
+
+
+def _edit_names(
+    arguments: argparse.Namespace,
+    listing: Callable[[Dataset], Mapping[str, str | None]],
+    make: Callable[[Dataset, str], None],
+    delete: Callable[[Dataset, str], None],
+) -> None:
+    new, old = arguments.name, arguments.delete
+    if new is not None and old is not None:
+        raise UsageError("give a NAME to make, or --delete, but not both")
+    ds = open_dataset(arguments, arguments.version, write=(new, old) != (None, None))
+    done = None
+    if old is not None:
+        done = f"Deleted {old} (was {listing(ds).get(old) or 'empty'})."
+        delete(ds, old)
+    elif new is not None:
+        done = f"Made {new} at {ds.commit_id or 'the start'}."
+        make(ds, new)
+    if arguments.json:
+        print_json(listing(ds))
+    elif done:
+        say(done)
+    elif names := listing(ds):
+        say_table([name, (commit or "-")[:SHORT_ID]] for name, commit in names.items())
+
+
+@command(
+    URL,
+    Argument("version", metavar="VERSION", help="the branch, tag or commit to merge"),
+    Argument("--into", metavar="BRANCH", default="main", help="the branch that takes the merge"),
+    Argument(
+        "--on-conflict",
+        choices=["raise", "ours", "theirs"],
+        default="raise",
+        help="list conflicts and exit with 1, or settle them for BRANCH or for VERSION",
+    ),
+    Argument("-m", "--message", metavar="TEXT", help="the message of the merge's commit"),
+    ALLOW_LINKS,
+    SINGLE_WRITER,
+)
+def merge(arguments: argparse.Namespace) -> None:
+    """Merge a version into a branch."""
+    ds = open_dataset(arguments, arguments.into, write=True)
+    before = ds.commit_id
+    try:
+        ds.merge(arguments.version, on_conflict=arguments.on_conflict, message=arguments.message)
+    except ConflictError as error:
+        if arguments.json:
+            print_json({"commit": None, "conflicts": error.conflicts})
+        else:
+            for conflict in error.conflicts[:_SHOWN_CONFLICTS]:
+                say(f"CONFLICT ({conflict.kind}): {worded(conflict)}")
+        raise
+    if arguments.json:
+        print_json({"commit": ds.commit_id, "conflicts": []})
+    elif ds.commit_id == before:
+        say("Already up to date.")
+    else:
+        say(f"Merged {arguments.version} into {ds.branch} as {ds.commit_id}.")
