@@ -13,7 +13,7 @@ from PIL import Image
 
 import tsf
 from tests.support.formats import assert_same
-from tsf.compute import pieces_pace
+from tsf.compute import pace
 from tsf.dataset import progress_bar
 
 both_ways = pytest.mark.parametrize("num_workers", [0, 2])
@@ -318,8 +318,22 @@ def test_items_that_turn_out_slow_are_handed_back_and_land_once_in_order(ds, mon
 
     with ds:
         ds.create_tensor("n", dtype="int64")
-    monkeypatch.setattr(pieces_pace, "_PATIENCE", 0)
+    monkeypatch.setattr(pace, "_PATIENCE", 0)
     ds.ingest(range(30), noted, num_workers=2, job="all", on_error="skip", commit_every=0)
     assert ds["n"].numpy().tolist() == [i for i in range(30) if i % 7]
     assert sorted(map(int, (tmp_path / "calls").read_text().split())) == list(range(30))
     assert max(commit.metadata.get("items", 0) for commit in ds.log()) == 1
+
+
+@pytest.mark.parametrize("path", ["a.jpg", "folder/" * 40], ids=["short", "long"])
+def test_an_items_password_and_signature_are_neither_stored_nor_shown(ds, path):
+    def fetch(url):
+        raise OSError(f"No answer from {url}")
+
+    url = f"https://ann:hunter2@example.invalid/{path}?Token={'t' * 300}&Signature=hunter2"
+    with pytest.warns(UserWarning, match="ann") as warned:
+        report = ds.ingest([url], fetch, on_error="skip")
+    with pytest.raises(ZeroDivisionError, match="ann") as caught:
+        ds.ingest([url], lambda url: 1 / 0)
+    for shown in (report, next(iter(ds.log())).metadata, warned[0].message, caught.value):
+        assert "hunter2" not in str(shown)

@@ -15,7 +15,7 @@ import pytest
 
 import tsf
 from tests.support.formats import assert_same
-from tsf.compute.job_fingerprint import fingerprint
+from tsf.compute.job import fingerprint
 from tsf.storage.local import LocalStore
 
 both_ways = pytest.mark.parametrize("num_workers", [0, 2])
@@ -181,7 +181,7 @@ def test_items_are_recognised_in_another_process():
     )
     script = (
         "import numpy as np; from pathlib import Path; from datetime import date\n"
-        "from types import SimpleNamespace; from tsf.compute.job_fingerprint import fingerprint\n"
+        "from types import SimpleNamespace; from tsf.compute.job import fingerprint\n"
         f"print(fingerprint({items}))"
     )
     first, second = (

@@ -6,7 +6,7 @@ from PIL import Image
 
 import tsf
 from tests.support.formats import assert_same
-from tsf.compute import job
+from tsf.compute import pace
 from tsf.formats.files import Files
 from tsf.formats.tables import arrow_export, csv, jsonl
 from tsf.storage import open_store
@@ -16,7 +16,7 @@ ROWS = 12
 
 @pytest.fixture(autouse=True)
 def staged_at_each_step(monkeypatch):
-    monkeypatch.setattr(job, "LONGEST_INTERVAL_S", 0)
+    monkeypatch.setattr(pace, "_LONGEST_INTERVAL_SECONDS", 0)
     for module in csv, jsonl, arrow_export:
         monkeypatch.setattr(module, "_BATCH_ROWS", 2)
 

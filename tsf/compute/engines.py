@@ -1,10 +1,8 @@
 """Where tasks run: on the caller's thread, in worker processes, or on Ray."""
 
-import queue
 import sys
-import threading
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -15,19 +13,16 @@ import numpy as np
 
 from tsf.errors import SchemaError
 from tsf.processes.failures import WorkerLost
-from tsf.processes.worker import Worker
+from tsf.processes.workers import Answer, Workers
 
-Task = Callable[[Any], Any]
-SetUp = Callable[[], Task]
+SetUp = Callable[[], Answer]
 """Is called once in each worker, before its first task."""
 
-_LOCAL_TRIES = 2
 
-
-class Workers(Protocol):
+class Runner(Protocol):
     count: int
 
-    def submit(self, given: Any) -> Callable[[], Any]:
+    def submit(self, task: Any) -> Callable[[], Any]:
         """Starts a task, which may run more than once. The call that it returns waits for it.
 
         That gives the result or raises the task's error; or `WorkerLost`, if it kept dying.
@@ -58,35 +53,35 @@ class Engine:
         return self.name == "local" and not self.num_workers
 
     @contextmanager
-    def started(self, set_up: SetUp) -> Iterator[Workers]:
-        workers: Workers
+    def started(self, set_up: SetUp) -> Iterator[Runner]:
+        runner: Runner
         if self.name == "ray":
-            from tsf.compute.engines_ray import RayWorkers
+            from tsf.compute.engines_ray import RayRunner
 
-            workers = RayWorkers(LazyTask(set_up), int(self.num_workers), self.ray_options or {})
+            runner = RayRunner(_Lazy(set_up), int(self.num_workers), self.ray_options or {})
         elif self.is_inline:
-            workers = _Inline(LazyTask(set_up))
+            runner = _Inline(_Lazy(set_up))
         else:
-            workers = _Processes(LazyTask(partial(_with_own_draws, set_up)), int(self.num_workers))
-        with closing(workers):
-            yield workers
+            runner = _Processes(_Lazy(partial(_with_own_draws, set_up)), int(self.num_workers))
+        with closing(runner):
+            yield runner
 
 
-class LazyTask:
+@dataclass
+class _Lazy:
     """Sets up when it is first called, so that an error in doing so reaches the caller."""
 
-    def __init__(self, set_up: SetUp) -> None:
-        self._set_up = set_up
+    set_up: SetUp
 
     @cached_property
-    def _task(self) -> Task:
-        return self._set_up()
+    def _answer(self) -> Answer:
+        return self.set_up()
 
-    def __call__(self, given: Any, tell_step: object = None) -> Any:
-        return self._task(given)
+    def __call__(self, task: Any) -> Any:
+        return self._answer(task)
 
 
-def _with_own_draws(set_up: SetUp) -> Task:
+def _with_own_draws(set_up: SetUp) -> Answer:
     """Forked workers would otherwise all draw the same random numbers."""
     np.random.seed()
     if torch := sys.modules.get("torch"):
@@ -94,67 +89,34 @@ def _with_own_draws(set_up: SetUp) -> Task:
     return set_up()
 
 
+@dataclass
 class _Inline:
-    count = 0
+    answer: Answer
+    count: int = 0
 
-    def __init__(self, task: LazyTask) -> None:
-        self._task = task
-
-    def submit(self, given: Any) -> Callable[[], Any]:
-        return partial(self._task, given)
+    def submit(self, task: Any) -> Callable[[], Any]:
+        return partial(self.answer, task)
 
     def close(self) -> None:
         pass
 
 
 class _Processes:
-    """A thread waits on each process, and starts another in place of one that is lost."""
+    """A thread waits on each process."""
 
-    def __init__(self, task: LazyTask, count: int) -> None:
-        self.count, self._task = count, task
+    def __init__(self, answer: Answer, count: int) -> None:
+        self.count = count
+        self._workers = Workers(answer, count, imports_main=False, replaces=True)
         self._threads = ThreadPoolExecutor(count, "tsf-engine")
-        self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
-        self._all: set[Worker] = set()
-        self._lock, self._is_closed = threading.Lock(), False
-        try:
-            for _ in range(count):
-                self._idle.put(self._start())
-        except BaseException:
-            self.close()
-            raise
 
-    def submit(self, given: Any) -> Callable[[], Any]:
-        return self._threads.submit(self._run, given).result
+    def submit(self, task: Any) -> Callable[[], Any]:
+        return self._threads.submit(self._run, task).result
 
     def close(self) -> None:
-        with self._lock:
-            self._is_closed = True
-        for worker in self._all:
-            worker.stop()
+        self._workers.stop()
         self._threads.shutdown(cancel_futures=True)
 
-    def _run(self, given: Any) -> Any:
-        for _ in range(_LOCAL_TRIES - 1):
-            with suppress(WorkerLost):
-                return self._try(given)
-        return self._try(given)
-
-    def _try(self, given: Any) -> Any:
-        worker = self._idle.get()
-        try:
-            return worker.ask(given)
-        except WorkerLost:
-            worker = self._start(in_place_of=worker)
-            raise
-        finally:
-            self._idle.put(worker)
-
-    def _start(self, in_place_of: Worker | None = None) -> Worker:
-        with self._lock:
-            if self._is_closed:
-                raise CancelledError
-            if in_place_of is not None:
-                in_place_of.stop()
-                self._all.discard(in_place_of)
-            self._all.add(worker := Worker(self._task, imports_main=False))
-            return worker
+    def _run(self, task: Any) -> Any:
+        with suppress(WorkerLost):  # Once is no proof that the task is to blame.
+            return self._workers.ask(task)
+        return self._workers.ask(task)

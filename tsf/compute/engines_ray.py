@@ -13,16 +13,17 @@ from tsf.errors import SchemaError, UnsupportedError
 from tsf.extras import require
 from tsf.processes.by_value import dumps_with_own_code
 from tsf.processes.failures import WorkerLost, portable
+from tsf.processes.workers import Answer
 
 # A worker is kept between tasks even if it has a GPU, so that a model loads once.
 _DEFAULTS = {"num_cpus": 1, "max_retries": 3, "max_calls": 0}
 
-_tasks: dict[str, Callable[[Any], Any]] = {}
-"""In a worker, the task of the latest run that it has served."""
+_answers: dict[str, Answer] = {}
+"""In a worker, what answers for the latest run that it has served."""
 
 
-class RayWorkers:
-    def __init__(self, task: Callable[[Any], Any], count: int, options: Mapping[str, Any]) -> None:
+class RayRunner:
+    def __init__(self, answer: Answer, count: int, options: Mapping[str, Any]) -> None:
         self._ray = ray = require("ray", "ray")
         if not ray.is_initialized():
             if not os.environ.get("RAY_ADDRESS"):
@@ -32,7 +33,10 @@ class RayWorkers:
         self._remote = ray.remote(**options)(_run)
         self._run_id = secrets.token_hex(8)
         try:
-            self._task = [ray.put(cloudpickle.dumps(task)), ray.put(dumps_with_own_code(task))]
+            self._answer = [
+                ray.put(cloudpickle.dumps(answer)),
+                ray.put(dumps_with_own_code(answer)),
+            ]
         except (TypeError, pickle.PicklingError) as error:
             raise SchemaError(
                 f"fn cannot be sent to Ray's workers: {error}. Make it a class, and open "
@@ -42,13 +46,13 @@ class RayWorkers:
         self.count = count or _room_for(options, ray.cluster_resources())
         self._is_capped = bool(count)
 
-    def submit(self, given: Any) -> Callable[[], Any]:
+    def submit(self, task: Any) -> Callable[[], Any]:
         if self._is_capped and len(self._running) >= self.count:
             excess = len(self._running) - self.count + 1
             _, unfinished = self._ray.wait(list(self._running), num_returns=excess)
             self._running = set(unfinished)
-        # In a list, the task is fetched only by a worker that does not have it yet.
-        self._running.add(result := self._remote.remote(self._run_id, self._task, given))
+        # In a list, the answer is fetched only by a worker that does not have it yet.
+        self._running.add(result := self._remote.remote(self._run_id, self._answer, task))
         return partial(self._wait, result)
 
     def close(self) -> None:
@@ -57,9 +61,10 @@ class RayWorkers:
 
     def _wait(self, result: Any) -> Any:
         kinds = self._ray.exceptions
+        of_node = kinds.NodeDiedError, kinds.LocalRayletDiedError
         try:
             failed, value = self._ray.get(result)
-        except (kinds.WorkerCrashedError, kinds.NodeDiedError, kinds.OutOfMemoryError) as error:
+        except (kinds.WorkerCrashedError, kinds.OutOfMemoryError, *of_node) as error:
             self._running.discard(result)
             raise WorkerLost(f"was lost ({type(error).__name__})") from error
         self._running.discard(result)
@@ -76,12 +81,12 @@ def _room_for(options: Mapping[str, Any], cluster: Mapping[str, float]) -> int:
     return max(1, int(min(fitting, default=1)))
 
 
-def _run(run_id: str, stored_task: list[Any], given: Any) -> tuple[bool, Any]:
+def _run(run_id: str, stored: list[Any], task: Any) -> tuple[bool, Any]:
     try:
-        if run_id not in _tasks:
-            _tasks.clear()
-            _tasks[run_id] = _loaded(*stored_task)
-        return False, _tasks[run_id](given)
+        if run_id not in _answers:
+            _answers.clear()
+            _answers[run_id] = _loaded(*stored)
+        return False, _answers[run_id](task)
     except Exception as error:  # noqa: BLE001 - the driver raises it, with its own type
         return True, portable(error)
 

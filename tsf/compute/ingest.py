@@ -8,12 +8,13 @@ from operator import getitem
 from typing import Any
 
 from tsf import progress
-from tsf.compute import ingest_batches
+from tsf.compute import ingest_tasks
 from tsf.compute.engines import Engine
-from tsf.compute.ingest_batches import Batch, Batcher, Outcome
 from tsf.compute.ingest_omissions import Omissions
 from tsf.compute.ingest_rows import Failure, RowMaker, is_table
-from tsf.compute.job import Intervals, Job
+from tsf.compute.ingest_tasks import Outcome, Task, Tasks
+from tsf.compute.job import Job
+from tsf.compute.pace import Intervals
 from tsf.compute.pieces_in_order import makers
 from tsf.errors import ConflictError, SchemaError
 from tsf.table.lineage import function_name, is_computed, with_source
@@ -37,7 +38,7 @@ class IngestReport:
 
 
 @dataclass(frozen=True)
-class Request:
+class IngestRequest:
     items: Iterable[Any]
     fn: Callable[[Any], Any]
     engine: Engine
@@ -82,7 +83,7 @@ class _Tally:
 
 
 class Ingest:
-    def __init__(self, workspace: Workspace, request: Request) -> None:
+    def __init__(self, workspace: Workspace, request: IngestRequest) -> None:
         self._workspace, self._request = workspace, request
         self._draft = workspace.draft
         self._new_maker = partial(RowMaker, request.fn, skips=request.on_error == "skip")
@@ -92,7 +93,7 @@ class Ingest:
         self._job = None if name is None else Job(name, items, self._items, self._draft.base)
         self._first = self._job.done if self._job else 0
         self._total = len(items) if isinstance(items, Sized) else None
-        self._required: list[str] = []  # Filled in place, for batches that are run again.
+        self._required: list[str] = []  # Filled in place, for tasks that are run again.
         self._run, self._uncommitted = _Tally(), _Tally()
         self._report_at = 0.0
 
@@ -137,21 +138,19 @@ class Ingest:
             self._landed(1, self._draft.next_position - start, [failure] if failure else [])
 
     def _add_by_workers(self, items: Iterator[Any]) -> Exception | None:
-        set_up = partial(ingest_batches.set_up, self._new_maker)
+        set_up = partial(ingest_tasks.set_up, self._new_maker)
         with makers(self._request.engine, self._draft, set_up) as working:
-            batcher = Batcher(items, self._first, self._total, working.count)
-            working.put_first(iter(lambda: batcher.next_batch(self._required), None))
-            made = working.made(refused=Outcome.has_refusals, instead=Batch.instead)
-            for batch, piece, (done, seconds, failures) in made:
+            tasks = Tasks(items, self._first, self._total, working.count)
+            working.put_first(iter(lambda: tasks.next(self._required), None))
+            made = working.made(refused=Outcome.has_refusals, instead=Task.instead)
+            for task, piece, (done, seconds, failures) in made:
                 piece.append_to(self._draft)
-                batcher.pace.note(
-                    done, seconds, piece.nbytes, was_cut_short=done < len(batch.items)
-                )
-                working.put_first(batch.after(done, batcher.pace))
+                tasks.pace.note(done, seconds, piece.nbytes, was_cut_short=done < len(task.items))
+                working.put_first(task.after(done, tasks.pace))
                 self._landed(done, piece.rows, [f for f in failures if f.error is None])
                 if failures and (error := failures[-1].error):
                     return error  # type: ignore[no-any-return]
-        return batcher.error
+        return tasks.error
 
     def _landed(self, items: int, rows: int, skipped: list[Failure]) -> None:
         for tally in self._run, self._uncommitted:

@@ -11,12 +11,14 @@ import numpy as np
 from tsf.compute.ingest_omissions import BAD_INPUT
 from tsf.errors import Error, SchemaError
 from tsf.processes.failures import name_place
+from tsf.storage.redact import redact
 from tsf.table import writing
 from tsf.table.draft import Draft
 from tsf.table.snapshot import Snapshot
 
-_SHORT = reprlib.Repr()
-_SHORT.maxstring = _SHORT.maxother = 200
+_WHOLE = reprlib.Repr()
+_WHOLE.maxstring = _WHOLE.maxother = 10_000  # A URL that is cut would no longer show its secrets.
+_SHOWN_AT_EACH_END = 100
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,9 @@ class RowMaker:
     def failure(
         self, number: int, item: Any, error: Exception, *, is_refusal: bool = False
     ) -> Failure:
-        text = _SHORT.repr(item)
+        text = redact(_WHOLE.repr(item), "", {})
+        if len(text) > 2 * _SHOWN_AT_EACH_END:
+            text = f"{text[:_SHOWN_AT_EACH_END]}...{text[-_SHOWN_AT_EACH_END:]}"
         reason = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
         name_place(error, f"in item {number}, {text}")
         return Failure(number, text, reason, is_refusal, None if self._skips else error)

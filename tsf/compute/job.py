@@ -4,44 +4,23 @@ That is kept in the snapshot, so it is committed together with the rows, and fol
 branches, merges and `restore`.
 """
 
-import time
+import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sized
 from dataclasses import replace
 from itertools import islice
-from numbers import Real
 from typing import Any
 
+import msgpack
 import numpy as np
 import xxhash
 
-from tsf.compute.job_fingerprint import fingerprint
 from tsf.errors import ConflictError, SchemaError
+from tsf.table.lineage import function_name
 from tsf.table.snapshot import Snapshot, check_name
-
-FIRST_INTERVAL_S, LONGEST_INTERVAL_S = 1.0, 60.0
 
 _MOST_HASHED_AHEAD = 10_000_000
 _NO_MORE = object()
-
-
-class Intervals:
-    """When to save work. By default, once half as long has passed as the run had taken before."""
-
-    def __init__(self, seconds: float | None = None) -> None:
-        if seconds is not None and not (isinstance(seconds, Real) and seconds >= 0):
-            raise SchemaError(f"commit_every is a number of seconds, not {seconds!r}.")
-        self._seconds, self._began = seconds, time.monotonic()
-        self.start_next()
-
-    @property
-    def is_due(self) -> bool:
-        return time.monotonic() >= self._due_at
-
-    def start_next(self) -> None:
-        now = time.monotonic()
-        growing = min(max(FIRST_INTERVAL_S, (now - self._began) / 2), LONGEST_INTERVAL_S)
-        self._due_at = now + (growing if self._seconds is None else self._seconds)
 
 
 class Job:
@@ -119,3 +98,35 @@ def _hash_of_all(items: Iterable[Any]) -> str | None:
     for item in items:
         digest.update(fingerprint(item))
     return digest.hexdigest()
+
+
+def fingerprint(item: object) -> bytes:
+    """A hash that is the same in every process, as a pickle's is not. Datasets store it."""
+    try:
+        data = msgpack.packb(item, default=_plain, unicode_errors="surrogatepass")
+    except (TypeError, ValueError, RecursionError) as error:
+        raise SchemaError(
+            f"A job cannot recognise a {type(item).__name__} when it resumes: {error}. Give items "
+            "such as paths, numbers or dicts, and open them in fn."
+        ) from None
+    return xxhash.xxh3_64_digest(data)
+
+
+def _plain(value: Any) -> Any:
+    """One step nearer to what msgpack can hold."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, int):  # Of more than 64 bits.
+        return ["int", hex(value)]
+    if isinstance(value, np.generic):
+        return value.item() if value.dtype.kind in "biuf" else [value.dtype.str, value.tobytes()]
+    if isinstance(value, set | frozenset):
+        return ["set", sorted(map(fingerprint, value))]
+    if hasattr(value, "__qualname__"):
+        return function_name(value)
+    if hasattr(value, "__array__"):
+        array = np.asarray(value)
+        elements = array.tolist() if array.dtype.hasobject else array.tobytes()
+        return [array.dtype.str, array.shape, elements]
+    parts = value.__reduce_ex__(4)
+    return parts if isinstance(parts, str) else [parts[:3], *(list(p or ()) for p in parts[3:5])]

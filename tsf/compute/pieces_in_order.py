@@ -1,4 +1,4 @@
-"""Has workers make pieces, and hands them over in order, each as a serial run would have made it.
+"""Has runner make pieces, and hands them over in order, each as a serial run would have made it.
 
 A worker is told the tensors' types as they are when its task starts. An earlier piece may settle
 them further while it runs, and if that makes a difference to it, it is run again.
@@ -11,27 +11,28 @@ from typing import Any, NamedTuple, cast
 
 from tsf.chunk_encoder.reader import Reader
 from tsf.compute import pieces
-from tsf.compute.engines import Engine, Task, Workers
+from tsf.compute.engines import Engine, Runner
 from tsf.compute.pieces import Piece, Types
 from tsf.errors import Error, NotFoundError, StorageError
 from tsf.processes.failures import WorkerLost
+from tsf.processes.workers import Answer
 from tsf.storage import keys
 from tsf.table.draft import Draft
 
 Fill = Callable[[Draft, Any], Any]
-"""Adds the rows for one input to a blank draft. What it returns reaches the driver as a note."""
+"""Adds the rows for one task to a blank draft. What it returns reaches the driver as a note."""
 
 _AHEAD = 2  # Tasks for each worker.
 
 
 class Made(NamedTuple):
-    given: Any
+    task: Any
     piece: Piece
     note: Any
 
 
 class _Started(NamedTuple):
-    given: Any
+    task: Any
     types: Types
     wait: Callable[[], tuple[Piece, Any]]
 
@@ -43,19 +44,19 @@ def makers(
     """Workers that fill the named tensors of the draft, or all. Each calls `set_up` once."""
     reader = draft.schema.reader
     marker = None if engine.name == "local" else reader.store.get(keys.MARKER)
-    with engine.started(partial(_maker, reader, marker, set_up)) as workers:
-        yield Makers(workers, draft, None if names is None else tuple(names))
+    with engine.started(partial(_maker, reader, marker, set_up)) as runner:
+        yield Makers(runner, draft, None if names is None else tuple(names))
 
 
 class Makers:
-    def __init__(self, workers: Workers, draft: Draft, names: tuple[str, ...] | None) -> None:
-        self.count = workers.count
-        self._workers, self._draft, self._names = workers, draft, names
+    def __init__(self, runner: Runner, draft: Draft, names: tuple[str, ...] | None) -> None:
+        self.count = runner.count
+        self._runner, self._draft, self._names = runner, draft, names
         self._queue: list[_Started | Iterator[Any]] = []
 
-    def put_first(self, inputs: Iterable[Any]) -> None:
+    def put_first(self, tasks: Iterable[Any]) -> None:
         """Their pieces come before all that have not been handed over. They are drawn lazily."""
-        self._queue.insert(0, iter(inputs))
+        self._queue.insert(0, iter(tasks))
 
     def made(
         self, refused: Callable[[Any], bool], instead: Callable[[Any, WorkerLost], Iterable[Any]]
@@ -63,49 +64,49 @@ class Makers:
         """Add each piece to the draft before asking for the next.
 
         `refused` tells from a note whether a value was left out, which other types might take.
-        `instead` gives the inputs to try in place of one on which workers keep dying.
+        `instead` gives the tasks to try in place of one on which workers keep dying.
         """
-        while first := self._next_task(types := self._types()):
+        while first := self._next_started(types := self._types()):
             try:
                 made = self._finish(first, types, refused)
             except WorkerLost as how:
-                self.put_first(instead(first.given, how))
+                self.put_first(instead(first.task, how))
             else:
                 yield made
 
-    def _next_task(self, types: Types) -> _Started | None:
+    def _next_started(self, types: Types) -> _Started | None:
         """Also starts those that follow it."""
         queue, place = self._queue, 0
         while place < min(len(queue), max(1, _AHEAD * self.count)):
             if isinstance(entry := queue[place], _Started):
                 place += 1
-            elif (given := next(entry, None)) is None:
+            elif (task := next(entry, None)) is None:
                 del queue[place]
             else:
-                queue.insert(place, self._start(given, types))
+                queue.insert(place, self._start(task, types))
         return cast(_Started, queue.pop(0)) if queue else None
 
     def _types(self) -> Types:
         columns = self._draft.schema.columns
         return {name: columns[name].htype for name in self._names or columns}
 
-    def _start(self, given: Any, types: Types) -> _Started:
-        return _Started(given, types, self._workers.submit((types, given)))
+    def _start(self, task: Any, types: Types) -> _Started:
+        return _Started(task, types, self._runner.submit((types, task)))
 
-    def _finish(self, task: _Started, types: Types, refused: Callable[[Any], bool]) -> Made:
-        is_stale = task.types != types
+    def _finish(self, started: _Started, types: Types, refused: Callable[[Any], bool]) -> Made:
+        is_stale = started.types != types
         try:
-            piece, note = task.wait()
+            piece, note = started.wait()
         except Error:
             if not is_stale:
                 raise
         else:
             if not is_stale or (piece.fits(types) and not refused(note)):
-                return Made(task.given, piece, note)
-        return Made(task.given, *self._start(task.given, types).wait())
+                return Made(started.task, piece, note)
+        return Made(started.task, *self._start(started.task, types).wait())
 
 
-def _maker(reader: Reader, marker: bytes | None, set_up: Callable[[], Fill]) -> Task:
+def _maker(reader: Reader, marker: bytes | None, set_up: Callable[[], Fill]) -> Answer:
     if marker is not None:
         check_reachable(reader, marker)
     return partial(make, reader, set_up())
@@ -124,12 +125,12 @@ def check_reachable(reader: Reader, marker: bytes) -> None:
         ).at(dataset=reader.store.url)
 
 
-def make(reader: Reader, fill: Fill, task: tuple[Types, Any]) -> tuple[Piece, Any]:
-    types, given = task
+def make(reader: Reader, fill: Fill, request: tuple[Types, Any]) -> tuple[Piece, Any]:
+    types, task = request
     draft = pieces.blank(reader, types)
     try:
         with draft:
-            note = fill(draft, given)
+            note = fill(draft, task)
         return Piece.of(draft), note
     finally:
         draft.start_from(draft.base)

@@ -9,7 +9,6 @@ from numpy.typing import DTypeLike
 from tsf import htypes
 from tsf.dataset.computing import Computing
 from tsf.dataset.indexing import Indexed
-from tsf.dataset.ingesting import Ingesting
 from tsf.dataset.source import edit
 from tsf.dataset.tensor import Tensor, as_column
 from tsf.dataset.view import Readable, View
@@ -21,7 +20,7 @@ from tsf.table.snapshot import Snapshot
 from tsf.version_control.workspace import Savepoint, Workspace
 
 
-class Dataset(Indexed, Ingesting, Computing):
+class Dataset(Indexed, Computing):
     """Made by `tsf.create` and `tsf.open`. Changes belong to the handle until `commit`."""
 
     def __init__(self, workspace: Workspace) -> None:

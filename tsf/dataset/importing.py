@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from tsf import dataset
 from tsf.compute.ingest_omissions import BAD_INPUT
-from tsf.compute.job_fingerprint import fingerprint
+from tsf.compute.job import fingerprint
 from tsf.dataset.dataset import Dataset
 from tsf.dataset.progress_bar import progress_shown
 from tsf.errors import AlreadyExistsError, Error, SchemaError

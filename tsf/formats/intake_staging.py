@@ -10,7 +10,7 @@ from typing import Any
 
 import xxhash
 
-from tsf.compute.job import Intervals
+from tsf.compute.pace import Intervals
 from tsf.formats.intake import Intake
 from tsf.table.draft import Draft
 from tsf.table.snapshot import Snapshot

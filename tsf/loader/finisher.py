@@ -13,8 +13,9 @@ from tsf.loader.meter import Meter, Stage
 from tsf.loader.nesting import mapped
 from tsf.loader.recipe import Recipe
 from tsf.loader.seeding import own_random_states
-from tsf.loader.transform import Job, UserCode, with_index
-from tsf.loader.workers import Workers
+from tsf.loader.transform import Task, UserCode, loss_error, with_index
+from tsf.processes.failures import WorkerLost
+from tsf.processes.workers import Workers
 
 
 class Finished(NamedTuple):
@@ -38,8 +39,10 @@ class Finisher:
             self._convert = device.to_tensor
             if options.device is not None or options.pin_memory:
                 self._mover = device.Mover(options.device, options.pin_memory)
-        uses_workers = options.runs_user_code and options.num_workers > 0
-        self._workers = Workers(self._code, options.num_workers) if uses_workers else None
+        self._workers, self._fingerprint = None, None
+        if count := options.busy_workers:
+            self._fingerprint = self._code.fingerprint()
+            self._workers = Workers(self._code.run, count, imports_main=True, replaces=False)
 
     @property
     def in_background(self) -> bool:
@@ -49,7 +52,7 @@ class Finisher:
     @property
     def is_stale(self) -> bool:
         """Whether the user's code has changed since the workers took their copies of it."""
-        return self._workers is not None and self._workers.fingerprint != self._code.fingerprint()
+        return self._workers is not None and self._fingerprint != self._code.fingerprint()
 
     def finish(self, decoded: Decoded) -> Finished:
         options, started = self._recipe.options, perf_counter()
@@ -94,11 +97,14 @@ class Finisher:
 
     def _run_user_code(self, decoded: Decoded, index: Any) -> Any:
         origins = [self._recipe.feed.origin(position) for position in decoded.positions.tolist()]
-        job = Job(decoded.columns, decoded.seeds.tolist(), origins, index)
-        if self._workers is not None:
-            return self._workers.run(job)
-        with own_random_states():
-            return self._code.run(job)
+        task = Task(decoded.columns, decoded.seeds.tolist(), origins, index)
+        if self._workers is None:
+            with own_random_states():
+                return self._code.run(task)
+        try:
+            return self._workers.ask(task)
+        except WorkerLost as lost:
+            raise loss_error(lost) from None
 
 
 def _to_numpy(value: Any) -> Any:

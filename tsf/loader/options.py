@@ -70,3 +70,8 @@ class Options:
     @property
     def runs_user_code(self) -> bool:
         return self.transform is not None or self.collate_fn is not None
+
+    @property
+    def busy_workers(self) -> int:
+        """Workers are only for a user's code."""
+        return self.num_workers if self.runs_user_code else 0

@@ -56,7 +56,7 @@ class Pipeline:
         self._recycler = Recycler()
         waiting = _WAITING_DECODERS if recipe.fetches_on_demand and recipe.feed.remote else 0
         self._decoding = Pool("decode", cores + waiting)
-        workers = options.num_workers if options.runs_user_code else 0
+        workers = options.busy_workers
         self._finishing = Pool("finish", workers or min(cores, 4))
         self._planning = Pool("plan", 1)
         self._in_background = self._finisher.in_background

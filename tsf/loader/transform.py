@@ -17,10 +17,11 @@ from tsf.loader.decoders import Columns
 from tsf.loader.feed import Origin
 from tsf.loader.randomness import key_of
 from tsf.loader.seeding import seed_all
-from tsf.processes.failures import name_place
+from tsf.processes.failures import WorkerLost, name_place
+from tsf.processes.workers import tell_step
 
 
-class Job(NamedTuple):
+class Task(NamedTuple):
     columns: Columns
     seeds: list[int]
     origins: list[Origin]
@@ -40,30 +41,40 @@ class UserCode:
         except Exception:  # noqa: BLE001 - under fork, the code need not pickle at all
             return None
 
-    def run(self, job: Job, starting_row: Callable[[int], None] = lambda row: None) -> Any:
+    def run(self, task: Task) -> Any:
         """Changes the global random states: each row's draws are keyed by its own seed."""
-        values = zip(*job.columns.values(), strict=True)
-        given = rows = [dict(zip(job.columns, row, strict=True)) for row in values]
+        values = zip(*task.columns.values(), strict=True)
+        given = rows = [dict(zip(task.columns, row, strict=True)) for row in values]
         if self.transform is not None:
             rows = []
             for number, row in enumerate(given):
-                starting_row(number)
-                seed_all(key_of(job.seeds[number], "transform"))
+                tell_step(number)
+                seed_all(key_of(task.seeds[number], "transform"))
                 try:
                     rows.append(self.transform(dict(row)))
                 except Exception as error:
-                    origin = job.origins[number]
+                    origin = task.origins[number]
                     name_place(error, f"in the transform of row {origin.row} of {origin.dataset!r}")
                     raise
-        starting_row(-1)
+        tell_step(-1)
         if self.collate_fn is None:
-            return with_index(_collate(rows, given, job.columns), job.index)
-        if job.index is not None:
-            rows = [with_index(row, index) for row, index in zip(rows, job.index, strict=True)]
-        seed_all(key_of(job.seeds[0], "collate"))
+            return with_index(_collate(rows, given, task.columns), task.index)
+        if task.index is not None:
+            rows = [with_index(row, index) for row, index in zip(rows, task.index, strict=True)]
+        seed_all(key_of(task.seeds[0], "collate"))
         batch = self.collate_fn(rows)
         lacks_index = isinstance(batch, dict) and "index" not in batch
-        return with_index(batch, job.index) if lacks_index else batch
+        return with_index(batch, task.index) if lacks_index else batch
+
+
+def loss_error(lost: WorkerLost) -> RuntimeError:
+    origins = lost.request.origins
+    origins = [origins[lost.step]] if 0 <= lost.step < len(origins) else origins
+    rows = ", ".join(str(origin.row) for origin in origins)
+    return RuntimeError(
+        f"A loader worker {lost} while on row {rows} of {origins[0].dataset!r}. "
+        "With num_workers=0 the same code runs in this process, where it can be debugged."
+    )
 
 
 def with_index(batch: Any, index: Any) -> Any:

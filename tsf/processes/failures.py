@@ -2,6 +2,7 @@
 
 import pickle
 import traceback
+from typing import Any
 
 import cloudpickle
 
@@ -10,6 +11,11 @@ from tsf.errors import Error
 
 class WorkerLost(RuntimeError):
     """The process ended while it had work. The message says how, as in `exited with code 1`."""
+
+    def __init__(self, how: str, request: Any = None, step: int = -1) -> None:
+        """`step` is the last that it told of."""
+        super().__init__(how)
+        self.request, self.step = request, step
 
 
 def name_place(error: Exception, place: str) -> None:

@@ -46,7 +46,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Filler:
+class Computation:
     snapshot: Snapshot
     name: str
     fn: Function | type

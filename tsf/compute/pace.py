@@ -1,16 +1,20 @@
-"""How many inputs to give one task: enough to fill chunks, and few enough to share the work out."""
+"""The pace of a run: how many inputs to give one task, and when to commit."""
 
 import time
+from numbers import Real
+
+from tsf.errors import SchemaError
 
 _TASK_BYTES, _MOST_INPUTS = 32 << 20, 1 << 20
 _LEAST_SECONDS, _USUAL_SECONDS, _MOST_SECONDS = 0.1, 2, 60
 _SHARE_OF_RUN = 1 / 20  # The longer a run has been, the longer a task may be.
 _GROWTH = 32
 _PATIENCE = 3
+_FIRST_INTERVAL_SECONDS, _LONGEST_INTERVAL_SECONDS = 1.0, 60.0
 
 
 class Pace:
-    """Starts from one input, and learns from the tasks that have finished."""
+    """Learns how many inputs are enough to fill chunks, and few enough to share the work out."""
 
     def __init__(self, workers: int) -> None:
         self._workers, self._began = max(1, workers), time.monotonic()
@@ -44,3 +48,24 @@ class Pace:
     def _task_seconds(self) -> float:
         so_far = time.monotonic() - self._began
         return min(max(_USUAL_SECONDS, so_far * _SHARE_OF_RUN), _MOST_SECONDS)
+
+
+class Intervals:
+    """When to save work. By default, once half as long has passed as the run had taken before."""
+
+    def __init__(self, seconds: float | None = None) -> None:
+        if seconds is not None and not (isinstance(seconds, Real) and seconds >= 0):
+            raise SchemaError(f"commit_every is a number of seconds, not {seconds!r}.")
+        self._seconds, self._began = seconds, time.monotonic()
+        self.start_next()
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due_at
+
+    def start_next(self) -> None:
+        now = time.monotonic()
+        growing = min(
+            max(_FIRST_INTERVAL_SECONDS, (now - self._began) / 2), _LONGEST_INTERVAL_SECONDS
+        )
+        self._due_at = now + (growing if self._seconds is None else self._seconds)

@@ -1,16 +1,18 @@
-"""A process that answers one request at a time, and ends when its parent does."""
+"""Processes that each answer one request at a time, and end when their parent does."""
 
 import contextlib
+import ctypes
 import multiprocessing
 import multiprocessing.connection
 import os
 import pickle
+import queue
 import signal
 import socket
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -20,17 +22,71 @@ import cloudpickle
 from tsf.processes import channel
 from tsf.processes.failures import WorkerLost, portable
 
-Answer = Callable[[Any, Callable[[int], None]], Any]
-"""Takes a request, and a call by which it may say what step of it is being done."""
+Answer = Callable[[Any], Any]
 
 _starting = threading.Lock()
+_step = ctypes.c_int64()  # In a worker, its parent shares this.
 
 
-class Worker:
+def tell_step(step: int) -> None:
+    """Says what part of its request an answer is at, in case that is the end of its worker."""
+    _step.value = step
+
+
+class Workers:
+    """Any thread may `ask`, and waits for a worker that is idle."""
+
+    def __init__(self, answer: Answer, count: int, *, imports_main: bool, replaces: bool) -> None:
+        """Unless it `imports_main`, a script needs no `if __name__ == "__main__"`.
+
+        Unless it `replaces` a lost worker, all who ask that one later hear of the same loss.
+        """
+        self._new_worker = partial(_Worker, answer, imports_main)
+        self._replaces = replaces
+        self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+        self._all: set[_Worker] = set()
+        self._lock, self._is_stopped = threading.Lock(), False
+        try:
+            for _ in range(count):
+                self._idle.put(self._start())
+        except BaseException:
+            self.stop()
+            raise
+
+    def ask(self, request: object) -> Any:
+        """Raises what the answer raised, or `WorkerLost`."""
+        worker = self._idle.get()
+        try:
+            return worker.ask(request)
+        except WorkerLost:
+            if self._replaces:
+                worker = self._start(in_place_of=worker)
+            raise
+        finally:
+            self._idle.put(worker)
+
+    def stop(self) -> None:
+        with self._lock:
+            self._is_stopped = True
+        for worker in self._all:
+            worker.stop()
+
+    def _start(self, in_place_of: "_Worker | None" = None) -> "_Worker":
+        with self._lock:
+            if self._is_stopped:
+                raise CancelledError
+            if in_place_of is not None:
+                in_place_of.stop()
+                self._all.discard(in_place_of)
+            self._all.add(worker := self._new_worker())
+            return worker
+
+
+class _Worker:
     """Started as torch starts its own, by multiprocessing's default method."""
 
-    def __init__(self, answer: Answer, *, imports_main: bool) -> None:
-        """Unless it `imports_main`, a script needs no `if __name__ == "__main__"`."""
+    def __init__(self, answer: Answer, imports_main: bool) -> None:
+        self._loss: tuple[str, object, int] | None = None
         method = multiprocessing.get_start_method(allow_none=True)
         context: Any = multiprocessing.get_context(
             method or multiprocessing.get_all_start_methods()[0]
@@ -47,13 +103,9 @@ class Worker:
         with theirs, contextlib.nullcontext() if forks or imports_main else _main_hidden():
             self._process.start()
 
-    @property
-    def step(self) -> int:
-        """The last that it told of, even once it is lost."""
-        return int(self._step.value)
-
     def ask(self, request: object) -> Any:
-        """Raises what the answer raised, or `WorkerLost`."""
+        if self._loss:
+            raise WorkerLost(*self._loss)
         try:
             channel.send(self._channel, channel.pack(request))
             # The worker's own children may keep the socket open after its death.
@@ -66,7 +118,8 @@ class Worker:
             code = self._process.exitcode
             killed = code and code < 0
             how = f"was killed by signal {-code}" if killed else f"exited with code {code}"
-            raise WorkerLost(how) from None
+            self._loss = how, request, self._step.value
+            raise WorkerLost(*self._loss) from None
         if failed:
             raise result
         return result
@@ -93,10 +146,12 @@ def _main_hidden() -> Iterator[None]:
 
 
 def _serve(ours: socket.socket, step: Any, given: Answer | bytes, uses_torch: bool) -> None:
+    global _step
+    _step = step
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which stops us.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     ours.settimeout(None)
-    threading.Thread(target=_die_with, args=(os.getppid(),), daemon=True).start()
+    threading.Thread(target=_die_with_parent, daemon=True).start()
     if uses_torch:
         import torch
 
@@ -106,7 +161,7 @@ def _serve(ours: socket.socket, step: Any, given: Answer | bytes, uses_torch: bo
         while True:
             request = channel.receive(ours)
             try:
-                reply = channel.pack((False, answer(request, partial(setattr, step, "value"))))
+                reply = channel.pack((False, answer(request)))
             except Exception as error:  # noqa: BLE001 - the parent raises it
                 reply = channel.pack((True, portable(error)))
             except SystemExit as end:  # A fork must not run the exit handlers of its parent.
@@ -116,8 +171,9 @@ def _serve(ours: socket.socket, step: Any, given: Answer | bytes, uses_torch: bo
             channel.send(ours, reply)
 
 
-def _die_with(parent: int) -> None:
-    """A forked worker holds both ends of its socket, so it would never see that close."""
-    while os.getppid() == parent:
-        time.sleep(0.5)
+def _die_with_parent() -> None:
+    """On Windows a parent's id outlives it, and under fork its siblings keep the sentinel open."""
+    parent, parent_id = multiprocessing.parent_process(), os.getppid()
+    while parent and parent.is_alive() and os.getppid() == parent_id:
+        parent.join(0.5)
     os._exit(1)

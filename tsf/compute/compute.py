@@ -15,14 +15,19 @@ from tsf.chunk_encoder.cell_map import CellMap
 from tsf.chunk_encoder.id_set import IdSet
 from tsf.chunk_encoder.records import Ints
 from tsf.compute import receipts, rewrites
-from tsf.compute.backlog import Backlog
-from tsf.compute.batches import Filler, Function, Outcome, Task, rows_named, usual_batch_size
+from tsf.compute.compute_landing import land, overtaken
+from tsf.compute.compute_tasks import (
+    Computation,
+    Function,
+    Outcome,
+    Task,
+    rows_named,
+    usual_batch_size,
+)
 from tsf.compute.engines import Engine
-from tsf.compute.job import Intervals
-from tsf.compute.landing import land, overtaken
+from tsf.compute.pace import Intervals, Pace
 from tsf.compute.pieces import Piece
 from tsf.compute.pieces_in_order import makers
-from tsf.compute.pieces_pace import Pace
 from tsf.errors import Error, SchemaError
 from tsf.htypes.undecided import Undecided
 from tsf.processes.failures import WorkerLost
@@ -44,7 +49,7 @@ class ComputeReport:
 
 
 @dataclass(frozen=True)
-class Request:
+class ComputeRequest:
     name: str
     fn: Function | type
     inputs: Sequence[str]
@@ -68,7 +73,7 @@ class Request:
             raise SchemaError(f"batch_size is a count of 1 or more, not {size!r}.")
 
 
-def compute(workspace: Workspace, request: Request, engine: Engine) -> ComputeReport:
+def compute(workspace: Workspace, request: ComputeRequest, engine: Engine) -> ComputeReport:
     """An erasure deletes what a run has not yet committed, so another goes on in its place."""
     repository, rows = workspace.repository, 0
     while True:
@@ -93,7 +98,7 @@ def compute(workspace: Workspace, request: Request, engine: Engine) -> ComputeRe
 class _Run:
     """Inputs are read as they were at the start, wherever the branch moves meanwhile."""
 
-    def __init__(self, workspace: Workspace, request: Request) -> None:
+    def __init__(self, workspace: Workspace, request: ComputeRequest) -> None:
         self._workspace, self._draft, self._request = workspace, workspace.draft, request
         self._start = start = workspace.draft.base
         self._intervals = Intervals(request.commit_every)
@@ -130,9 +135,9 @@ class _Run:
     def _fill(self, engine: Engine) -> None:
         name, fn, total = self._request.name, self._request.fn, len(self.stale)
         inputs = tuple(column.name for column in self._inputs)
-        filler = Filler(self._start, name, fn, inputs, engine.is_inline)
+        computation = Computation(self._start, name, fn, inputs, engine.is_inline)
         progress.report(f"Computing {name}", 0, total)
-        with makers(engine, self._draft, filler.set_up, [name]) as working:
+        with makers(engine, self._draft, computation.set_up, [name]) as working:
             size = int(
                 self._request.batch_size
                 or usual_batch_size(self._start, self._inputs, total, working.count)
@@ -157,12 +162,12 @@ class _Run:
     def _tasks(self, positions: IdSet, pace: Pace, batch_size: int) -> Iterator[Task]:
         """Each is whole batches, so the function gets the same ones whatever the timing."""
         most = int(_TASK_INPUT_BYTES / (1 + sum(column.mean_bytes for column in self._inputs)))
-        backlog = Backlog(positions)
-        while backlog:
-            rows = min(pace.count(len(backlog)), most)
-            yield Task(
-                backlog.take(max(1, rows // batch_size) * batch_size), batch_size, pace.patience
-            )
+        ends, total, start = np.cumsum(positions.stops - positions.starts), len(positions), 0
+        while start < total:
+            rows = min(pace.count(total - start), most)
+            stop = min(total, start + max(1, rows // batch_size) * batch_size)
+            yield Task(_stretch(positions, ends, start, stop), batch_size, pace.patience)
+            start = stop
 
     def _give_up(self, task: Task, how: WorkerLost) -> NoReturn:
         where = f"{self._request.name!r} for {rows_named(task.positions.ids())}"
@@ -220,3 +225,14 @@ class _Run:
             and len(ids) == len(self._inputs)
             and all(any(map(tensor.has_id, ids)) for tensor in self._inputs)
         )
+
+
+def _stretch(positions: IdSet, ends: Ints, start: int, stop: int) -> IdSet:
+    """Some of the positions, still as ranges. `ends` counts them up to the end of each range."""
+    first, last = ends.searchsorted([start, stop - 1], "right")
+    starts, stops = (
+        edges[first : last + 1].copy() for edges in (positions.starts, positions.stops)
+    )
+    starts[0] = stops[0] - (ends[first] - start)
+    stops[-1] -= ends[last] - stop
+    return IdSet(starts, stops)

@@ -1,4 +1,4 @@
-"""Items in batches: how the driver cuts them, and what a worker does with one."""
+"""Items in tasks: how the driver cuts them, and what a worker does with one."""
 
 import pickle
 import time
@@ -6,25 +6,25 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import PosixPath
+from pathlib import PosixPath, WindowsPath
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from tsf.compute.ingest_rows import Failure, RowMaker
+from tsf.compute.pace import Pace
 from tsf.compute.pieces_in_order import Fill
-from tsf.compute.pieces_pace import Pace
 from tsf.errors import SchemaError
 from tsf.processes.failures import WorkerLost, portable
 from tsf.table.draft import Draft
 
-_BATCH_BYTES, _WAITING_BYTES = 32 << 20, 64 << 20  # Of items.
-_MOST_DRAWING_S = 1.0
-_UNCHANGING = frozenset({int, float, str, PosixPath})
+_TASK_BYTES, _WAITING_BYTES = 32 << 20, 64 << 20  # Of items.
+_MOST_DRAWING_SECONDS = 1.0
+_UNCHANGING = frozenset({int, float, str, PosixPath, WindowsPath})
 
 
 @dataclass(frozen=True)
-class Batch:
+class Task:
     first: int
     items: list[Any]
     """Bytes are a pickle."""
@@ -33,14 +33,14 @@ class Batch:
     fatal: str | None = None
     """How its one item has ended each worker that tried it."""
 
-    def after(self, done: int, pace: Pace) -> Iterator["Batch"]:
+    def after(self, done: int, pace: Pace) -> Iterator["Task"]:
         """The items that a worker has handed back, cut anew."""
         while done < len(self.items):
             items = self.items[done : done + pace.count(len(self.items) - done)]
             yield replace(self, first=self.first + done, items=items)
             done += len(items)
 
-    def instead(self, how: WorkerLost) -> list["Batch"]:
+    def instead(self, how: WorkerLost) -> list["Task"]:
         """Halves, so as to find the item on which workers die."""
         if self.fatal is not None:
             raise RuntimeError(f"Each worker {how} before it could do any work.") from how
@@ -65,27 +65,27 @@ def set_up(make: Callable[[], RowMaker]) -> Fill:
     return partial(_fill, make())
 
 
-def _fill(maker: RowMaker, draft: Draft, batch: Batch) -> Outcome:
+def _fill(maker: RowMaker, draft: Draft, task: Task) -> Outcome:
     """In a worker. It stops at a failure that is not skipped, and keeps the rows before it."""
     began, done, failures = time.monotonic(), 0, []
-    for number, held in enumerate(batch.items, batch.first):
+    for number, held in enumerate(task.items, task.first):
         item = pickle.loads(held) if type(held) is bytes else held
-        if batch.fatal is None:
-            failure = maker.add(draft, number, item, batch.required)
+        if task.fatal is None:
+            failure = maker.add(draft, number, item, task.required)
         else:
-            failure = maker.failure(number, item, RuntimeError(f"Its worker {batch.fatal}."))
+            failure = maker.failure(number, item, RuntimeError(f"Its worker {task.fatal}."))
         if failure and failure.error is not None:
             failures.append(replace(failure, error=portable(failure.error)))
             break
         if failure:
             failures.append(failure)
         done += 1
-        if time.monotonic() - began > batch.patience:
+        if time.monotonic() - began > task.patience:
             break
     return Outcome(done, time.monotonic() - began, failures)
 
 
-class Batcher:
+class Tasks:
     """Draws items some way ahead, so as to see the end coming even if they have no length."""
 
     def __init__(self, items: Iterator[Any], first: int, total: int | None, workers: int) -> None:
@@ -96,21 +96,21 @@ class Batcher:
         self._waiting: deque[Any] = deque()
         self._waiting_bytes, self._has_ended = 0, False
 
-    def next_batch(self, required: Collection[str]) -> Batch | None:
+    def next(self, required: Collection[str]) -> Task | None:
         self._draw(self.pace.count() * (2 * self._workers if self._total is None else 1))
         remaining = None if self._total is None else self._total - self._next
         count = self.pace.count(len(self._waiting) if self._has_ended else remaining)
         items, nbytes = list[Any](), 0
-        while self._waiting and len(items) < count and nbytes < _BATCH_BYTES:
+        while self._waiting and len(items) < count and nbytes < _TASK_BYTES:
             items.append(self._waiting.popleft())
             nbytes += _size(items[-1])
         self._waiting_bytes -= nbytes
         self._next += len(items)
         first = self._next - len(items)
-        return Batch(first, items, required, self.pace.patience) if items else None
+        return Task(first, items, required, self.pace.patience) if items else None
 
     def _draw(self, count: int) -> None:
-        give_up = time.monotonic() + _MOST_DRAWING_S
+        give_up = time.monotonic() + _MOST_DRAWING_SECONDS
         while not self._has_ended and len(self._waiting) < count:
             try:
                 held = _held(next(self._items))
