@@ -43,7 +43,7 @@ def height(tree):
 
 
 def made_up_chunk(rng):
-    return Chunk(rng.bytes(16), 0, 1, 0, 1000, 8000, Bounds.of([()]))
+    return Chunk(rng.bytes(16), 0, 1, 0, 1 << 20, 8 << 20, Bounds.of([()]))
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -1,17 +1,17 @@
 """Races, failures and damage. A commit lands whole or not at all, and no wrong value is read."""
 
 import itertools
-import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tsf
+from tests.support.versions import NO_GRACE, at, stored
+from tsf.chunk_encoder import records
 from tsf.storage import open_store
 from tsf.version_control import marker
 
@@ -187,29 +187,53 @@ def test_a_stray_file_among_the_refs_does_no_harm(local_url):
     assert values(local_url) == [0]
 
 
-def test_a_newer_format_is_refused_with_advice(memory_url, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(marker, "FORMAT_VERSION", 2)
-        start(memory_url)
-    assert json.loads(open_store(memory_url).get("tsf.json"))["version"] == 2
-    with pytest.raises(tsf.UnsupportedError, match="Upgrade"):
-        tsf.open(memory_url)
+def test_a_newer_format_is_refused_with_advice(memory_url):
+    start(memory_url)
+    open_store(memory_url).put("tsf.json", newer := b'{"version": 2, "all else": "may change"}')
+    for use in (tsf.open, tsf.repair, lambda url: tsf.copy(url, f"{url}-copy")):
+        with pytest.raises(tsf.UnsupportedError, match=r"format 2.*Upgrade"):
+            use(memory_url)
+    assert open_store(memory_url).get("tsf.json") == newer
 
 
-def test_unknown_features_stop_writers_or_readers(memory_url, monkeypatch):
-    def mark(**features):
-        with monkeypatch.context() as patch:
-            patch.setattr(marker, "KNOWN_FEATURES", frozenset(["future"]))
-            ds._workspace.repository.update_refs(lambda refs: replace(refs, **features))
+def add_entry(url, change):
+    """As a later release might."""
+    log, store = tsf.open(url, read_only=True)._workspace.repository.log, open_store(url)
+    key = log.key_of(log.known.sequence + 1)
+    store.put(key, records.seal(change(log.known.to_record(store)), key))
 
+
+def test_an_unknown_feature_for_writers_stops_only_them(memory_url):
     ds = start(memory_url)
-    mark(writer_features=["future"])
-    assert values(memory_url) == [0]
-    with pytest.raises(tsf.UnsupportedError, match="Upgrade tsf to write"):
-        ds.commit("No")
-    mark(reader_features=["future"])
-    with pytest.raises(tsf.UnsupportedError, match="Upgrade tsf to read"):
-        values(memory_url)
+    add_entry(memory_url, lambda old: old | {"writer_features": ["future"], "news": 1})
+    before = stored(memory_url)
+
+    assert at(memory_url) == {"x": [0]}
+    for write in (
+        lambda: ds.commit("No"),
+        lambda: ds.gc(older_than=NO_GRACE),
+        lambda: tsf.open(memory_url),
+        lambda: tsf.repair(memory_url),
+        lambda: tsf.copy(memory_url, f"{memory_url}-copy"),
+    ):
+        with pytest.raises(tsf.UnsupportedError, match=r"'future'.*Upgrade tsf"):
+            write()
+    assert stored(memory_url) == before
+
+
+def test_an_unknown_feature_for_readers_is_not_taken_for_damage(memory_url):
+    ds = start(memory_url)
+    add_entry(memory_url, lambda old: {"reader_features": ["future"]})
+    for use in (ds.refresh, ds.verify, lambda: at(memory_url), lambda: tsf.repair(memory_url)):
+        with pytest.raises(tsf.UnsupportedError, match="Upgrade tsf to read"):
+            use()
+
+
+def test_a_marker_cannot_lead_out_of_its_place(memory_url):
+    start(memory_url)
+    open_store(memory_url).put("tsf.json", marker.encode("../../elsewhere"))
+    with pytest.raises(tsf.CorruptionError, match=r"tsf\.json"):
+        tsf.open(memory_url)
 
 
 @pytest.mark.parametrize("folder", ["refs", "commits"])

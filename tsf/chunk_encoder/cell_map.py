@@ -79,6 +79,9 @@ class CellMap(Tree):
             stamps[which] = runs.places[run, STAMP] * written
         return stamps
 
+    def id_set(self) -> IdSet:
+        return _joined(self.leaves()).id_set()
+
     def runs_of(self, ids: IdSet) -> Runs:
         return _joined(self.leaves(ids)).within(ids)
 

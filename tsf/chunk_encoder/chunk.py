@@ -5,6 +5,7 @@ that are compressed, checksummed and fetched. The blocks that start within one m
 *stretch*, whose own checksum lets a long read be verified in one call.
 """
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -15,14 +16,35 @@ import numpy as np
 
 from tsf.chunk_encoder import narrowing, records
 from tsf.chunk_encoder.compression import compress, decompress_blocks
+from tsf.chunk_encoder.forms import CHECKSUM, NAME, SIZE, checked, expect
 from tsf.chunk_encoder.ranges import Range, ReadRange
-from tsf.chunk_encoder.records import Ints, checksum, offsets_of, pack_ints, unpack_ints
+from tsf.chunk_encoder.records import (
+    MAX_RECORD_BYTES,
+    Ints,
+    checksum,
+    lie_in,
+    offsets_of,
+    pack_ints,
+    unpack_ints,
+)
 from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes, pack_shapes, unpack_shapes
 from tsf.errors import CorruptionError
-from tsf.storage import Bytes, Store
+from tsf.storage import Bytes, Store, keys
 
 LARGE_SAMPLE_BLOCK = 128 << 10
 STRETCH_BYTES = 1 << 20
+
+# The format's limits, which leave room to write larger ones than today's.
+_SLOTS, _MOST_BLOCK_BYTES = range(1, 1 + (1 << 24)), 16 << 20
+_CHUNK = [NAME, SIZE, range(1, 2 * MAX_RECORD_BYTES), CHECKSUM, _SLOTS, SIZE, list]
+_INDEX = {
+    "codec": (None, re.compile("lz4|zstd")),
+    "narrow": (None, str),
+    "checksums": bytes,
+    "stretch_checksums": bytes,
+    "sample_sizes": (SIZE, bytes),
+    "shape_numbers": (SIZE, bytes),
+}
 
 
 def block_bytes(codec: str | None) -> int:
@@ -62,7 +84,7 @@ class Chunk(NamedTuple):
 
     @classmethod
     def from_record(cls, record: list[Any]) -> "Chunk":
-        name, offset, size, digest, slots, nbytes, bounds = record
+        name, offset, size, digest, slots, nbytes, bounds = checked(record, _CHUNK)
         return cls(name, offset, size, digest, slots, nbytes, Bounds.from_record(bounds))
 
 
@@ -170,26 +192,26 @@ class ChunkIndex:
     """0, unless this is an `excerpt`."""
 
     @classmethod
-    def from_record(cls, store: Store, key: str, record: dict[str, Any]) -> "ChunkIndex":
-        codec, sizes, numbers = record["codec"], record["sample_sizes"], record["shape_numbers"]
-        blocks = offsets_of(unpack_ints(record["block_sizes"]))
-        stretches, narrow = enumerate(pairwise(_stretch_edges(blocks))), record.get("narrow")
-        if narrow is not None and not (codec and narrowing.fits(narrow, blocks)):
-            raise ValueError("The blocks cannot have been narrowed.")
+    def from_record(cls, store: Store, chunk: Chunk, record: dict[str, Any]) -> "ChunkIndex":
+        codec, narrow = checked(record, _INDEX)["codec"], record["narrow"]
+        nbytes = chunk.nbytes - len(record.get("header", b""))
+        blocks = _offsets_in(record["block_sizes"], range(1, 1 + _MOST_BLOCK_BYTES), nbytes)
+        stored = record["stored_sizes" if codec else "block_sizes"]
+        stored = _offsets_in(stored, range(1, 1 + _MOST_BLOCK_BYTES), chunk.index_offset)
+        expect(len(blocks) == len(stored) == 1 + len(record["checksums"]) / 8, "whole blocks")
+        expect(narrow is None or (codec and narrowing.fits(narrow, blocks)), "whole words")
+        stretches = enumerate(pairwise(_stretch_edges(blocks)))
         return cls(
-            store=store,
-            key=key,
-            codec=codec,
-            narrow=narrow,
-            block_offsets=blocks,
-            stored_offsets=offsets_of(unpack_ints(record["stored_sizes"])) if codec else blocks,
-            checksums=record["checksums"],
-            stretch_checksums={
-                edges: record["stretch_checksums"][8 * i : 8 * i + 8] for i, edges in stretches
-            },
-            sample_offsets=sizes if isinstance(sizes, int) else offsets_of(unpack_ints(sizes)),
-            shapes=unpack_shapes(record["shapes"]),
-            shape_numbers=numbers if isinstance(numbers, int) else unpack_ints(numbers),
+            store,
+            keys.chunk(chunk.name),
+            codec,
+            narrow,
+            blocks,
+            stored if codec else blocks,
+            record["checksums"],
+            {edges: record["stretch_checksums"][8 * i : 8 * i + 8] for i, edges in stretches},
+            _sample_offsets(record["sample_sizes"], chunk),
+            *_sample_shapes(record["shapes"], record["shape_numbers"], chunk),
             gone=None if record["gone"] is None else unpack_ints(record["gone"]),
             first_slot=0,
         )
@@ -277,3 +299,31 @@ class ChunkIndex:
         narrow = np.empty(targets[-1], np.uint8).data
         decompress_blocks(self.codec, stored, cuts, narrow, targets)
         narrowing.widen_into(out, narrow, self.narrow)
+
+
+def _offsets_in(packed: bytes, allowed: range, total: int) -> Ints:
+    offsets = offsets_of(sizes := unpack_ints(packed))
+    expect(lie_in(sizes, allowed.start, allowed.stop) and offsets[-1] == total, "sizes that add up")
+    return offsets
+
+
+def _sample_offsets(sizes: int | bytes, chunk: Chunk) -> Ints | int:
+    if isinstance(sizes, int):
+        expect(sizes * chunk.slots == chunk.nbytes, "sizes that add up")
+        return sizes
+    offsets = _offsets_in(sizes, range(1 + chunk.nbytes), chunk.nbytes)
+    expect(len(offsets) == 1 + chunk.slots, "a size for each sample")
+    return offsets
+
+
+def _sample_shapes(
+    record: list[bytes], numbers: int | bytes, chunk: Chunk
+) -> tuple[Shapes, Ints | int]:
+    shapes = unpack_shapes(record)
+    chunk.bounds.check_holds(shapes)
+    if isinstance(numbers, int):
+        expect(numbers < len(shapes), "a shape for each sample")
+        return shapes, numbers
+    each = unpack_ints(numbers)
+    expect(len(each) == chunk.slots and lie_in(each, 0, len(shapes)), "a shape for each sample")
+    return shapes, each

@@ -79,7 +79,7 @@ def _blocks_of(record: Bytes, store: Store, chunk: Chunk) -> ChunkIndex | None:
     key = keys.chunk(chunk.name)
 
     def parse(fields: dict[str, Any]) -> ChunkIndex | None:
-        return None if "links" in fields else ChunkIndex.from_record(store, key, fields)
+        return None if "links" in fields else ChunkIndex.from_record(store, chunk, fields)
 
     if records.checksum(record) != chunk.index_checksum:
         raise _found(store, key, "has a damaged index")
@@ -93,8 +93,6 @@ def _pieces(store: Store, chunk: Chunk) -> Iterator[Bytes]:
     """The object's bytes, each piece checked before it is given."""
     key = keys.chunk(chunk.name)
     read = partial(_read, store, key)
-    if not 0 < chunk.index_size <= 2 * records.MAX_RECORD_BYTES:
-        raise _found(store, key, "has a damaged index")
     record = read(chunk.index_offset, chunk.stored_bytes)
     if index := _blocks_of(record, store, chunk):
         edges = index.stored_offsets

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from tsf.chunk_encoder.records import Ints, offsets_of
+from tsf.chunk_encoder.forms import checked, expect
+from tsf.chunk_encoder.records import Ints, offsets_of, pack_ints, unpack_ints
 
 Mask = NDArray[np.bool_]
 
@@ -37,6 +38,17 @@ class IdSet:
         starts, stops = np.sort(starts), np.sort(stops)
         apart = starts[1:] > stops[:-1]
         return cls(starts[np.append(True, apart)], stops[np.append(apart, True)])
+
+    @classmethod
+    def from_record(cls, record: list[bytes]) -> "IdSet":
+        starts, stops = map(unpack_ints, checked(record, [bytes, bytes]))
+        expect(len(starts) == len(stops), "a stop for each start")
+        edges = np.append(-1, np.stack([starts, stops], axis=1))
+        expect((edges[1:] > edges[:-1]).all(), "ranges of ids in order")
+        return cls(starts, stops)
+
+    def to_record(self) -> list[bytes]:
+        return [pack_ints(self.starts), pack_ints(self.stops)]
 
     def __len__(self) -> int:
         return int((self.stops - self.starts).sum())

@@ -3,6 +3,7 @@
 import os
 from typing import Any, NamedTuple
 
+from tsf.chunk_encoder.forms import SIZE, checked, expect
 from tsf.chunk_encoder.ranges import MissingError, Range, ReadRange
 from tsf.chunk_encoder.records import checksum
 from tsf.errors import CorruptionError
@@ -24,10 +25,8 @@ class LinkedFile(NamedTuple):
 
     @classmethod
     def from_record(cls, record: list[Any]) -> "LinkedFile":
-        url, size, checksums = record
-        typed = isinstance(url, str) and isinstance(size, int) and isinstance(checksums, bytes)
-        if not typed or size < 0 or len(checksums) != 8 * -(-size // BLOCK_BYTES):
-            raise ValueError("A link is malformed.")
+        url, size, checksums = checked(record, [str, SIZE, bytes])
+        expect(len(checksums) == 8 * -(-size // BLOCK_BYTES), "a checksum for each block")
         return cls(url, size, checksums)
 
     def read_into(self, places: LinkPlaces, start: int, out: memoryview, read: ReadRange) -> None:

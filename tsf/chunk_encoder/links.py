@@ -8,6 +8,7 @@ import numpy as np
 
 from tsf.chunk_encoder import records
 from tsf.chunk_encoder.chunk import Chunk, gone_error
+from tsf.chunk_encoder.forms import SIZE, checked, expect
 from tsf.chunk_encoder.linked_file import BLOCK_BYTES, LinkedFile
 from tsf.chunk_encoder.ranges import ReadRange
 from tsf.chunk_encoder.shapes import Bounds, Shape, pack_shapes, shape_array, unpack_shapes
@@ -33,10 +34,13 @@ class Links:
         self._index_bytes = 0
 
     @classmethod
-    def from_record(cls, places: LinkPlaces, record: dict[str, Any]) -> "Links":
-        links = cls(places, record["gone"])
+    def from_record(cls, places: LinkPlaces, chunk: Chunk, record: dict[str, Any]) -> "Links":
+        links = cls(places, checked(record["gone"], [SIZE, ...]))
         for file, shape in zip(record["links"], unpack_shapes(record["shapes"]), strict=True):
             links.add(None if file is None else LinkedFile.from_record(file), shape)
+            expect((file is None) == (shape is None), "a shape for each link")
+        expect((chunk.index_offset, *chunk[4:6]) == (0, links.slots, links.nbytes), "every link")
+        chunk.bounds.check_holds(links.shapes)
         return links
 
     @property

@@ -8,17 +8,20 @@ from typing import Any
 import numpy as np
 
 from tsf.chunk_encoder.entries import Entries, memory_of
+from tsf.chunk_encoder.forms import ID, SIZE, checked, expect
 from tsf.chunk_encoder.open_chunk import OpenChunk
 from tsf.chunk_encoder.pack import Pack
 from tsf.chunk_encoder.reader import Address, Reader, address_from_record
 from tsf.chunk_encoder.records import Ints, offsets_of
-from tsf.chunk_encoder.runs import CHUNK, Runs
+from tsf.chunk_encoder.runs import CHUNK, Runs, Summary
 from tsf.chunk_encoder.shapes import Bounds
 
 # These keep a page to about 10 KB at most, so that a small commit writes little.
 LEAF_WEIGHT = 1024  # A run weighs 1,
 CHUNK_WEIGHT = 8  # and each chunk that the leaf names weighs this.
 FANOUT = 64
+
+_NODE = [range(64), range(1, SIZE.stop), ID, ID, ID, list, object]
 
 
 @dataclass(frozen=True)
@@ -39,17 +42,20 @@ class Node:
     page: "Page | Address"
 
     @property
+    def summary(self) -> tuple[int, ...]:
+        return self.height, self.count, self.least_id, self.greatest_id
+
+    @property
     def identity(self) -> Hashable:
         """Equal only for nodes that have the same page."""
         return id(self.page) if isinstance(self.page, Page) else self.page
 
     def to_record(self) -> list[Any]:
-        summary = self.count, self.least_id, self.greatest_id, self.nbytes, self.bounds
-        return [self.height, *summary, self.page]
+        return [*self.summary, self.nbytes, self.bounds, self.page]
 
     @classmethod
     def from_record(cls, record: list[Any]) -> "Node":
-        height, count, least_id, greatest_id, nbytes, bounds, address = record
+        height, count, least_id, greatest_id, nbytes, bounds, address = checked(record, _NODE)
         page = address_from_record(address)
         return cls(height, count, least_id, greatest_id, nbytes, Bounds.from_record(bounds), page)
 
@@ -59,16 +65,18 @@ class Branch:
     children: Sequence[Node]
     offsets: Ints
     ids: Ints
+    summary: Summary
 
     @classmethod
-    def of(cls, children: Sequence[Node]) -> "Branch":
-        counts = np.array([child.count for child in children])
-        return cls(children, offsets_of(counts), np.array([child.least_id for child in children]))
+    def of(cls, children: Sequence[Node], summaries: Sequence[Sequence[int]]) -> "Branch":
+        heights, counts, least, greatest = np.array(summaries, np.int64).T
+        summary = 1 + heights.max(), counts.sum(), least.min(), greatest.max()
+        return cls(children, offsets_of(counts), least.copy(), Summary(*map(int, summary)))
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Branch":
-        counts, ids = np.array([child[1:3] for child in record["children"]], np.int64).T.copy()
-        return cls(Entries(record["children"], Node.from_record), offsets_of(counts), ids)
+        children = record["children"]
+        return cls.of(Entries(children, Node.from_record), [child[:4] for child in children])
 
     @property
     def memory(self) -> int:
@@ -82,11 +90,17 @@ Page = Runs | Branch
 def load(nodes: Sequence[Node], reader: Reader) -> list[Page]:
     stored = [node.page for node in nodes if not isinstance(node.page, Page)]
     loaded = iter(reader.pages(stored, _parse))
-    return [node.page if isinstance(node.page, Page) else next(loaded) for node in nodes]
+    return [n.page if isinstance(n.page, Page) else _as_said(n, next(loaded)) for n in nodes]
 
 
 def load_one(node: Node, reader: Reader) -> Page:
-    return node.page if isinstance(node.page, Page) else reader.page(node.page, _parse)
+    page = node.page
+    return page if isinstance(page, Page) else _as_said(node, reader.page(page, _parse))
+
+
+def _as_said(node: Node, page: Page) -> Page:
+    expect(page.summary == node.summary, "the page that its parent describes")
+    return page
 
 
 def _parse(record: dict[str, Any]) -> Page:
@@ -106,7 +120,7 @@ def save(node: Node, pack: Pack, reader: Reader, *, root: bool = False) -> Node:
     else:
         return node
     address = pack.add(record, may_inline=root)
-    reader.remember(address, page)
+    reader.remember(address, _parse, page)
     return replace(node, page=address)
 
 
@@ -133,24 +147,10 @@ def _leaf_node(runs: Runs) -> Node:
     if runs.chunks:
         sample_bytes = np.array([chunk.nbytes / chunk.slots for chunk in runs.chunks])
         nbytes = round((sample_bytes[runs.places[:, CHUNK]] * runs.counts).sum())
-    return Node(
-        height=0,
-        count=int(runs.offsets[-1]),
-        least_id=int(runs.ids.min()),
-        greatest_id=int((runs.ids + runs.counts).max()) - 1,
-        nbytes=nbytes,
-        bounds=Bounds.union(chunk.bounds for chunk in runs.chunks),
-        page=runs,
-    )
+    return Node(*runs.summary, nbytes, Bounds.union(chunk.bounds for chunk in runs.chunks), runs)
 
 
 def _branch_node(children: Sequence[Node]) -> Node:
-    return Node(
-        height=1 + max(child.height for child in children),
-        count=sum(child.count for child in children),
-        least_id=min(child.least_id for child in children),
-        greatest_id=max(child.greatest_id for child in children),
-        nbytes=sum(child.nbytes for child in children),
-        bounds=Bounds.union(child.bounds for child in children),
-        page=Branch.of(children),
-    )
+    page = Branch.of(children, [child.summary for child in children])
+    nbytes = sum(child.nbytes for child in children)
+    return Node(*page.summary, nbytes, Bounds.union(child.bounds for child in children), page)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from tsf.chunk_encoder import records
 from tsf.chunk_encoder.chunk import Chunk, ChunkIndex
+from tsf.chunk_encoder.forms import CHECKSUM, NAME, SIZE, checked, expect
 from tsf.chunk_encoder.id_set import IdSet
 from tsf.chunk_encoder.links import Links
 from tsf.chunk_encoder.open_chunk import AnyChunk, ChunkBuffer, OpenChunk
@@ -40,6 +41,7 @@ Address = Location | bytes
 
 
 def address_from_record(record: bytes | list[Any]) -> Address:
+    checked(record, (bytes, [NAME, SIZE, range(1, 2 * records.MAX_RECORD_BYTES), CHECKSUM]))
     return record if isinstance(record, bytes) else Location(*record)
 
 
@@ -47,6 +49,13 @@ class Erasures(NamedTuple):
     rows: IdSet = IdSet()
     chunks: Mapping[bytes, Chunk] = {}
     """For a chunk that pages name, the one that now stands in for it, with the same slots."""
+
+    def current(self, chunk: Chunk) -> Chunk:
+        stand_in = self.chunks.get(chunk.name)
+        if stand_in is None:
+            return chunk
+        expect(stand_in.slots == chunk.slots, "stand-ins with the same slots")
+        return stand_in
 
 
 class ErasureLog(Protocol):
@@ -83,20 +92,20 @@ class Reader:
 
     def current(self, chunk: AnyChunk) -> Chunk | ChunkBuffer | Links:
         state = chunk.state if isinstance(chunk, OpenChunk) else chunk
-        return self.erasures.chunks.get(state.name, state) if isinstance(state, Chunk) else state
+        return self.erasures.current(state) if isinstance(state, Chunk) else state
 
     def page(self, address: Address, parse: Callable[[Any], Parsed]) -> Parsed:
-        page: Parsed | None = self._metadata.get(address)
+        page: Parsed | None = self._metadata.get((address, parse))
         if page is None:
             if isinstance(address, bytes):
                 page = records.unpack(address, parse, "a commit")
             else:
                 page = self._record(keys.pack(address.pack), address[1:], parse, read_range)
-            self.remember(address, page)
+            self.remember(address, parse, page)
         return page
 
-    def remember(self, address: Address, page: object) -> None:
-        self._metadata.put(address, page, getattr(page, "memory", _PAGE_MEMORY))
+    def remember(self, address: Address, parse: Callable[[Any], Parsed], page: Parsed) -> None:
+        self._metadata.put((address, parse), page, getattr(page, "memory", _PAGE_MEMORY))
 
     def make_room(self, nbytes: int) -> None:
         """Lets the cache of pages and indexes grow to this size, if that is larger."""
@@ -104,7 +113,7 @@ class Reader:
 
     def pages(self, addresses: Sequence[Address], parse: Callable[[Any], Parsed]) -> list[Parsed]:
         """Pages that lie side by side in a pack come in one read."""
-        found = {a: page for a in addresses if (page := self._metadata.get(a)) is not None}
+        found = {a: page for a in addresses if (page := self._metadata.get((a, parse))) is not None}
         missing = {a for a in addresses if a not in found and isinstance(a, Location)}
         for read in self.store.map(partial(self._read_pages, parse), _side_by_side(missing)):
             found |= read
@@ -184,7 +193,7 @@ class Reader:
         pages: dict[Address, Parsed] = {}
         for place, part in parts.items():
             pages[place] = records.unpack(part, parse, key)
-            self.remember(place, pages[place])
+            self.remember(place, parse, pages[place])
         return pages
 
     def _read_excerpts(
@@ -205,12 +214,13 @@ class Reader:
     def _read_index(self, chunk: Chunk, read: ReadRange) -> ChunkIndex | Links:
         key = keys.chunk(chunk.name)
         place = chunk.index_offset, chunk.index_size, chunk.index_checksum
-        return self._record(key, place, partial(self._parse_index, key), read)
+        return self._record(key, place, partial(self._parse_index, chunk), read)
 
-    def _parse_index(self, key: str, record: dict[str, Any]) -> ChunkIndex | Links:
+    def _parse_index(self, chunk: Chunk, record: dict[str, Any]) -> ChunkIndex | Links:
         if "links" in record:
-            return Links.from_record(self.link_places, record)
-        return (TiledIndex if "tile" in record else ChunkIndex).from_record(self.store, key, record)
+            return Links.from_record(self.link_places, chunk, record)
+        kind = TiledIndex if "tile" in record else ChunkIndex
+        return kind.from_record(self.store, chunk, record)
 
     def _fill_gaps(self, found: list[Any], load: Callable[[int], Parsed]) -> list[Parsed]:
         gaps = [i for i, item in enumerate(found) if item is None]
@@ -222,8 +232,6 @@ class Reader:
         self, key: str, place: Sequence[int], parse: Callable[[Any], Parsed], read: ReadRange
     ) -> Parsed:
         offset, size, checksum = place
-        if not 0 < size <= 2 * records.MAX_RECORD_BYTES:
-            raise records.damaged(key, "is named with an impossible size")
         data = memoryview(bytearray(size))
         read(Range(self.store, key, offset, data, lambda: records.checksum(data) == checksum))
         return records.unpack(data, parse, key)

@@ -1,6 +1,7 @@
 """Metadata as bytes: msgpack under zstd, with arrays of integers as raw bytes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import msgpack
@@ -9,6 +10,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from tsf.chunk_encoder.compression import compress, decompress
+from tsf.chunk_encoder.forms import expect
 from tsf.errors import CorruptionError, UnsupportedError
 from tsf.storage import Bytes
 
@@ -37,10 +39,17 @@ def unpack(data: Bytes, parse: Callable[[Any], Parsed], key: str) -> Parsed:
 
 
 def parsed(packed: bytes, parse: Callable[[Any], Parsed], key: str) -> Parsed:
-    try:
+    with parsing(key):
         return parse(msgpack.unpackb(packed, max_ext_len=0))
-    except (ValueError, TypeError, LookupError, OverflowError) as error:
-        raise CorruptionError(f"The metadata in {key} is malformed: {error!r}") from error
+
+
+@contextmanager
+def parsing(key: str) -> Iterator[None]:
+    """For code that takes a record apart: what it does not find there is the object's fault."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+        raise CorruptionError(f"The metadata in {key} is malformed: {error}") from error
 
 
 def seal(record: object, key: str) -> bytes:
@@ -76,6 +85,7 @@ def pack_ints(values: Ints) -> bytes:
 
 
 def unpack_ints(data: bytes) -> Ints:
+    expect(data and 1 <= data[0] <= 8 and (len(data) - 1) % data[0] == 0, "whole integers")
     planes = np.frombuffer(data, np.uint8, offset=1).reshape(data[0], -1)
     if len(planes) == 1:
         return np.array(planes[0], np.int64)
@@ -83,6 +93,10 @@ def unpack_ints(data: bytes) -> Ints:
     for byte, plane in enumerate(planes):
         values[:, byte] = plane
     return values.view("<i8").ravel()
+
+
+def lie_in(values: Ints, least: int, stop: int) -> bool:
+    return not len(values) or bool(least <= values.min() and values.max() < stop)
 
 
 def sorting_order(values: Ints) -> Ints:

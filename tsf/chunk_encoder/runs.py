@@ -3,21 +3,33 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tsf.chunk_encoder.chunk import Chunk
 from tsf.chunk_encoder.entries import Entries, memory_of
+from tsf.chunk_encoder.forms import expect
 from tsf.chunk_encoder.id_set import IdSet, expand_ranges, pieces_between
 from tsf.chunk_encoder.open_chunk import AnyChunk
-from tsf.chunk_encoder.records import Ints, offsets_of, pack_ints, unpack_ints
+from tsf.chunk_encoder.records import Ints, lie_in, offsets_of, pack_ints, unpack_ints
 
 CHUNK, SHIFT, STAMP = range(3)
 
 END = 2**63 - 1
 """Beyond every id and position."""
+
+_MOST_IDS = 2**48  # In one run.
+
+
+class Summary(NamedTuple):
+    """What a page and the node that points to it must agree on."""
+
+    height: int
+    rows: int
+    least_id: int
+    greatest_id: int
 
 
 @dataclass(frozen=True)
@@ -82,6 +94,11 @@ class Runs:
     def offsets(self) -> Ints:
         """How many ids come before each run, and then how many there are in all."""
         return offsets_of(self.counts)
+
+    @cached_property
+    def summary(self) -> Summary:
+        least, stop = self.ids.min(initial=END), (self.ids + self.counts).max(initial=0)
+        return Summary(0, int(self.offsets[-1]), int(least), int(stop) - 1)
 
     @property
     def memory(self) -> int:
@@ -153,18 +170,25 @@ class Runs:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Runs":
-        counts = unpack_ints(record["counts"])
-        ids = np.cumsum(unpack_ints(record["gaps"]) + counts) - counts
+        gaps, counts = unpack_ints(record["gaps"]), unpack_ints(record["counts"])
+        expect(len(gaps) == len(counts) and lie_in(counts, 1, _MOST_IDS), "a count for each run")
+        ids = np.cumsum(gaps + counts) - counts
+        expect(lie_in(ids, 0, END - counts.max(initial=0)), "ids of 63 bits")
         if "stamps" not in record:
             return cls.of_rows(ids, counts)
-        stamps = unpack_ints(record["stamps"])[unpack_ints(record["stamp_numbers"])]
+        expect(lie_in(gaps, 0, END), "cells in order of id")
+
+        def each(name: str, stop: int) -> Ints:
+            values = unpack_ints(record[name])
+            expect(len(values) == len(ids) and lie_in(values, 0, stop), f"{name} for its runs")
+            return values
+
+        distinct = unpack_ints(record["stamps"])
+        stamps = distinct[each("stamp_numbers", len(distinct))]
         if "chunks" not in record:  # The receipts of a computed tensor.
             return cls.of_cells(ids, counts, (), 0, ids, stamps)
-        return cls.of_cells(
-            ids=ids,
-            counts=counts,
-            chunks=Entries(record["chunks"], Chunk.from_record),
-            numbers=unpack_ints(record["chunk_numbers"]),
-            slots=unpack_ints(record["slots"]),
-            stamps=stamps,
-        )
+        chunks = record["chunks"]
+        numbers, slots = each("chunk_numbers", len(chunks)), each("slots", _MOST_IDS)
+        room = np.array([chunk[4] for chunk in chunks], np.int64)
+        expect((slots + counts <= room[numbers]).all(), "runs within their chunks")
+        return cls.of_cells(ids, counts, Entries(chunks, Chunk.from_record), numbers, slots, stamps)

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tsf.chunk_encoder.records import Ints, pack_ints, unpack_ints
+from tsf.chunk_encoder.forms import SIZE, checked, expect
+from tsf.chunk_encoder.records import Ints, lie_in, pack_ints, unpack_ints
+from tsf.limits import MAX_AXES
 
 Shape = tuple[int, ...]
 
@@ -15,6 +17,7 @@ Shapes = NDArray[np.object_]
 """For each sample its `Shape`, or None where the sample is `None`."""
 
 _NO_AXIS = -1
+_CORNER = [range(_NO_AXIS, SIZE.stop), ...]
 
 _MOST_KNOWN = 1 << 14
 _known: dict[Shape, Shape] = {}
@@ -39,8 +42,10 @@ def pack_shapes(shapes: Sequence[Shape | None]) -> list[bytes]:
 
 
 def unpack_shapes(record: list[bytes]) -> Shapes:
-    counts, lengths = (unpack_ints(part).tolist() for part in record)
-    remaining = iter(lengths)
+    axes, lengths = map(unpack_ints, record)
+    expect(len(axes) and lie_in(axes, 0, 2 + MAX_AXES) and lie_in(lengths, 0, SIZE.stop), "shapes")
+    expect(np.maximum(axes - 1, 0).sum() == len(lengths), "a length for each axis")
+    counts, remaining = axes.tolist(), iter(lengths.tolist())
     if len(set(counts)) == 1 and counts[0] > 1:  # The usual case needs no Python for each.
         return _shared(list(zip(*[remaining] * (counts[0] - 1), strict=True)))
     return shape_array([tuple(islice(remaining, n - 1)) if n else None for n in counts])
@@ -77,10 +82,15 @@ class Bounds(NamedTuple):
 
     @classmethod
     def from_record(cls, record: list[Any]) -> "Bounds":
-        least, greatest, has_none = record
+        least, greatest, has_none = checked(record, ([_CORNER, _CORNER, bool], [None, None, bool]))
         if least is None:
             return cls(has_none=has_none)
+        expect(len(least) == len(greatest) <= MAX_AXES, "both bounds of each axis")
         return cls(tuple(least), tuple(greatest), has_none)
+
+    def check_holds(self, shapes: Iterable[Shape | None]) -> None:
+        """Readers look no further than bounds that are not varied, so those must be right."""
+        expect(self.varied or set(shapes) == {self.least}, "the one shape that its bounds give")
 
     @property
     def axes(self) -> tuple[int | None, ...]:

@@ -6,6 +6,7 @@ htype holds files, a header comes first, which makes the stream a `.npy` file.
 
 import io
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 from tsf.chunk_encoder import records
 from tsf.chunk_encoder.chunk import Chunk, ChunkIndex
 from tsf.chunk_encoder.compression import compress
+from tsf.chunk_encoder.forms import SIZE, checked, expect
 from tsf.chunk_encoder.ranges import ReadRange, read_range
 from tsf.chunk_encoder.records import checksum, pack_ints
 from tsf.chunk_encoder.shapes import Bounds, Shape, pack_shapes
@@ -24,6 +26,12 @@ from tsf.chunk_encoder.tiling import Picks, Tiling, Touch
 from tsf.storage import Bytes, Store, keys
 
 _READ_BYTES, _READS_AT_ONCE = 4 << 20, 16
+
+_FORM = {
+    "tile": [range(1, SIZE.stop), ...],
+    "header": bytes,
+    "dtype": (None, re.compile(r"[<|][biufc]\d+")),
+}
 
 TakeTile = Callable[[tuple[slice, ...]], NDArray[Any]]
 
@@ -58,6 +66,7 @@ def save_tiled(
         index = records.pack(
             {
                 "codec": codec,
+                "narrow": None,
                 "block_sizes": pack_ints(np.array(sizes)),
                 "stored_sizes": pack_ints(np.array(stored_sizes)) if codec else None,
                 "checksums": np.array(checksums, "<u8").tobytes(),
@@ -95,14 +104,15 @@ class TiledIndex(ChunkIndex):
     """None where the tensor's holds."""
 
     @classmethod
-    def from_record(cls, store: Store, key: str, record: dict[str, Any]) -> "TiledIndex":
-        blocks = ChunkIndex.from_record(store, key, record)
+    def from_record(cls, store: Store, chunk: Chunk, record: dict[str, Any]) -> "TiledIndex":
+        blocks = ChunkIndex.from_record(store, chunk, checked(record, _FORM))
         tiling = Tiling(blocks.shapes[0], tuple(record["tile"]))
-        if min(tiling.tile) < 1 or math.prod(tiling.grid) != len(blocks.block_offsets) - 1:
-            raise ValueError("The tiles do not match the blocks.")
+        sizes = np.diff(blocks.block_offsets)
+        expect(chunk.slots == 1 and math.prod(tiling.grid) == len(sizes) > 0, "a block a tile")
+        elements = tiling.sizes()
+        itemsize = int(sizes[0] // elements[0])
+        expect(itemsize in (1, 2, 4, 8, 16) and (sizes == itemsize * elements).all(), "whole tiles")
         dtype = None if record["dtype"] is None else np.dtype(record["dtype"])
-        if dtype is not None and dtype.kind not in "biufc":
-            raise ValueError("The tiles do not hold numbers.")
         return cls(**vars(blocks), tiling=tiling, header=record["header"], dtype=dtype)
 
     @property
@@ -129,6 +139,7 @@ class TiledIndex(ChunkIndex):
 
     def gather(self, picks: Sequence[Picks], out: NDArray[Any], read: ReadRange) -> None:
         """Fills `out` with the elements at these places on each axis."""
+        expect(out.itemsize * math.prod(self.tiling.shape) == self._nbytes, "tiles of its dtype")
         runs = list(self._neighbours(self.tiling.touched(picks)))
         self.store.map(partial(self._gather_run, out=out, read=read), runs, _READS_AT_ONCE)
 

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -49,6 +50,12 @@ class Tiling(NamedTuple):
     @property
     def grid(self) -> Shape:
         return tuple(-(-length // step) for length, step in zip(self.shape, self.tile, strict=True))
+
+    def sizes(self) -> Ints:
+        """How many elements each tile has."""
+        axes = zip(self.shape, self.tile, strict=True)
+        lengths = [np.diff(np.append(np.arange(0, n, step), n)) for n, step in axes]
+        return reduce(np.multiply.outer, lengths, np.ones((), np.int64)).ravel()
 
     def tiles(self) -> Iterator[tuple[slice, ...]]:
         axes = zip(self.shape, self.tile, strict=True)

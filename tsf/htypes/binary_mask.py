@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tsf.errors import SchemaError, ShapeError
 from tsf.htypes.casting import as_array
-from tsf.htypes.htype import Htype, Sample, Shape
+from tsf.htypes.htype import Htype, Sample, Shape, malformed
 
 
 @dataclass(frozen=True)
@@ -46,5 +46,7 @@ class BinaryMask(Htype):
         return Sample(np.packbits(bits, axis=None).tobytes(), masks.shape)
 
     def decode(self, data: memoryview, shape: Shape) -> NDArray[np.bool_]:
+        if len(data) != -(-math.prod(shape) // 8):
+            raise malformed(f"{len(data)} bytes for {shape}")
         bits = np.unpackbits(np.frombuffer(data, np.uint8), count=math.prod(shape))
         return bits.view(np.bool_).reshape(shape)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tsf.errors import Error, SchemaError
 from tsf.htypes.casting import as_array, cast, storable_dtype
 from tsf.htypes.file import File
-from tsf.htypes.htype import Htype, Sample, Samples, Shape
+from tsf.htypes.htype import Htype, Sample, Samples, Shape, malformed
 from tsf.htypes.media.volume import Volume, values_in
 
 _COPY_BYTES = 1 << 16
@@ -58,14 +58,17 @@ class Generic(Htype):
         return self._samples(self._fit(elements), list(shapes), numbers)
 
     def _samples(self, elements: NDArray[Any], shapes: list[Shape], numbers: Any) -> Samples:
-        for shape in shapes if self.shape is not None else ():
+        for shape in shapes if self.shape is not None else [max(shapes, key=len)]:
             self.check_shape(shape)
         sizes = np.array(list(map(math.prod, shapes)), np.int64) * elements.itemsize
         return Samples(_bytes_of(elements), sizes[numbers], shapes, numbers, elements.dtype)
 
     def decode(self, data: memoryview, shape: Shape) -> Any:
-        array = np.frombuffer(data, self.dtype)
-        return array.reshape(shape).copy() if shape else array[0]
+        try:
+            array = np.frombuffer(data, self.dtype).reshape(shape)
+        except ValueError as error:
+            raise malformed(error) from None
+        return array.copy() if shape else array[()]
 
     def _fit(self, value: Any) -> NDArray[Any]:
         is_scan = isinstance(value, File) and value.format in Volume.formats

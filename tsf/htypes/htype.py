@@ -1,6 +1,7 @@
 """The interface that every kind of sample implements."""
 
 import operator
+import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
@@ -9,8 +10,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tsf.errors import SchemaError, ShapeError
+from tsf.errors import CorruptionError, SchemaError, ShapeError
 from tsf.htypes.casting import storable_dtype
+from tsf.limits import MAX_AXES
 from tsf.storage import Bytes
 
 Shape = tuple[int, ...]
@@ -99,6 +101,8 @@ class Htype(ABC):
         return replace(self, known_dtype=dtype if known is None else np.result_type(known, dtype))
 
     def check_shape(self, shape: Shape) -> None:
+        if len(shape) > MAX_AXES:
+            raise ShapeError(f"{len(shape)} axes is over the limit of {MAX_AXES} for a sample.")
         declared = self.shape
         if declared is not None and (
             len(shape) != len(declared)
@@ -167,12 +171,20 @@ class Htype(ABC):
         )
 
 
+def malformed(cause: object) -> CorruptionError:
+    """For bytes that passed their checksum, and yet are not what `encode` makes."""
+    return CorruptionError(f"The stored sample does not fit its htype and shape: {cause}")
+
+
 def _declared_shape(shape: Sequence[int | None] | int) -> tuple[int | None, ...]:
     try:
         axes = [shape] if isinstance(shape, int) else shape
         lengths = tuple(None if axis is None else operator.index(axis) for axis in axes)
-        if all(length is None or length >= 0 for length in lengths):
+        if len(lengths) <= MAX_AXES and all(n is None or n >= 0 for n in lengths):
             return lengths
     except TypeError:
         pass
-    raise SchemaError(f"A shape holds lengths, and None for free axes; {shape!r} does not.")
+    raise SchemaError(
+        f"A shape holds up to {MAX_AXES} lengths, and None for free axes; "
+        f"{reprlib.repr(shape)} does not."
+    )

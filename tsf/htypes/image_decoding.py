@@ -17,6 +17,7 @@ from tsf.htypes.box import Box
 from tsf.htypes.casting import storable_dtype
 from tsf.htypes.file import HEAD_BYTES, File, format_of
 from tsf.htypes.htype import Shape
+from tsf.htypes.media import npy
 from tsf.htypes.media.volume import Volume, values_in
 from tsf.storage import Bytes
 
@@ -189,13 +190,10 @@ def _decode_deep(data: Bytes, channels: int) -> NDArray[Any]:
 
 
 def _decode_npy(data: Bytes) -> NDArray[Any]:
-    try:
-        array: NDArray[Any] = np.load(io.BytesIO(data), allow_pickle=False)
-    except (ValueError, EOFError, MemoryError) as error:
-        raise DecodeError(f"The NumPy file is damaged: {error}.") from error
+    array = npy.load(data)
     if array.ndim not in (2, 3) or array.dtype.kind not in "biuf":
         raise DecodeError(f"An array of {array.dtype} in the shape {array.shape} is no image.")
-    return np.ascontiguousarray(np.atleast_3d(array), storable_dtype(array.dtype))
+    return np.array(np.atleast_3d(array), storable_dtype(array.dtype), order="C")
 
 
 def _upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:

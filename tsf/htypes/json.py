@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from tsf.errors import SchemaError
-from tsf.htypes.htype import Htype, Sample, Shape
+from tsf.htypes.htype import Htype, Sample, Shape, malformed
 from tsf.htypes.text import utf8
+from tsf.limits import MAX_JSON_DEPTH
 
-MAX_DEPTH = 200
 _MOST_INTEGER_BITS = 14_000  # Python refuses to write or read much more as digits.
 
 
@@ -25,13 +25,18 @@ class Json(Htype):
         return Sample(utf8(text), ())
 
     def decode(self, data: memoryview, shape: Shape) -> Any:
-        return json.loads(str(data, "utf-8"))
+        try:
+            return json.loads(str(data, "utf-8"))
+        except (ValueError, RecursionError) as error:
+            raise malformed(error) from None
 
 
 def json_data(value: Any, depth: int = 0) -> Any:
     """A deep copy made of plain types. Refuses what JSON would bring back changed."""
-    if depth > MAX_DEPTH:
-        raise SchemaError(f"JSON data may be nested {MAX_DEPTH} deep, and may not hold itself.")
+    if depth > MAX_JSON_DEPTH:
+        raise SchemaError(
+            f"JSON data may be nested {MAX_JSON_DEPTH} deep, and may not hold itself."
+        )
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufUO":
         value = value.tolist()
     if isinstance(value, int) and value.bit_length() > _MOST_INTEGER_BITS:

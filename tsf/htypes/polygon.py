@@ -1,5 +1,6 @@
 """Outlines: a sample is a list with a `(P, 2)` array of x and y for each polygon."""
 
+import math
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -17,7 +18,7 @@ from tsf.htypes.coordinates import (
     float_dtype,
     real_numbers,
 )
-from tsf.htypes.htype import Htype, Sample, Shape
+from tsf.htypes.htype import Htype, Sample, Shape, malformed
 
 _COUNT, _NUMBER = np.dtype("<u4"), np.dtype("<f8")
 
@@ -54,8 +55,11 @@ class Polygon(Htype):
         return Sample(counts + points.tobytes(), shape, np.result_type(*{o.dtype for o in filled}))
 
     def decode(self, data: memoryview, shape: Shape) -> list[NDArray[Any]]:
-        counts = np.frombuffer(data, _COUNT, shape[0])
-        points = np.frombuffer(data[counts.nbytes :], _NUMBER).reshape(-1, 2)
+        try:
+            counts = np.frombuffer(data, _COUNT, math.prod(shape))
+            points = np.frombuffer(data[counts.nbytes :], _NUMBER).reshape(int(counts.sum()), 2)
+        except ValueError as error:
+            raise malformed(error) from None
         edges = [0, *counts.cumsum().tolist()]
         return [points[start:stop].astype(self.dtype) for start, stop in pairwise(edges)]
 

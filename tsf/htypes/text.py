@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tsf.errors import SchemaError
-from tsf.htypes.htype import Htype, Sample, Shape
+from tsf.htypes.htype import Htype, Sample, Shape, malformed
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,10 @@ class Text(Htype):
         return Sample(utf8(value), ())
 
     def decode(self, data: memoryview, shape: Shape) -> str:
-        return str(data, "utf-8")
+        try:
+            return str(data, "utf-8")
+        except ValueError as error:
+            raise malformed(error) from None
 
 
 def utf8(text: str) -> bytes:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
 from tsf.storage import keys
@@ -105,8 +105,18 @@ def in_parallel(
     if len(items) < 2 or at_once < 2:
         return [request(item) for item in items]
     with ThreadPoolExecutor(min(len(items), at_once), "tsf-request") as pool:
+        futures = [submitted(pool, request, item) for item in items]
         try:
-            results = pool.map(request, items)
-        except RuntimeError:  # The main thread has ended, and executors take no more work.
-            results = map(request, items)
-        return tuple(results)
+            return [future.result() for future in futures]
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def submitted(pool: Executor, work: Callable[..., Result], *arguments: object) -> Future[Result]:
+    """Once the main thread has ended, executors take no more work, and it is done here."""
+    try:
+        return pool.submit(work, *arguments)
+    except RuntimeError:
+        done: Future[Result] = Future()
+        done.set_result(work(*arguments))
+        return done

@@ -11,7 +11,7 @@ from tsf.chunk_encoder.linked_file import LinkedFile
 from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.shapes import Shape
 from tsf.chunk_encoder.tiled import save_tiled
-from tsf.errors import SchemaError
+from tsf.errors import SchemaError, ShapeError
 from tsf.htypes.casting import cast
 from tsf.htypes.file import File
 from tsf.htypes.generic import Generic
@@ -20,6 +20,7 @@ from tsf.htypes.image import Image
 from tsf.htypes.link import Link
 from tsf.htypes.media.volume import Volume
 from tsf.htypes.segment_mask import SegmentMask
+from tsf.limits import MAX_SAMPLE_BYTES
 from tsf.storage import Store
 from tsf.storage.mapped import Sweep
 
@@ -51,6 +52,9 @@ def linked(link: Link, htype: Htype, reader: Reader) -> Placed:
 
 def huge_array(array: NDArray[Any], htype: Htype, store: Store) -> Placed | Sample:
     """Where an htype can check an array a tile at a time, no more of it is ever held."""
+    if array.nbytes > MAX_SAMPLE_BYTES:
+        limit = f"{MAX_SAMPLE_BYTES >> 30} GiB"
+        raise ShapeError(f"{array.nbytes:,} bytes is over the limit of {limit} for a sample.")
     if array.dtype.kind in "biufc" and not isinstance(array, np.ma.MaskedArray):
         array = np.asarray(array)
         kind = type(htype)

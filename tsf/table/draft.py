@@ -200,20 +200,15 @@ class Draft:
         return writer
 
     def _write(self, column: Column, row_id: int, sample: Sample | Placed | None) -> None:
-        if isinstance(sample, Placed):
-            self._write_placed(column, row_id, sample)
-            return
-        data, shape, dtype = sample or (b"", None, None)
-        if dtype is not None and dtype is not column.htype.known_dtype:
-            self._admit(column, dtype)
-        self._writer(column).write(row_id, data, shape)
-        self._unchecked_bytes += len(data) + _SLOT_BYTES
-
-    def _write_placed(self, column: Column, row_id: int, sample: Placed) -> None:
-        if sample.dtype is not None:
+        if sample and sample.dtype is not None and sample.dtype is not column.htype.known_dtype:
             self._admit(column, sample.dtype)
-        self._writer(column).write_placed(row_id, sample)
-        self._unchecked_bytes += _PLACED_BYTES
+        if isinstance(sample, Placed):
+            self._writer(column).write_placed(row_id, sample)
+            self._unchecked_bytes += _PLACED_BYTES
+        else:
+            data, shape, _ = sample or (b"", None, None)
+            self._writer(column).write(row_id, data, shape)
+            self._unchecked_bytes += len(data) + _SLOT_BYTES
 
     def _admit(self, column: Column, dtype: np.dtype[Any]) -> None:
         known = column.htype.known_dtype

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from tsf.chunk_encoder.cell_map import CellMap
+from tsf.chunk_encoder.forms import checked
 from tsf.chunk_encoder.id_set import IdSet
 from tsf.chunk_encoder.pack import Pack
 from tsf.chunk_encoder.pages import Node
 from tsf.chunk_encoder.reader import Address, Reader, address_from_record
-from tsf.chunk_encoder.runs import Runs
 from tsf.table.segment import Segment
 
 
@@ -48,7 +48,7 @@ class Index:
     def _compare(self, cells: CellMap) -> Coverage:
         if self.covers(cells):
             return Coverage([(s, s.ids - s.unused) for s in self.segments], IdSet())
-        segments, pending = [], _written(cells)
+        segments, pending = [], cells.id_set()
         for segment in self.segments:
             own = segment.unchanged_in(cells) & pending  # After a merge, two may have one cell.
             segments.append((segment, own))
@@ -67,7 +67,7 @@ class Index:
             return self
         segments = [segment.saved(self.reader.store) for segment in self.page]
         address = pack.add({"segments": [s.to_record() for s in segments]}, may_inline=True)
-        self.reader.remember(address, segments)
+        self.reader.remember(address, _parse, segments)
         return replace(self, page=address)
 
     def without_uncommitted(self, rows: IdSet) -> "Index":
@@ -82,7 +82,7 @@ class Index:
 
     @classmethod
     def from_record(cls, cells: CellMap, record: Sequence[Any]) -> "Index":
-        address, is_complete = record
+        address, is_complete = checked(record, [object, bool])
         return cls(cells.reader, address_from_record(address), cells.root if is_complete else None)
 
 
@@ -108,10 +108,6 @@ def _united(base: Index | None, ours: Index, theirs: Index) -> Index:
     mine, others = ({segment.name: segment for segment in i.segments} for i in (ours, theirs))
     kept = [s for n, s in (mine | others).items() if n not in old or (n in mine and n in others)]
     return Index(ours.reader, sorted(kept, key=lambda segment: -len(segment.ids)))
-
-
-def _written(cells: CellMap) -> IdSet:
-    return Runs.concatenate([Runs.of_no_cells(), *(runs for runs, _ in cells.leaves())]).id_set()
 
 
 def _parse(record: Mapping[str, Any]) -> list[Segment]:

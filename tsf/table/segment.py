@@ -18,11 +18,12 @@ from tsf.chunk_encoder.cell_map import CellMap, Places
 from tsf.chunk_encoder.chunk import Chunk, encode_chunk
 from tsf.chunk_encoder.extents import Extents
 from tsf.chunk_encoder.fetch import Fetch
+from tsf.chunk_encoder.forms import NAME, SIZE, checked, expect
 from tsf.chunk_encoder.id_set import IdSet
 from tsf.chunk_encoder.open_chunk import AnyChunk, OpenChunk
 from tsf.chunk_encoder.ranges import read_range
 from tsf.chunk_encoder.reader import Reader
-from tsf.chunk_encoder.records import Ints, offsets_of, pack_ints, unpack_ints
+from tsf.chunk_encoder.records import Ints, offsets_of
 from tsf.chunk_encoder.runs import STAMP, Runs
 from tsf.storage import Store, keys
 from tsf.storage.lru import LRU
@@ -30,6 +31,13 @@ from tsf.storage.lru import LRU
 Entries = NDArray[np.void]
 """A structured array whose first field is `id`."""
 
+_FORM = {
+    "name": NAME,
+    "cells": {"stamps": bytes},
+    "entry_bytes": range(8, 1 << 30),
+    "centres": (None, list),
+    "facts": {str: SIZE},
+}
 _CACHE_BYTES, _PART_BYTES = 256 << 20, 32 << 20
 _caches: WeakKeyDictionary[Reader, LRU] = WeakKeyDictionary()
 
@@ -121,19 +129,20 @@ class Segment:
             "chunks": self.chunks,
             "centres": self.centres,
             "facts": self.facts,
-            "unused": [pack_ints(self.unused.starts), pack_ints(self.unused.stops)],
+            "unused": self.unused.to_record(),
         }
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Segment":
+        expect(checked(record, _FORM)["chunks"], "chunks in each segment")
         return cls(
             name=record["name"],
             cells=Runs.from_record(record["cells"]),
             entry_bytes=record["entry_bytes"],
             chunks=tuple(map(Chunk.from_record, record["chunks"])),
-            centres=record["centres"] and Chunk.from_record(record["centres"]),
+            centres=Chunk.from_record(record["centres"]) if record["centres"] else None,
             facts=record["facts"],
-            unused=IdSet(*map(unpack_ints, record["unused"])),
+            unused=IdSet.from_record(record["unused"]),
         )
 
 

@@ -1,6 +1,7 @@
 """One whole state of a dataset. It never changes: an edit makes another that shares its pages."""
 
 import json
+import re
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,7 @@ from typing import Any
 
 from tsf import htypes
 from tsf.chunk_encoder.cell_map import CellMap
+from tsf.chunk_encoder.forms import ID, checked, expect
 from tsf.chunk_encoder.id_set import IdSet
 from tsf.chunk_encoder.pack import Pack
 from tsf.chunk_encoder.reader import Address, Reader, address_from_record
@@ -16,13 +18,15 @@ from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.row_list import RowList
 from tsf.errors import AlreadyExistsError, NotFoundError, SchemaError
 from tsf.htypes.htype import Htype
+from tsf.limits import MAX_NAME_LENGTH, MAX_TENSORS
 from tsf.table.index import Index
 from tsf.wording import advice
 
-MAX_NAME_LENGTH = 1000
-
 # Small root pages ride in the commit, which saves each reader a round trip.
 _INLINE_BYTES, _INLINE_PAGE_BYTES = 16 << 10, 4 << 10
+
+_TYPE = {"htype": str, "chunk_compression": (None, re.compile("lz4|zstd"))}
+_SCHEMA = {"info": dict, "tensors": [{"ids": [ID, ...], "name": str, "type": _TYPE}, ...]}
 
 
 def check_name(name: object, what: str) -> None:
@@ -30,6 +34,13 @@ def check_name(name: object, what: str) -> None:
         raise SchemaError(f"A {what}'s name is a str of 1 to {MAX_NAME_LENGTH} characters.")
     if any("\ud800" <= character <= "\udfff" for character in name):
         raise SchemaError(f"The name {name!a} is not valid Unicode.")
+
+
+def check_tensor_count(count: int) -> None:
+    if count > MAX_TENSORS:
+        raise SchemaError(
+            f"{count:,} tensors is over the limit of {MAX_TENSORS:,}. Use arrays for like values."
+        )
 
 
 @dataclass(frozen=True)
@@ -113,6 +124,7 @@ class Snapshot:
 
     def with_new_tensor(self, name: str, htype: Htype) -> "Snapshot":
         self._check_free(name)
+        check_tensor_count(len(self.columns) + 1)
         column = Column(secrets.randbits(63), str(name), htype, {}, CellMap(self.reader))
         return self.with_column(column)
 
@@ -140,6 +152,9 @@ class Snapshot:
         """Those that are not here are no error."""
         ids = self.rows.placed(ids).id_set()
         return self._without(self.rows.without_ids(ids), ids) if ids else self
+
+    def without_erased(self) -> "Snapshot":
+        return self.without_ids(self.reader.erasures.rows)
 
     def _without(self, rows: RowList, ids: IdSet) -> "Snapshot":
         columns = {name: replace(c, cells=c.cells.without(ids)) for name, c in self.columns.items()}
@@ -192,7 +207,7 @@ class Snapshot:
     def from_record(cls, reader: Reader, record: Mapping[str, Any]) -> "Snapshot":
         address = address_from_record(record["schema"])
         text = reader.page(address, str)
-        schema = json.loads(text)
+        schema = checked(json.loads(text), _SCHEMA)
         maps = [CellMap.from_record(reader, cells) for cells in record["cells"]]
         trees = record.get("receipts", [None] * len(maps)), record.get("indexes", [{}] * len(maps))
         columns = {
@@ -201,8 +216,8 @@ class Snapshot:
                 aliases=tuple(tensor["ids"][1:]),
                 name=tensor["name"],
                 htype=htypes.from_record(tensor["type"]),
-                info=tensor["info"],
-                lineage=tensor.get("lineage"),
+                info=checked(tensor["info"], dict),
+                lineage=checked(tensor.get("lineage"), (None, {"kind": str})),
                 cells=cells,
                 receipts=CellMap.from_record(reader, receipts) or None,
                 indexes={kind: Index.from_record(cells, i) for kind, i in indexes.items()},
@@ -212,5 +227,7 @@ class Snapshot:
             )
         }
         rows = RowList.from_record(reader, record["rows"])
-        snapshot = cls(rows, columns, schema["info"], None, (text, address), schema.get("jobs", {}))
+        expect(len(columns) == len(maps), "one tensor of each name")
+        jobs = checked(schema.get("jobs", {}), {str: dict})
+        snapshot = cls(rows, columns, schema["info"], None, (text, address), jobs)
         return snapshot._known_as(record["id"])

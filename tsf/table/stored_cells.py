@@ -19,14 +19,14 @@ from tsf.chunk_encoder.links import Links
 from tsf.chunk_encoder.open_chunk import holds_links, is_huge
 from tsf.chunk_encoder.ranges import read_range
 from tsf.chunk_encoder.records import Ints, offsets_of
-from tsf.chunk_encoder.shapes import distinct_shapes
 from tsf.chunk_encoder.tiled import TiledIndex
 from tsf.errors import located
 from tsf.htypes.class_label import ClassLabel
-from tsf.htypes.htype import Htype, Samples
+from tsf.htypes.htype import Htype
 from tsf.htypes.json import Json
 from tsf.table.bypass import Placed
 from tsf.table.column_writer import ColumnWriter
+from tsf.table.derived import samples_of
 from tsf.table.snapshot import Column
 from tsf.table.uploads import Uploads
 
@@ -76,10 +76,7 @@ class StoredCells:
         try:
             self._relink(writer, ids[links])
             for part in self._parts(ids[~links & ~staying], "Rewriting"):
-                cells = self._read(part)
-                data, sizes = cells.end_to_end().data, cells.stops - cells.starts
-                shapes = distinct_shapes(cells.shapes)
-                writer.write_many(part, Samples(data, sizes, *shapes, htype.dtype))
+                writer.write_many(part, samples_of(self._read(part)))
             uploads.finish()
         finally:
             uploads.abandon()

@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from tsf.chunk_encoder.chunk import Chunk
 from tsf.chunk_encoder.open_chunk import ChunkBuffer, OpenChunk
 from tsf.storage import Store
+from tsf.storage.store import submitted
 
 _BACKLOG_BYTES, _MOST_SPARES = 64 << 20, 4
 _THREADS = {True: 16, False: 4}  # By whether the store is remote.
@@ -54,12 +55,7 @@ class Uploads:
     def _start(self, chunk: OpenChunk) -> Future[Chunk]:
         if self._pool is None:
             self._pool = ThreadPoolExecutor(_THREADS[self._store.remote], "tsf-upload")
-        try:
-            return self._pool.submit(chunk.save, self._store)
-        except RuntimeError:  # The main thread has ended, and executors take no more work.
-            done: Future[Chunk] = Future()
-            done.set_result(chunk.save(self._store))
-            return done
+        return submitted(self._pool, chunk.save, self._store)
 
     def _wait_until(self, most_bytes: int) -> None:
         for chunk, upload in self._backlog.items():

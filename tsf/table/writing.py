@@ -19,7 +19,7 @@ from tsf.table.cell_copy import copy_cells
 from tsf.table.columns import StoredColumn, is_column, parts_of
 from tsf.table.draft import Draft
 from tsf.table.positions import Positions, expanded, is_one_row, position_of, positions_of
-from tsf.table.snapshot import Column, Snapshot
+from tsf.table.snapshot import Column, Snapshot, check_tensor_count
 from tsf.wording import advice
 
 Row = Mapping[str, Any]
@@ -79,6 +79,7 @@ def extend_columns(draft: Draft, columns: Mapping[str, Any]) -> None:
     if not draft.schema.columns:
         if not columns:
             raise SchemaError("No values were given, and the dataset has no tensors.")
+        check_tensor_count(len(columns))
         for name in columns:
             draft.edit(partial(Snapshot.with_new_tensor, name=name, htype=Undecided()))
     if columns.keys() != draft.schema.columns.keys():

@@ -27,7 +27,7 @@ def merge(workspace: Workspace, name: str, on_conflict: Settle, message: str | N
             return None
         repository.check_kept(source, refs)
         base, theirs = _as_one(repository, bases, refs), repository.snapshot_of(source)
-        return Proposal(_without_erased(merged(base, newest, theirs, on_conflict)), source)
+        return Proposal(merged(base, newest, theirs, on_conflict).without_erased(), source)
 
     with workspace.editing(), workspace.settled("merge"):
         default = f"Merge {name} into {workspace.version.branch}"
@@ -42,7 +42,7 @@ def restore(workspace: Workspace, name: str, message: str | None) -> None:
         def propose(refs: Refs, head: StoredCommit | None, newest: Snapshot) -> Proposal:
             if old is not None:
                 repository.check_kept(old, refs)
-            return Proposal(_without_erased(repository.snapshot_of(old)))
+            return Proposal(repository.snapshot_of(old).without_erased())
 
         description = commits.describe(f"Restore {name}" if message is None else message, None)
         workspace.advance(description, propose)
@@ -61,7 +61,3 @@ def _as_one(repository: Repository, bases: Sequence[StoredCommit], refs: Refs) -
         below = repository.history.merge_bases([done.id for done in bases[:count]], [base.id])
         one = united(_as_one(repository, below, refs), one, repository.snapshot_of(base))
     return one
-
-
-def _without_erased(state: Snapshot) -> Snapshot:
-    return state.without_rows(state.erased_positions())

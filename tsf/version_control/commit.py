@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from tsf.chunk_encoder import records
+from tsf.chunk_encoder.forms import HEX_NAME, SIZE, TIME, checked, expect
 from tsf.errors import NotFoundError, SchemaError
 from tsf.htypes.json import json_data
 from tsf.htypes.text import utf8
@@ -16,6 +17,16 @@ from tsf.storage import Store, keys
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _STRIDES = (8, 64, 512, 4096)
+_FORM = {
+    "parents": [HEX_NAME, ...],
+    "message": str,
+    "author": str,
+    "time": TIME,
+    "generation": TIME,
+    "depth": SIZE,
+    "shortcuts": [[HEX_NAME, TIME], ...],
+    "snapshot": {"id": str, "schema": object, "rows": (None, list), "cells": list},
+}
 
 
 @dataclass(frozen=True)
@@ -98,18 +109,20 @@ def read(store: Store, commit_id: str) -> StoredCommit:
 
 
 def _parse(commit_id: str, record: Mapping[str, Any]) -> StoredCommit:
+    snapshot = checked(record, _FORM)["snapshot"]
+    checked(snapshot.get("receipts", []), list)
+    checked(snapshot.get("indexes", []), [{str: [object, bool]}, ...])
+    expect(len(record["shortcuts"]) == len(_STRIDES) or not record["depth"], "its shortcuts")
     commit = Commit(
         id=commit_id,
         parents=tuple(record["parents"]),
         message=record["message"],
         author=record["author"],
         time=_EPOCH + timedelta(microseconds=record["time"]),
-        metadata=json.loads(record["metadata"]),
+        metadata=checked(json.loads(record["metadata"]), dict),
     )
     shortcuts = [(ancestor, generation) for ancestor, generation in record["shortcuts"]]
-    return StoredCommit(
-        commit, record["generation"], record["snapshot"], record["depth"], shortcuts
-    )
+    return StoredCommit(commit, record["generation"], snapshot, record["depth"], shortcuts)
 
 
 def _author() -> str:

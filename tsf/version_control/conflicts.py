@@ -17,6 +17,7 @@ from tsf.htypes.link import Link
 from tsf.table.listing import LargeValue, sizes_in_memory, values_to_list
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column, Snapshot
+from tsf.wording import counted
 
 MOST_LISTED, _MOST_LISTED_BYTES = 10_000, 32 << 20
 _SHOWN = 3
@@ -64,7 +65,7 @@ class Conflicts:
 def conflict_error(conflicts: Sequence[Conflict], count: int, advice: str) -> ConflictError:
     shown = "; ".join(map(worded, conflicts[:_SHOWN]))
     more = f"; and {count - _SHOWN:,} more" if count > _SHOWN else ""
-    heading = "1 conflict" if count == 1 else f"{count:,} conflicts"
+    heading = counted(count, "conflict")
     error = ConflictError(f"{heading}, so nothing was changed: {shown}{more}. {advice}")
     error.conflicts = conflicts
     return error

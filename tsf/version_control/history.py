@@ -1,10 +1,12 @@
 """The graph of commits."""
 
 import heapq
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from tsf import progress
+from tsf.chunk_encoder.forms import expect
 from tsf.errors import CorruptionError, located
 from tsf.storage import Store, keys
 from tsf.storage.lru import LRU
@@ -90,14 +92,15 @@ class History:
         for commit_id in second:
             paints[commit_id] = paints.get(commit_id, 0) | _SECOND
         waiting: list[tuple[int, str, StoredCommit]] = []
-        unread = list(paints)
+        unread, below = list(paints), math.inf
         while any(
             paint == while_any if while_any else paint < _BELOW_COMMON for paint in paints.values()
         ):
             for found in self._stores[0].map(self.read, unread):
+                expect(found.generation < below, "each commit after its parents")
                 heapq.heappush(waiting, (-found.generation, found.id, found))
             commit = heapq.heappop(waiting)[2]
-            paint = paints.pop(commit.id)
+            paint, below = paints.pop(commit.id), commit.generation
             yield commit, paint
             if paint == _FIRST | _SECOND:
                 paint |= _BELOW_COMMON

@@ -1,9 +1,11 @@
 """The one object that makes a place a dataset. It says which dataset, and in which format."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 from tsf.chunk_encoder import records
+from tsf.chunk_encoder.forms import HEX_NAME, checked
 from tsf.errors import NotFoundError, UnsupportedError
 from tsf.storage import Store, keys
 
@@ -26,17 +28,17 @@ def read(store: Store) -> bytes:
 
 
 def dataset_id_in(data: bytes) -> str:
-    try:
+    """A later format need share nothing with this one but `version`."""
+    with suppress(ValueError, TypeError, KeyError, RecursionError):
         fields = dict(json.loads(data))
-        intact = fields.pop("checksum") == _checksum(fields)
-        version, dataset_id = int(fields["version"]), str(fields["id"])
-    except (ValueError, TypeError, KeyError):
-        intact = False
-    if not intact:
-        raise records.damaged(keys.MARKER)
-    if version > FORMAT_VERSION:
-        raise UnsupportedError(f"The dataset is in format {version}. Upgrade tsf to open it.")
-    return dataset_id
+        if fields["version"] > FORMAT_VERSION:
+            raise UnsupportedError(
+                f"The dataset is in format {fields['version']}, and this tsf reads up to format "
+                f"{FORMAT_VERSION}. Upgrade tsf to open it."
+            )
+        if fields.pop("checksum") == _checksum(fields):
+            return str(checked(fields["id"], HEX_NAME))
+    raise records.damaged(keys.MARKER)
 
 
 def check_features(features: list[str], verb: str) -> None:

@@ -12,7 +12,7 @@ from tsf.version_control.refs import Refs
 def fitted(state: Snapshot, base: Snapshot, newest: Snapshot, refs: Refs) -> Snapshot:
     """The changes from `base` to `state`, made to `newest`."""
     try:
-        state = _without_erased(_without_erased_entries(state), base)
+        state = _purged(_with_purged_indexes(state), base)
         return state if newest is base else rebased(state, base, newest)
     except CorruptionError:
         if base.commit_id not in refs.expired:
@@ -23,7 +23,7 @@ def fitted(state: Snapshot, base: Snapshot, newest: Snapshot, refs: Refs) -> Sna
         ) from None
 
 
-def _without_erased_entries(state: Snapshot) -> Snapshot:
+def _with_purged_indexes(state: Snapshot) -> Snapshot:
     erased = state.reader.erasures.rows
     for column in list(state.columns.values()):
         clean = {kind: index.without_uncommitted(erased) for kind, index in column.indexes.items()}
@@ -32,7 +32,7 @@ def _without_erased_entries(state: Snapshot) -> Snapshot:
     return state
 
 
-def _without_erased(state: Snapshot, base: Snapshot) -> Snapshot:
+def _purged(state: Snapshot, base: Snapshot) -> Snapshot:
     """New chunks that may hold an erased row's value are written again without it."""
     erased = base.rows.placed(base.reader.erasures.rows).id_set()
     if not erased:
@@ -44,4 +44,4 @@ def _without_erased(state: Snapshot, base: Snapshot) -> Snapshot:
         if written & erased:
             clean = StoredCells(column).rewritten((written - erased).ids())
             state = state.with_column(replace(column, cells=column.cells.overlaid(clean, written)))
-    return state.without_rows(state.rows.find(erased))
+    return state.without_ids(erased)

@@ -48,7 +48,6 @@ class RefLog:
             refs, following = following, self.entry(following.sequence + 1)
         if refs is None:
             raise records.damaged(self.key_of(sequence), "is missing")
-        marker.check_features(refs.reader_features, "read")
         try:
             self._adopt(refs)
         except CorruptionError:  # A clean-up may have removed a table that was just replaced.

@@ -7,29 +7,44 @@ from typing import Any
 
 from tsf.chunk_encoder import records
 from tsf.chunk_encoder.chunk import Chunk
+from tsf.chunk_encoder.forms import HEX_NAME, NAME, TIME, checked
 from tsf.chunk_encoder.id_set import IdSet
 from tsf.chunk_encoder.reader import Erasures
-from tsf.chunk_encoder.records import pack_ints, unpack_ints
 from tsf.errors import NotFoundError
 from tsf.storage import Store, keys
+from tsf.version_control import marker
 
 _INLINE_TABLE_BYTES = 4 << 10
-_TABLES = ("branches", "tags", "views", "expired", "erased", "incoming", "deleting")
+_TABLES = {
+    "branches": {str: (None, HEX_NAME)},
+    "tags": {str: HEX_NAME},
+    "views": {str: [HEX_NAME, HEX_NAME]},
+    "expired": {str: TIME},
+    "erased": {str: list},
+    "incoming": {str: TIME},
+    "deleting": {str: TIME},
+}
+_FORM = {
+    **dict.fromkeys(["time", "cutoff", "last_sweep", "last_copy"], TIME),
+    **{name: (NAME, form) for name, form in _TABLES.items()},
+    "writer_features": [str, ...],
+}
 
 
 class StoredTable(Mapping[str, Any]):
     """A large table, in an object that entries share until it changes. It is read when needed."""
 
-    def __init__(self, store: Store, name: bytes) -> None:
-        self._store, self.name = store, name
+    def __init__(self, store: Store, name: bytes, form: object) -> None:
+        self._store, self.name, self._form = store, name, form
 
     @cached_property
     def _items(self) -> dict[str, Any]:
         key = keys.pack(self.name)
         try:
-            return records.unseal(self._store.get(key), dict, key)
+            data = self._store.get(key)
         except NotFoundError:
             raise records.damaged(key, "is missing") from None
+        return records.unseal(data, lambda table: dict(checked(table, self._form)), key)
 
     def __getitem__(self, key: str) -> Any:
         return self._items[key]
@@ -87,12 +102,13 @@ class Refs:
     def erasures(self) -> Erasures:
         if not self.erased:
             return Erasures()
-        rows = IdSet(*map(unpack_ints, self.erased["rows"]))
-        return Erasures(rows, {old: Chunk.from_record(new) for old, new in self.erased["chunks"]})
+        erased = checked(dict(self.erased), {"rows": list, "chunks": [[NAME, list], ...]})
+        chunks = {old: Chunk.from_record(new) for old, new in erased["chunks"]}
+        return Erasures(IdSet.from_record(erased["rows"]), chunks)
 
     def with_erasures(self, erasures: Erasures) -> "Refs":
-        rows = [pack_ints(erasures.rows.starts), pack_ints(erasures.rows.stops)]
-        return replace(self, erased={"rows": rows, "chunks": list(erasures.chunks.items())})
+        erased = {"rows": erasures.rows.to_record(), "chunks": list(erasures.chunks.items())}
+        return replace(self, erased=erased)
 
     def with_branch(self, name: str, commit_id: str | None) -> "Refs":
         return replace(self, branches={**self.branches, name: commit_id})
@@ -113,14 +129,16 @@ class Refs:
         cls, store: Store, sequence: int, record: Mapping[str, Any], known: "Refs | None"
     ) -> "Refs":
         """Tables that `known` has too are shared with it, and so not read again."""
-        record = {"views": {}, **record}
+        # First, since a feature may change all the rest.
+        marker.check_features(checked(record["reader_features"], [str, ...]), "read")
+        checked(record, _FORM)
         values = {f.name: record[f.name] for f in fields(cls) if f.name != "sequence"}
-        for name in _TABLES:
+        for name, form in _TABLES.items():
             old, new = getattr(known, name, None), values[name]
             if old is not None and (old.name if isinstance(old, StoredTable) else old) == new:
                 values[name] = old
             elif isinstance(new, bytes):
-                values[name] = StoredTable(store, new)
+                values[name] = StoredTable(store, new, form)
         return cls(sequence, **values)
 
 

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
+from tsf.chunk_encoder import records
 from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.row_list import RowList
 from tsf.errors import (
@@ -27,6 +28,7 @@ from tsf.version_control.commit import StoredCommit
 from tsf.version_control.history import History
 from tsf.version_control.ref_log import RefLog
 from tsf.version_control.refs import Refs
+from tsf.wording import advice
 
 MAIN = "main"
 
@@ -104,6 +106,8 @@ class Repository:
 
     def check_writable(self) -> None:
         if not self._known_writable:
+            if self.log.known:
+                marker.check_features(self.log.known.writer_features, "write to")
             _check_writable(self.store, self._marker_data, self._single_writer)
             self._known_writable = True
 
@@ -141,7 +145,8 @@ class Repository:
     def snapshot_of(self, commit: StoredCommit | None) -> Snapshot:
         if commit is None:
             return Snapshot(RowList(self.reader))
-        return Snapshot.from_record(self.reader, commit.snapshot).committed_as(commit.id)
+        with records.parsing(keys.commit(commit.id)):
+            return Snapshot.from_record(self.reader, commit.snapshot).committed_as(commit.id)
 
     def write_commit(
         self, description: Mapping[str, Any], parents: Sequence[StoredCommit], state: Snapshot
@@ -178,7 +183,7 @@ class Repository:
         if len(found) > 1:
             raise NotFoundError(f"Several commits start with {name!r}. Give more of the id.")
         if not found:
-            known = f"Its branches are {list(refs.branches)[:20]}; tags, {list(refs.tags)[:20]}."
+            known = advice(name, [*refs.branches, *refs.tags])
             raise NotFoundError(f"The dataset has no version {name!r}. {known}")
         return found[0].key.removeprefix(keys.COMMITS)
 

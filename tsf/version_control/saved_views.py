@@ -15,6 +15,7 @@ from tsf.version_control import commit as commits
 from tsf.version_control.commit import StoredCommit
 from tsf.version_control.refs import Refs
 from tsf.version_control.repository import Repository
+from tsf.wording import advice
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def _discard(record: Snapshot) -> None:
 def load(repository: Repository, name: str) -> Selection:
     views = repository.refs().views
     if name not in views:
-        raise NotFoundError(f"There is no saved view {name!r}. There are {list(views)[:20]}.")
+        raise NotFoundError(f"There is no saved view {name!r}. {advice(name, views)}")
     both = repository.store.map(repository.history.read, views[name])
     base, record = map(repository.snapshot_of, both)
     return rows_of(record, base)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tsf.errors import DecodeError, SchemaError, ShapeError
 from tsf.htypes.casting import as_array, cast, storable_dtype
 from tsf.htypes.file import File
-from tsf.htypes.htype import Htype, Sample, Shape, StoredSample
+from tsf.htypes.htype import Htype, Sample, Shape, StoredSample, malformed
 from tsf.htypes.media import npy
 from tsf.htypes.media.frames import Frames, split_crop
 from tsf.htypes.media.ranged_file import RangedFile
@@ -72,6 +72,8 @@ class Media(Htype):
         return Sample(value.data, shape, dtype)
 
     def decode(self, data: memoryview, shape: Shape) -> NDArray[Any]:
+        if not shape:
+            raise malformed("it has no axis")
         return self.read_frames(RangedFile.of(data, shape), range(shape[0]))
 
     def decode_crop(self, stored: StoredSample, crop: tuple[Any, ...]) -> Any:

@@ -2,6 +2,7 @@
 
 import io
 import math
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ from numpy.typing import NDArray
 
 from tsf.errors import DecodeError
 from tsf.htypes.file import HEAD_BYTES
-from tsf.htypes.htype import Shape
+from tsf.htypes.htype import Shape, malformed
 from tsf.htypes.media.frames import Frames, runs_of
 from tsf.htypes.media.ranged_file import RangedFile
+from tsf.storage import Bytes
 
 _GAP_BYTES = 256 << 10  # Reading over less costs less than a request.
 
@@ -22,7 +24,7 @@ def encode(array: NDArray[Any]) -> memoryview:
     return file.getbuffer()
 
 
-def load(data: bytes) -> NDArray[Any]:
+def load(data: Bytes) -> NDArray[Any]:
     """Any `.npy` file of numbers, and not only those that `encode` makes."""
     shape, by_columns, dtype, start = _header(RangedFile.of(data))
     elements = np.frombuffer(data, dtype, math.prod(shape), start)
@@ -31,8 +33,10 @@ def load(data: bytes) -> NDArray[Any]:
 
 def read(file: RangedFile, wanted: Frames) -> NDArray[Any]:
     """From a file that `encode` made."""
-    _, _, dtype, start = _header(file)
-    frame = file.stored.shape[1:]
+    shape, _, dtype, start = _header(file)
+    if shape != file.stored.shape:
+        raise malformed(f"{shape} is not {file.stored.shape}")
+    frame = shape[1:]
     size, out = math.prod(frame) * dtype.itemsize, np.empty((len(wanted), *frame), dtype)
     for place, first, stop, picks in runs_of(wanted, _GAP_BYTES // max(1, size)):
         data = file.part(start + first * size, start + stop * size)
@@ -46,10 +50,11 @@ def _header(file: RangedFile) -> tuple[Shape, bool, np.dtype[Any], int]:
         is_old = parsers.read_magic(head) == (1, 0)
         parse = parsers.read_array_header_1_0 if is_old else parsers.read_array_header_2_0
         shape, by_columns, dtype = parse(head)
-    except ValueError as error:
+    except (ValueError, SyntaxError, TokenError) as error:
         raise DecodeError(f"The .npy file is damaged: {error}") from error
     if dtype.kind not in "biufc":
         raise DecodeError(f"The .npy file holds {dtype}, and not numbers.")
-    if head.tell() + math.prod(shape) * dtype.itemsize > file.stored.size:
+    room = file.stored.size - head.tell()
+    if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize > room:
         raise DecodeError("The .npy file is cut short.")
     return shape, by_columns, dtype, head.tell()

@@ -14,7 +14,7 @@ from tsf.chunk_encoder.reader import Erasures
 from tsf.errors import ConflictError, NotFoundError, located
 from tsf.storage import Store, keys
 from tsf.version_control import commit as commits
-from tsf.version_control import place
+from tsf.version_control import marker, place
 from tsf.version_control.commit import StoredCommit
 from tsf.version_control.history import History
 from tsf.version_control.refs import Refs
@@ -43,6 +43,7 @@ class CopyReport:
 class Copy:
     def __init__(self, source: Repository, store: Store, *, single_writer: bool) -> None:
         self._source, self._source_refs = source, source.refs()
+        marker.check_features(self._source_refs.writer_features, "copy")
         self._store, self._single_writer = store, single_writer
         self._target: Repository | None = None
         self._refs = Refs(0, {MAIN: None})
@@ -114,12 +115,12 @@ class Copy:
         with located(dataset=self._source.store.url):
             inventory.add(snapshots)
         sizes = place.sizes_of_data(self._store)
-        ours, theirs = self._source_refs.erasures.chunks, self._refs.erasures.chunks
+        ours, theirs = self._source_refs.erasures, self._refs.erasures
         missing: list[Chunk | str] = []
         for name, chunk in inventory.chunks.items():
-            there = theirs.get(name, chunk)
+            there = theirs.current(chunk)
             if sizes.get(keys.chunk(there.name)) != there.stored_bytes:
-                stored = ours.get(name, chunk)
+                stored = ours.current(chunk)
                 self._stand_ins |= {name: stored} if stored != there else {}
                 if sizes.get(keys.chunk(stored.name)) != stored.stored_bytes:
                     missing.append(stored)

@@ -19,6 +19,7 @@ from tsf.version_control.repository import Repository
 from tsf.version_control.upkeep import gc
 from tsf.version_control.upkeep.index_erasure import purged
 from tsf.version_control.upkeep.inventory import Inventory, kept_commits
+from tsf.wording import counted
 
 _CHUNKS_AT_A_TIME = 8
 
@@ -129,7 +130,7 @@ class Eraser:
 
     def _stand_in(self, chunk: Chunk, erasures: Erasures) -> Chunk | None:
         """None if what is stored will do."""
-        store, current = self._repository.store, erasures.chunks.get(chunk.name, chunk)
+        store, current = self._repository.store, erasures.current(chunk)
         used = self._kept.get(chunk.name, IdSet())
         made = self._made.get((current.name, len(used)))
         if made and keys.time_of(made.name.hex()) >= store.cutoff:
@@ -141,7 +142,7 @@ class Eraser:
         if not self._thorough:
             kept |= ~erased & ~sources[0].gone
         if (kept & sources[0].gone).any() and self._source:
-            elsewhere = self._source.erasures.chunks.get(chunk.name, chunk)
+            elsewhere = self._source.erasures.current(chunk)
             try:
                 sources.append(Slots(self._source.index(elsewhere), chunk.slots))
             except CorruptionError:
@@ -159,7 +160,7 @@ class Eraser:
             head = repository.head_of(branch, refs)
             state = repository.snapshot_of(head)
             if head and len(positions := state.rows.find(rows)):
-                count = "1 row" if len(positions) == 1 else f"{len(positions):,} rows"
+                count = counted(len(positions), "row")
                 description = commits.describe(
                     f"Erase {count}", {CARRIED: True} if self._source else {}
                 )

@@ -98,10 +98,10 @@ def _needed(repository: Repository, refs: Refs) -> set[str]:
     entries = repository.log.since_cutoff(refs)
     commits, inventory = kept_commits(repository, entries), Inventory(repository.reader)
     inventory.add(filter(None, commits.values()))
-    stand_ins = refs.erasures.chunks
+    chunks = map(refs.erasures.current, inventory.chunks.values())
     return {
         *(key for entry in entries for key in entry.stored_tables),
         *map(keys.commit, commits),
         *inventory.packs,
-        *(keys.chunk(stand_ins.get(name, chunk).name) for name, chunk in inventory.chunks.items()),
+        *(keys.chunk(chunk.name) for chunk in chunks),
     }

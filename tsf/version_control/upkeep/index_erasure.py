@@ -22,7 +22,7 @@ def purged(reader: Reader, segment: Segment, erasures: Erasures) -> dict[bytes, 
 
     def slots_of(chunk: AnyChunk) -> Slots:
         assert isinstance(chunk, Chunk)
-        return Slots(reader.index(erasures.chunks.get(chunk.name, chunk)), chunk.slots)
+        return Slots(reader.index(erasures.current(chunk)), chunk.slots)
 
     made: dict[bytes, Chunk] = {}
     centres: list[Entries] = []

@@ -56,6 +56,7 @@ def _mend_log(repository: Repository) -> list[str]:
     intact = {refs.sequence: refs for refs in log.intact_entries(newest)}
     if not intact:
         raise CorruptionError("No entry of the ref log is intact.")
+    marker.check_features(intact[max(intact)].writer_features, "repair")
     # What was lost may have been a clean-up's cutoff, which writers must not miss.
     following = replace(intact[max(intact)], sequence=newest - 1, time=keys.now())
     following, mended = following.sweeping(keys.now()), []

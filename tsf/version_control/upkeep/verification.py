@@ -16,7 +16,6 @@ from tsf.chunk_encoder.runs import CHUNK, Runs
 from tsf.errors import CorruptionError, NotFoundError
 from tsf.storage import keys
 from tsf.table.index import Index
-from tsf.table.snapshot import Snapshot
 from tsf.version_control.commit import StoredCommit
 from tsf.version_control.refs import Refs
 from tsf.version_control.repository import MAIN, Repository
@@ -146,10 +145,10 @@ class _Check:
             yield commit
 
     def _check_chunks(self, inventory: Inventory) -> None:
-        store, stand_ins = self._reader.store, self._reader.erasures.chunks
+        store, erasures = self._reader.store, self._reader.erasures
 
         def check(name: bytes) -> None:
-            chunk = stand_ins.get(name) or inventory.chunks[name]
+            chunk = erasures.current(inventory.chunks[name])
             if isinstance(found := read_whole(store, chunk), Damage):
                 self._damaged[name] = keys.chunk(chunk.name), found
 
@@ -164,7 +163,7 @@ class _Check:
         for key, cause in row_hits:
             self._note(Problem(key, cause, commit.id, None, every_row))
         try:
-            snapshot = Snapshot.from_record(self._reader, record)
+            snapshot = self._repository.snapshot_of(commit)
         except CorruptionError:
             key = _key_of(address_from_record(record["schema"])) or keys.commit(commit.id)
             self._note(Problem(key, _UNREADABLE, commit.id, None, every_row))

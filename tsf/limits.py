@@ -1,0 +1,11 @@
+"""How large things may be. A later release may raise a limit, and must never lower one."""
+
+MAX_TENSORS = 10_000
+MAX_NAME_LENGTH = 1000
+MAX_JSON_DEPTH = 200
+
+MAX_AXES = 32
+"""NumPy has 64, and batches and queries add some."""
+
+MAX_SAMPLE_BYTES = 256 << 30
+"""The index of its tiles must fit in one record."""
