@@ -102,6 +102,31 @@ def test_skipped_rows_count_as_consumed(with_cut_jpegs):
     assert steps_of(again) == steps_of(ranks_of(ds, 2, **options))[2:]
 
 
+def test_a_filler_does_not_come_from_a_source_that_has_no_weight(with_cut_jpegs):
+    mix = tsf.mix({with_cut_jpegs(0, rows=1): 1, with_cut_jpegs(rows=3): 0})
+    with pytest.raises(tsf.DecodeError):
+        list(mix.batches(on_error="skip"))
+
+
+@pytest.mark.parametrize("options", [{}, {"transform": dict}], ids=str)
+def test_a_value_that_is_no_array_and_does_not_decode_is_named_or_skipped(
+    numbered, monkeypatch, options
+):
+    def decode(self, data, shape):
+        if data == b"bad":
+            raise tsf.DecodeError("It is bad.")
+        return str(data, "utf-8")
+
+    ds = numbered(6, text=["a", "b", "c", "bad", "e", "bad"])
+    monkeypatch.setattr("tsf.htypes.text.Text.decode", decode)
+    with pytest.raises(tsf.DecodeError) as caught:
+        list(ds[1:].batches(batch_size=3, **options))
+    assert place(caught.value) == (ds.url, "text", 3)
+    loader = ds.batches(batch_size=3, on_error="skip", **options)
+    assert [batch["text"] for batch in loader] == [["a", "b", "c"], ["e"]]
+    assert skipped(loader) == [("text", 3), ("text", 5)]
+
+
 def test_with_no_good_row_at_all_skipping_raises(with_cut_jpegs):
     with pytest.raises(tsf.DecodeError):
         list(with_cut_jpegs(0, 1, rows=2).batches(on_error="skip"))

@@ -179,6 +179,14 @@ def test_a_pickled_loader_goes_on_from_the_same_step(make, epochs):
     assert ids(pickle.loads(pickle.dumps(after(make(), 1)))) == epochs[0][1:]
 
 
+def test_a_pickled_loader_has_the_options_as_they_were_given(numbered):
+    tensors, decode = ["id"], {}
+    loader = numbered(1, x=[1]).batches(tensors=tensors, decode=decode)
+    tensors.append("x")
+    decode["id"] = "bytes"
+    assert [dict(batch) for batch in pickle.loads(pickle.dumps(loader))] == [{"id": 0}]
+
+
 def test_a_state_from_other_data_is_refused_with_both_identities(numbered):
     ds = numbered(12)
     state = saved(after(ds[:6].batches(), 1))

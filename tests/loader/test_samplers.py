@@ -222,3 +222,9 @@ def test_a_generator_that_is_seeded_anew_is_followed(numbered):
     for seed in (1, 2):
         generator.manual_seed(seed)
         assert [batch["id"].tolist() for batch in loader] == [list(sampler)]
+
+
+@pytest.mark.parametrize("kind", [list, np.array, torch.tensor])
+def test_a_mask_is_not_taken_for_positions(numbered, kind):
+    with pytest.raises(TypeError, match="mask"):
+        list(numbered(3).batches(sampler=kind([True, False, True])))

@@ -84,3 +84,9 @@ def test_selected_expressions_reach_worker_processes(photos):
     with picked(photos).batches(batch_size=16, transform=summed, num_workers=1) as loader:
         sums = [total for batch in loader for total in batch["sum"].tolist()]
     assert sums == [int(picture(i)[1:5, ::2].sum()) + i % 7 for i in expected_ids()]
+
+
+def test_single_numbers_that_are_selected_from_large_samples_are_stacked(numbered):
+    ds = numbered(4, row_bytes=100_000)
+    (batch,) = ds.query("SELECT x[7] AS one").batches(batch_size=4)
+    assert batch["one"].tolist() == ds["x"].numpy()[:, 7].tolist()

@@ -6,9 +6,9 @@ Fetching them ahead would hide no wait, and would fill fresh memory with a secon
 from tsf.chunk_encoder.fetch import Fetch
 from tsf.chunk_encoder.ranges import ReadRange
 from tsf.chunk_encoder.records import Ints
+from tsf.loader.damage import plan_around_damage
 from tsf.loader.decoders import EachSample
 from tsf.loader.host import usable_cores
-from tsf.loader.reads import plan_around_damage
 from tsf.loader.recipe import Recipe
 
 _LEAST_SAMPLE_BYTES = 32 << 10

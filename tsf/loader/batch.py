@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tsf.chunk_encoder.cells import Cells
 from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.shapes import Shape
-from tsf.errors import CorruptionError, DecodeError, Error
+from tsf.errors import DecodeError, Error
 from tsf.loader.decoders import Columns, EachSample, Follower, WholeBatch
+from tsf.loader.feed import DAMAGE
 from tsf.loader.meter import Meter
 from tsf.loader.planner import Step
 from tsf.loader.pool import Pool
@@ -110,7 +112,7 @@ class PendingBatch:
         for i, (data, shape) in enumerate(samples):
             try:
                 if shape is not None and decoder.slot:
-                    decoder.decode(data, shape, seeds[i], output[first + i])
+                    decoder.decode(data, shape, seeds[i], output[first + i, ...])
                 elif shape is not None:
                     output[first + i] = decoder.decode(data, shape, seeds[i], None)
                 elif decoder.slot and rows.start + i not in self._errors:
@@ -119,11 +121,25 @@ class PendingBatch:
                     moved = together.move(shape, seeds[i], [cells[i] for cells in followers])
                     for follower, value in moved.items():
                         self._outputs[follower][first + i] = value
-            except (DecodeError, CorruptionError) as error:
-                dataset, row = window.feed.origin(int(window.positions[rows.start + i]))
-                error.at(dataset=dataset, tensor=name, row=row)
-                self._errors.setdefault(rows.start + i, error)
+            except DAMAGE as error:
+                self._blame(name, rows.start + i, error)
         self._meter.time("decode", "working", started)
+
+    def _blame(self, name: str, row: int, error: Error) -> None:
+        window = self.step.window
+        origin = window.feed.origin(int(window.positions[row]))
+        self._errors.setdefault(row, error.at(dataset=origin.dataset, tensor=name, row=origin.row))
+
+    def _finds_bad_rows(self, name: str, decoder: WholeBatch, cells: Cells) -> bool:
+        """Decodes the rows that are left one by one, since together they have failed."""
+        rows, known = self.step.rows, len(self._errors)
+        left = [row for row in range(rows.start, rows.stop) if row not in self._errors]
+        for i, row in enumerate(left):
+            try:
+                decoder.decode(cells.take(slice(i, i + 1)), [slice(0, 1)])
+            except DAMAGE as error:
+                self._blame(name, row, error)
+        return len(self._errors) > known
 
     def _finish(self) -> Decoded:
         window, rows, decoders = self.step.window, self.step.rows, self._recipe.decoders
@@ -151,6 +167,10 @@ class PendingBatch:
                 else:
                     values = decoder.finish(outputs[name])
             except Error as error:
+                if isinstance(decoder, WholeBatch) and self._finds_bad_rows(
+                    name, decoder, inputs[name]
+                ):
+                    return self._finish()
                 error.at(tensor=name)
                 raise
             columns.update(zip(decoder.keys, values, strict=True))
@@ -162,7 +182,7 @@ class PendingBatch:
         window, rows = self.step.window, len(self._recipe.feed)
         seeds = window.seeds[self.step.rows][:1]
         candidates = window.positions[:_FILLER_TRIES].tolist()
-        if self._recipe.options.sampler is None:  # A sampler may be holding rows out.
+        if self._recipe.walks_all_rows:  # A sampler or a mix may be holding rows out.
             candidates += range(0, rows, max(1, rows // _FILLER_TRIES))
         for position in candidates:
             single = Window(window.feed, window.fetcher, np.array([position]), seeds, {})

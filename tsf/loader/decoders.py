@@ -21,12 +21,13 @@ from tsf.htypes.htype import Htype
 from tsf.htypes.image import Image
 from tsf.htypes.segment_mask import SegmentMask
 from tsf.htypes.unregistered import Unregistered
-from tsf.loader.calculating import is_costly
 from tsf.loader.feed import Feed
 from tsf.loader.ops import ImageOp, Op, Pad
 from tsf.loader.padding import pad_arrays, pad_cells
 from tsf.loader.recycler import Recycler
 from tsf.loader.together import Together, moved_dtype
+
+_LIGHT_BYTES = 16 << 10
 
 Columns = dict[str, Any]
 """For each key of a batch, an array or a list with an item for each row."""
@@ -100,7 +101,7 @@ def decoder_for(feed: Feed, name: str, op: Op | OwnDecoder | None) -> Decoder:
             raise SchemaError(f"{op!r} needs arrays or images, not {htype.name}.")
         if isinstance(op, ImageOp):
             return _framed(feed, name, op)
-        in_threads = not htype.plain or is_costly(feed, name)
+        in_threads = not htype.plain or _is_costly(feed, name)
         if isinstance(op, Pad):
             return _padded(name, htype, op, largest, largest_bytes, in_threads)
         decode = partial(_decode, htype)
@@ -132,6 +133,14 @@ def follower_for(feed: Feed, name: str, own_op: object, picture: str, op: ImageO
             raise SchemaError(f"A tensor that moves with {picture!r} cannot take {own_op!r}.")
     stacks = isinstance(htype, SegmentMask) and not any(map(feed.has_none, (name, picture)))
     return Follower((name,), row_bytes, lambda values: (np.stack(values) if stacks else values,))
+
+
+def _is_costly(feed: Feed, name: str) -> bool:
+    """Whether the tensor is calculated, and from enough to be worth spreading over threads."""
+    if (inputs := feed.inputs(name)) is None:
+        return False
+    facts = list(map(feed.facts, [name, *inputs]))
+    return not inputs or any(not f.htype.plain or f.mean_bytes > _LIGHT_BYTES for f in facts)
 
 
 def _each(

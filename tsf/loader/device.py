@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tsf.loader.nesting import mapped
+from tsf.loader.transform import mapped
 
 
 def to_tensor(value: Any) -> Any:

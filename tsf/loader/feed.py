@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple, Protocol
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,9 +15,10 @@ from tsf.chunk_encoder.open_chunk import CHUNK_BYTES
 from tsf.chunk_encoder.ranges import ReadRange
 from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.records import Ints, offsets_of
-from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes, shape_array
+from tsf.chunk_encoder.shapes import Bounds, Shape, shape_array
 from tsf.errors import CorruptionError, DecodeError, Error, UnsupportedError
 from tsf.htypes.htype import Htype
+from tsf.loader.reads import Reads
 from tsf.table.cell import Cell
 from tsf.table.derived import Calculated, Listed, bounds_of, held, renumbered, samples_of
 from tsf.table.positions import identity_of
@@ -26,19 +28,7 @@ from tsf.table.snapshot import Column
 DAMAGE = CorruptionError, DecodeError
 """What `on_error="skip"` skips."""
 
-
-class Reads(Protocol):
-    """See `Fetch`."""
-
-    nbytes: int
-    starts: Ints
-    stops: Ints
-    shapes: Shapes
-    needs: Ints
-
-    def __len__(self) -> int: ...
-
-    def run(self, number: int, buffer: memoryview, read: ReadRange, direct: bool) -> None: ...
+Sample = tuple[bytes | memoryview, Shape | None]
 
 
 class TensorFacts(NamedTuple):
@@ -59,12 +49,17 @@ class Origin(NamedTuple):
 
 class Feed(ABC):
     names: Sequence[str]
-    remote: bool
+    readers: Sequence[Reader]
+    """Of the datasets that the rows come from."""
     left_out: Sequence[Error] = ()
     """The damage that has kept rows from having a position at all."""
 
     @abstractmethod
     def __len__(self) -> int: ...
+
+    @cached_property
+    def remote(self) -> bool:
+        return any(reader.store.remote or reader.link_places.remote for reader in self.readers)
 
     @property
     def sizes(self) -> Sequence[int]:
@@ -98,15 +93,11 @@ class Feed(ABC):
     def plan(self, name: str, positions: Ints, read: ReadRange, kinds: Ints | None) -> Reads: ...
 
     @abstractmethod
-    def sample(self, name: str, position: int) -> tuple[bytes, Shape | None]:
+    def sample(self, name: str, position: int) -> Sample:
         """One cell, the slow way, which tells exactly what is damaged."""
 
     @abstractmethod
     def origin(self, position: int) -> Origin: ...
-
-    @abstractmethod
-    def readers(self) -> Sequence[Reader]:
-        """Of the datasets that the rows come from."""
 
     def inputs(self, name: str) -> Sequence[str] | None:
         """What to fetch in place of a tensor that is calculated. None for any other."""
@@ -122,7 +113,7 @@ class Feed(ABC):
         raise UnsupportedError("This sampler needs a dataset or a view.")
 
 
-def cells_of(samples: Sequence[tuple[bytes | memoryview, Shape | None]]) -> Cells:
+def cells_of(samples: Sequence[Sample]) -> Cells:
     buffer = np.frombuffer(b"".join(data for data, _ in samples), np.uint8)
     offsets = offsets_of(np.array([len(data) for data, _ in samples]))
     return Cells(buffer, offsets[:-1], offsets[1:], shape_array([shape for _, shape in samples]))
@@ -138,8 +129,7 @@ class StoredRows(Feed):
         self._keys = {s.id: f"{s.name} (input {s.id:x})" for s in sources.values()}
         self._keys |= {column.id: column.name for column in columns}
         self._sources = {self._keys[source.id]: source for source in sources.values()}
-        reader = self._snapshot.reader
-        self.remote = reader.store.remote or reader.link_places.remote
+        self.readers = [self._snapshot.reader]
 
     def __len__(self) -> int:
         return len(self._selection)
@@ -174,7 +164,7 @@ class StoredRows(Feed):
     def plan(self, name: str, positions: Ints, read: ReadRange, kinds: Ints | None) -> Reads:
         return Fetch(self._selection[positions].extents(self._column(name), read), kinds)
 
-    def sample(self, name: str, position: int) -> tuple[bytes, Shape | None]:
+    def sample(self, name: str, position: int) -> Sample:
         cell = self.cell(name, position)
         return cell.stored_bytes() or b"", cell.shape()
 
@@ -198,9 +188,6 @@ class StoredRows(Feed):
         column = in_memory(self._column(name))
         rows = rows.with_tensors({name: column}, "")
         return Fetch(rows.extents(column)).cells(rows.snapshot.reader.store)
-
-    def readers(self) -> Sequence[Reader]:
-        return [self._snapshot.reader]
 
     def cell(self, name: str, position: int) -> Cell:
         return self._selection.cell(self._column(name), position)

@@ -8,13 +8,12 @@ from numbers import Real
 import numpy as np
 
 from tsf.chunk_encoder.ranges import ReadRange
-from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.records import Ints, offsets_of
-from tsf.chunk_encoder.shapes import Bounds, Shape
+from tsf.chunk_encoder.shapes import Bounds
 from tsf.errors import SchemaError
 from tsf.htypes.htype import Htype
-from tsf.loader.feed import Feed, Origin, Reads, TensorFacts
-from tsf.loader.reads import JoinedReads
+from tsf.loader.feed import Feed, Origin, Sample, TensorFacts
+from tsf.loader.reads import Reads, joined
 from tsf.loader.streamable import Streamable
 from tsf.table.cell import Cell
 
@@ -65,7 +64,7 @@ class _MixedRows(Feed):
         self._feeds, self._quotas = feeds, quotas
         self._starts = offsets_of(np.array(self.sizes))
         self.names = list(dict.fromkeys(name for feed in feeds for name in feed.names))
-        self.remote = any(feed.remote for feed in feeds)
+        self.readers = [reader for feed in feeds for reader in feed.readers]
         self.left_out = [error for feed in feeds for error in feed.left_out]
 
     def __len__(self) -> int:
@@ -112,18 +111,15 @@ class _MixedRows(Feed):
             which = np.flatnonzero(sources == source)
             own = positions[which] - self._starts[source]
             parts.append((which, self._feeds[source].plan(name, own, read, None)))
-        return JoinedReads(len(positions), parts)
+        return joined(len(positions), parts)
 
-    def sample(self, name: str, position: int) -> tuple[bytes, Shape | None]:
+    def sample(self, name: str, position: int) -> Sample:
         feed, own = self._source_of(position)
         return feed.sample(name, own)
 
     def inputs(self, name: str) -> Sequence[str] | None:
         """The sources may need different inputs, so each reads its own as rows are decoded."""
         return None if all(feed.inputs(name) is None for feed in self._feeds) else []
-
-    def readers(self) -> Sequence[Reader]:
-        return [reader for feed in self._feeds for reader in feed.readers()]
 
     def cell(self, name: str, position: int) -> Cell:
         feed, own = self._source_of(position)

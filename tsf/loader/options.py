@@ -62,6 +62,9 @@ class Options:
                 raise TypeError(f"{option} is {wanted}, not {value!r}.")
         if isinstance(self.tensors, str):
             raise TypeError(f"tensors is a list of names, such as [{self.tensors!r}].")
+        # A copy of the loader is made from these, whatever has become of the caller's own.
+        object.__setattr__(self, "tensors", None if self.tensors is None else tuple(self.tensors))
+        object.__setattr__(self, "decode", dict(self.decode or {}))
 
     @property
     def skips(self) -> bool:

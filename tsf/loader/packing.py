@@ -9,14 +9,14 @@ import numpy as np
 from tsf.chunk_encoder.chunk import block_bytes
 from tsf.chunk_encoder.fetch import READ_BYTES, Fetch
 from tsf.chunk_encoder.ranges import ReadRange, read_range
-from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.records import Ints, offsets_of
-from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes, shape_array
+from tsf.chunk_encoder.shapes import Bounds, shape_array
 from tsf.errors import CorruptionError, Error, NotFoundError, SchemaError, located
 from tsf.htypes.casting import as_array, cast
 from tsf.htypes.generic import Generic
 from tsf.loader.damage import read_around_damage
-from tsf.loader.feed import Feed, Origin, Reads, StoredRows, TensorFacts
+from tsf.loader.feed import Feed, Origin, Sample, StoredRows, TensorFacts
+from tsf.loader.reads import OwnReads, Reads
 from tsf.loader.streamable import Streamable
 from tsf.table.selection import Selection
 
@@ -42,8 +42,8 @@ class _Sequences(Feed):
     """The rows' tokens, end to end, cut every `length`. Only the last sequence is padded."""
 
     def __init__(self, selection: Selection, name: str, length: int, pad: float) -> None:
-        self.length = operator.index(length)
-        if self.length < 1:
+        self._length = operator.index(length)
+        if self._length < 1:
             raise ValueError(f"A sequence's length is at least 1, not {length}.")
         self._rows, self._column = StoredRows(selection), selection.snapshot.column(name)
         if not self._column.htype.plain:
@@ -55,20 +55,20 @@ class _Sequences(Feed):
         self._distinct_offsets = self._offsets
         if not lengths.all():  # An empty row is no document.
             self._distinct_offsets = np.unique(self._offsets)
-        self.sequence_bytes = self.length * self._pad.itemsize
+        self._sequence_bytes = self._length * self._pad.itemsize
         # Sequences start in the middle of blocks, and a long row is a large block or several.
         least = block_bytes(self._column.htype.chunk_compression)
         blocks = (lengths * self._pad.itemsize).clip(least, _LONG_ROW_BLOCK_BYTES)
         self._overhang = int(blocks @ lengths) / max(1, int(self._offsets[-1]))
-        self.names, self.remote = [name, name + ".bounds"], self._rows.remote
+        self.names, self.readers = [name, name + ".bounds"], self._rows.readers
 
     def __len__(self) -> int:
-        return -(-int(self._offsets[-1]) // self.length)
+        return -(-int(self._offsets[-1]) // self._length)
 
     def identity(self) -> str:
         """An erasure or damage shifts every later sequence, so the count of tokens is in it."""
         tokens = f"{self._offsets[-1]} tokens of {self.names[0]!r}"
-        return f"sequences of {self.length} from {tokens} in {self._rows.identity()}"
+        return f"sequences of {self._length} from {tokens} in {self._rows.identity()}"
 
     def commit(self) -> object:
         return self._rows.commit()
@@ -78,39 +78,52 @@ class _Sequences(Feed):
             raise NotFoundError(f"Packed sequences have only the tensors {self.names}.")
         if name == self.names[0]:
             htype = self._column.htype
-            return TensorFacts(htype, self.sequence_bytes, (self.length,), self._overhang)
+            return TensorFacts(htype, self._sequence_bytes, (self._length,), self._overhang)
         bounds = 2 + len(self._rows) / max(1, len(self))
         return TensorFacts(Generic(np.dtype(np.int32)), 4 * bounds, (int(bounds),), 0)
 
     def variety(self, name: str) -> Bounds:
-        return Bounds.of([(self.length,)] if name == self.names[0] else [(2,), (self.length + 1,)])
+        return Bounds.of(
+            [(self._length,)] if name == self.names[0] else [(2,), (self._length + 1,)]
+        )
 
     def has_none(self, name: str) -> bool:
         return False
 
     def plan(self, name: str, positions: Ints, read: ReadRange, kinds: Ints | None) -> Reads:
-        if name == self.names[0]:
-            return _SequenceReads(self, positions)
-        return _Known(*self._document_bounds(positions))
+        return self._tokens(positions) if name == self.names[0] else self._bounds(positions)
 
-    def sample(self, name: str, position: int) -> tuple[bytes, Shape | None]:
+    def sample(self, name: str, position: int) -> Sample:
         reads = self.plan(name, np.array([position]), read_range, None)
         buffer = bytearray(reads.nbytes)
         with located(**self.origin(position)._asdict(), tensor=name):
             reads.run(0, memoryview(buffer), read_range, True)
         return bytes(buffer), reads.shapes[0]
 
-    def readers(self) -> list[Reader]:
-        return list(self._rows.readers())
-
     def origin(self, position: int) -> Origin:
         """The row in which the sequence starts."""
-        first_row = self._offsets.searchsorted(position * self.length, "right") - 1
+        first_row = self._offsets.searchsorted(position * self._length, "right") - 1
         return self._rows.origin(int(first_row))
 
-    def read_into(self, first: int, out: memoryview, read: ReadRange) -> None:
+    def _tokens(self, positions: Ints) -> Reads:
+        """One read for each stretch of neighbouring sequences."""
+        size = self._sequence_bytes
+        distinct, numbers = np.unique(positions, return_inverse=True)
+        opens_read = np.ones(len(distinct), bool)
+        opens_read[1:] = (np.diff(distinct) > 1) | (np.diff(distinct * size // READ_BYTES) > 0)
+        edges = np.r_[np.flatnonzero(opens_read), len(distinct)]
+
+        def run(number: int, buffer: memoryview, read: ReadRange, direct: bool) -> None:
+            first, stop = edges[number : number + 2]
+            self._read_into(int(distinct[first]), buffer[first * size : stop * size], read)
+
+        starts, needs = numbers * size, (np.cumsum(opens_read) - 1)[numbers]
+        cells = starts, starts + size, shape_array([(self._length,)] * len(positions))
+        return OwnReads(len(distinct) * size, *cells, needs, len(edges) - 1, run)
+
+    def _read_into(self, first: int, out: memoryview, read: ReadRange) -> None:
         """Fills `out` with consecutive sequences."""
-        size, start = self._pad.itemsize, first * self.length
+        size, start = self._pad.itemsize, first * self._length
         stop = min(start + len(out) // size, int(self._offsets[-1]))
         offsets = self._offsets
         rows = np.arange(offsets.searchsorted(start, "right") - 1, offsets.searchsorted(stop))
@@ -129,14 +142,21 @@ class _Sequences(Feed):
         ]
         out[:] = b"".join([*parts, self._pad.tobytes() * (start + len(out) // size - stop)])
 
-    def _document_bounds(self, positions: Ints) -> tuple[Ints, Ints]:
-        """The bounds of all these sequences, end to end, and how many each has."""
+    def _bounds(self, positions: Ints) -> Reads:
+        """They are worked out here, and their one read only copies them."""
         edges = self._distinct_offsets
-        starts = positions * self.length
+        starts = positions * self._length
         firsts = edges.searchsorted(starts, "right") - 1
-        counts = edges.searchsorted(np.minimum(starts + self.length, edges[-1])) + 1 - firsts
+        counts = edges.searchsorted(np.minimum(starts + self._length, edges[-1])) + 1 - firsts
         which = np.repeat(firsts - offsets_of(counts)[:-1], counts) + np.arange(counts.sum())
-        return (edges[which] - np.repeat(starts, counts)).clip(0, self.length), counts
+        bounds = (edges[which] - np.repeat(starts, counts)).clip(0, self._length)
+        data, offsets = bounds.astype(np.int32).tobytes(), 4 * offsets_of(counts)
+
+        def run(number: int, buffer: memoryview, read: ReadRange, direct: bool) -> None:
+            buffer[:] = data
+
+        cells = offsets[:-1], offsets[1:], shape_array([(count,) for count in counts.tolist()])
+        return OwnReads(len(data), *cells, np.zeros_like(counts), 1, run)
 
     def _row_lengths(self, selection: Selection) -> Ints:
         lengths = np.zeros(len(selection), np.int64)
@@ -153,46 +173,3 @@ class _Sequences(Feed):
 
     def _leave_out(self, row: Selection, error: Error) -> None:
         self.left_out.append(copy(error).at(row=int(row.positions[0])))  # With no traceback.
-
-
-class _SequenceReads:
-    """One read for each stretch of neighbouring sequences."""
-
-    def __init__(self, sequences: _Sequences, positions: Ints) -> None:
-        self._sequences, size = sequences, sequences.sequence_bytes
-        self._distinct, numbers = np.unique(positions, return_inverse=True)
-        opens_read = np.ones(len(self._distinct), bool)
-        opens_read[1:] = (np.diff(self._distinct) > 1) | (
-            np.diff(self._distinct * size // READ_BYTES) > 0
-        )
-        self._edges = np.r_[np.flatnonzero(opens_read), len(self._distinct)]
-        self.nbytes = len(self._distinct) * size
-        self.starts, self.stops = numbers * size, (numbers + 1) * size
-        self.needs = (np.cumsum(opens_read) - 1)[numbers]
-        self.shapes = shape_array([(sequences.length,)] * len(positions))
-
-    def __len__(self) -> int:
-        return len(self._edges) - 1
-
-    def run(self, number: int, buffer: memoryview, read: ReadRange, direct: bool) -> None:
-        (first, stop), size = self._edges[number : number + 2], self._sequences.sequence_bytes
-        self._sequences.read_into(
-            int(self._distinct[first]), buffer[first * size : stop * size], read
-        )
-
-
-class _Known:
-    """Cells that were worked out and not fetched: `counts[i]` of the values for each."""
-
-    def __init__(self, values: Ints, counts: Ints) -> None:
-        self._data = values.astype(np.int32).tobytes()
-        offsets = 4 * offsets_of(counts)
-        self.nbytes, self.starts, self.stops = len(self._data), offsets[:-1], offsets[1:]
-        self.needs = np.zeros(len(counts), np.int64)
-        self.shapes: Shapes = shape_array([(count,) for count in counts.tolist()])
-
-    def __len__(self) -> int:
-        return 1
-
-    def run(self, number: int, buffer: memoryview, read: ReadRange, direct: bool) -> None:
-        buffer[:] = self._data

@@ -49,7 +49,7 @@ class Pipeline:
         options, budget, cores = recipe.options, recipe.budget, usable_cores()
         cache = CacheClient(options.cache, order.identity, meter) if options.cache else None
         if cache:
-            cache.forget_erased(recipe.feed.readers())
+            cache.forget_erased(recipe.feed.readers)
         self._finisher = Finisher(recipe, meter)  # It may fork, so it comes before any thread.
 
         self._fetcher = Fetcher(recipe.feed.remote, budget.request_bytes, cache, meter)

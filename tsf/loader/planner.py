@@ -9,13 +9,12 @@ from tsf.chunk_encoder.fetch import READ_BYTES, Fetch
 from tsf.chunk_encoder.records import Ints
 from tsf.loader.at_hand import are_at_hand, plan_singly
 from tsf.loader.cache import heats_of
-from tsf.loader.feed import Reads
+from tsf.loader.damage import plan_around_damage
 from tsf.loader.fetcher import Fetcher, Load
 from tsf.loader.order import Order
 from tsf.loader.randomness import hashed, key_of
-from tsf.loader.reads import plan_around_damage
+from tsf.loader.reads import Reads, sharing_blocks
 from tsf.loader.recipe import Recipe
-from tsf.loader.shared_blocks import SharingBlocks
 from tsf.loader.steps import Dealt
 from tsf.loader.window import Fetched, Window
 from tsf.storage.lru import LRU
@@ -51,11 +50,12 @@ class Planner:
     def __init__(self, recipe: Recipe, order: Order, seed: int, fetcher: Fetcher) -> None:
         self._recipe, self._order, self._seed, self._fetcher = recipe, order, seed, fetcher
         self._steps = recipe.steps(order.length)
+        self._light = [n for n in recipe.budget.light_tensors() if n in recipe.fetched_ahead]
         self._kept: dict[str, Load] = {}
         self._too_large: set[str] = set()
         self._blocks = LRU(int(_BLOCKS * recipe.budget.memory))
         metadata = order.open_tracts * len(recipe.decoders) * _METADATA_BYTES_A_TRACT
-        for reader in recipe.feed.readers():
+        for reader in recipe.feed.readers:
             reader.make_room(min(metadata, int(_METADATA * recipe.budget.memory)))
 
     def windows(self, progress: Progress) -> Iterator[Iterator[Step]]:
@@ -74,8 +74,7 @@ class Planner:
                 one_window = count == self._steps.remaining(0) and not recipe.decodes_in_threads
                 self._keep(recipe.fetched_ahead, at_once=one_window)
             else:
-                light = recipe.budget.light_tensors()
-                self._keep([name for name in light if name in recipe.fetched_ahead])
+                self._keep(self._light)
             steps, progress = self._window(progress, self._step_count(progress.consumed))
             yield steps
 
@@ -88,7 +87,7 @@ class Planner:
     def _keep_smallest(self, progress: Progress) -> None:
         """A tensor that one request brings whole should not take one for each row of a batch."""
         recipe, budget = self._recipe, self._recipe.budget
-        light = [name for name in budget.light_tensors() if name in recipe.fetched_ahead]
+        light = self._light
         if names := [n for n in light if budget.tensors[n].mean_bytes * budget.rows <= READ_BYTES]:
             tickets = self._steps.deal(progress.consumed, 1).tickets
             # This brings the indexes of all tensors in one round trip.
@@ -100,7 +99,7 @@ class Planner:
             reads = self._plan(name, positions, heats)
             # If they bring more of other rows than of their own, later windows may want the rest.
             overhang = self._recipe.budget.tensors[name].overhang_bytes * len(reads)
-            return SharingBlocks(reads, self._blocks) if reads.nbytes < overhang else reads
+            return sharing_blocks(reads, self._blocks) if reads.nbytes < overhang else reads
 
         at_once = _TENSORS_AT_ONCE if self._recipe.feed.remote else 1
         return dict(zip(names, in_parallel(plan, names, at_once), strict=True))

@@ -1,69 +1,84 @@
-"""Plans of reads that are made of other plans."""
+"""Plans of reads: what one is, and those that are made of other plans."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
 
 import numpy as np
 
-from tsf.chunk_encoder.ranges import ReadRange
+from tsf.chunk_encoder.ranges import Range, ReadRange
 from tsf.chunk_encoder.records import Ints, offsets_of
 from tsf.chunk_encoder.shapes import Shapes
-from tsf.errors import CorruptionError
-from tsf.loader.feed import Feed, Reads
+from tsf.storage.lru import LRU
 
-_FEWEST_ROWS_TO_HALVE = 16
-
-
-def plan_around_damage(
-    feed: Feed, name: str, positions: Ints, read: ReadRange, kinds: Ints | None
-) -> Reads:
-    """Like `feed.plan`, but a damaged index fails only the read of the rows near it."""
-    with suppress(CorruptionError):
-        return feed.plan(name, positions, read, kinds)
-    if len(positions) < _FEWEST_ROWS_TO_HALVE:
-        return _Unplanned(len(positions))
-    parts = []
-    for half in np.array_split(positions.argsort(), 2):
-        own_kinds = None if kinds is None else kinds[half]
-        parts.append((half, plan_around_damage(feed, name, positions[half], read, own_kinds)))
-    return JoinedReads(len(positions), parts)
+_LONGEST_KEPT_READ, _ENTRY_BYTES = 64 << 10, 500
 
 
-class JoinedReads:
-    """Several plans, each for some of `count` rows, and each into its own part of one buffer."""
+class Reads(Protocol):
+    """See `Fetch`."""
 
-    def __init__(self, count: int, parts: Sequence[tuple[Ints, Reads]]) -> None:
-        self._parts = [reads for _, reads in parts]
-        self._offsets = offsets_of(np.array([reads.nbytes for reads in self._parts]))
-        self._firsts = offsets_of(np.array([len(reads) for reads in self._parts]))
-        self.nbytes = int(self._offsets[-1])
-        self.starts, self.stops, self.needs = np.empty((3, count), np.int64)
-        self.shapes: Shapes = np.empty(count, object)
-        for part, (which, reads) in enumerate(parts):
-            self.starts[which] = reads.starts + self._offsets[part]
-            self.stops[which] = reads.stops + self._offsets[part]
-            self.needs[which] = np.where(reads.needs < 0, -1, reads.needs + self._firsts[part])
-            self.shapes[which] = reads.shapes
+    nbytes: int
+    starts: Ints
+    stops: Ints
+    shapes: Shapes
+    needs: Ints
+
+    def __len__(self) -> int: ...
+
+    def run(self, number: int, buffer: memoryview, read: ReadRange, direct: bool, /) -> None: ...
+
+
+@dataclass
+class OwnReads:
+    """`count` reads that a function runs."""
+
+    nbytes: int
+    starts: Ints
+    stops: Ints
+    shapes: Shapes
+    needs: Ints
+    count: int
+    run: Callable[[int, memoryview, ReadRange, bool], None]
 
     def __len__(self) -> int:
-        return int(self._firsts[-1])
-
-    def run(self, number: int, buffer: memoryview, read: ReadRange, direct: bool) -> None:
-        part = int(self._firsts.searchsorted(number, "right")) - 1
-        own = buffer[self._offsets[part] : self._offsets[part + 1]]
-        self._parts[part].run(number - int(self._firsts[part]), own, read, direct)
+        return self.count
 
 
-class _Unplanned:
-    """One read that fails, so that each batch finds out which of its rows are hit."""
+def joined(rows: int, parts: Sequence[tuple[Ints, Reads]]) -> Reads:
+    """Several plans, each for some of the rows, and each into its own part of one buffer."""
+    plans = [reads for _, reads in parts]
+    offsets = offsets_of(np.array([reads.nbytes for reads in plans]))
+    firsts = offsets_of(np.array([len(reads) for reads in plans]))
+    starts, stops, needs = np.empty((3, rows), np.int64)
+    shapes: Shapes = np.empty(rows, object)
+    for part, (which, reads) in enumerate(parts):
+        starts[which], stops[which] = reads.starts + offsets[part], reads.stops + offsets[part]
+        needs[which] = np.where(reads.needs < 0, -1, reads.needs + firsts[part])
+        shapes[which] = reads.shapes
 
-    def __init__(self, count: int) -> None:
-        self.nbytes = 0
-        self.starts, self.stops, self.needs = np.zeros((3, count), np.int64)
-        self.shapes: Shapes = np.empty(count, object)
+    def run(number: int, buffer: memoryview, read: ReadRange, direct: bool) -> None:
+        part = int(firsts.searchsorted(number, "right")) - 1
+        own = buffer[offsets[part] : offsets[part + 1]]
+        plans[part].run(number - int(firsts[part]), own, read, direct)
 
-    def __len__(self) -> int:
-        return 1
+    return OwnReads(int(offsets[-1]), starts, stops, shapes, needs, int(firsts[-1]), run)
 
-    def run(self, number: int, buffer: memoryview, read: ReadRange, direct: bool) -> None:
-        raise CorruptionError("An index is damaged.")
+
+def sharing_blocks(reads: Reads, kept: LRU) -> Reads:
+    """The same reads, except that a short one is kept, and then makes no request again."""
+
+    def read_once(read: ReadRange, wanted: Range) -> None:
+        key = wanted.store.url, wanted.key, wanted.start, len(wanted.out)
+        if (data := kept.get(key)) is not None:
+            wanted.out[:] = data
+            return
+        read(wanted)
+        if len(wanted.out) <= _LONGEST_KEPT_READ:
+            kept.put(key, bytes(wanted.out), len(wanted.out) + _ENTRY_BYTES)
+
+    def run(number: int, buffer: memoryview, read: ReadRange, direct: bool) -> None:
+        reads.run(number, buffer, partial(read_once, read), direct)
+
+    cells = reads.starts, reads.stops, reads.shapes
+    return OwnReads(reads.nbytes, *cells, reads.needs, len(reads), run)

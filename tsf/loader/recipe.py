@@ -35,12 +35,18 @@ class Recipe:
             raise ValueError("A mix draws by its own weights, and takes no sampler.")
         if feed.left_out and not options.skips:
             raise copy(feed.left_out[0])
-        ops = dict(options.decode or {})
+        ops = options.decode or {}
         facts = {name: feed.facts(name) for name in names}
         if unloaded := ops.keys() - facts.keys():
             feed.facts(min(unloaded))  # Raises if there is no such tensor at all.
             raise SchemaError(f"decode names {min(unloaded)!r}, which is not among `tensors`.")
         self.decoders = _decoders(feed, facts, ops)
+        self._on_demand = [
+            name for name, d in self.decoders.items() if isinstance(d, EachSample) and d.on_demand
+        ]
+        inputs = {name: feed.inputs(name) for name in names if name not in self._on_demand}
+        keys = (key for name, own in inputs.items() for key in ([name] if own is None else own))
+        self.fetched_ahead = list(dict.fromkeys(keys))
         for name in facts.keys() - self.fetched_ahead:  # No window holds what is read on demand.
             facts[name] = facts[name]._replace(mean_bytes=0, overhang_bytes=0)
         facts |= {name: feed.facts(name) for name in self.fetched_ahead}
@@ -50,19 +56,9 @@ class Recipe:
             raise SchemaError(f"The loader adds the key {min(taken)!r}, which a tensor has taken.")
 
     @property
-    def fetched_ahead(self) -> list[str]:
-        decoders = self.decoders.items()
-        names = [name for name, d in decoders if not (isinstance(d, EachSample) and d.on_demand)]
-        inputs = {name: self.feed.inputs(name) for name in names}
-        keys = (key for name, own in inputs.items() for key in ([name] if own is None else own))
-        return list(dict.fromkeys(keys))
-
-    @property
     def fetches_on_demand(self) -> bool:
         """Whether the decode threads wait for reads of their own."""
-        decoders = self.decoders.values()
-        in_parts = any(isinstance(d, EachSample) and d.on_demand for d in decoders)
-        return in_parts or any(self.feed.inputs(name) == [] for name in self.decoders)
+        return bool(self._on_demand) or any(self.feed.inputs(name) == [] for name in self.decoders)
 
     @property
     def decodes_in_threads(self) -> bool:
@@ -81,10 +77,13 @@ class Recipe:
         return self.budget.batches_together(self.batch_bytes)
 
     @property
+    def walks_all_rows(self) -> bool:
+        return self.options.sampler is None and self.feed.sizes == self.feed.quotas
+
+    @property
     def can_keep_all_rows(self) -> bool:
         """Whether this rank reads every row in every epoch, and has room for them all."""
-        walks_all = self.options.sampler is None and self.feed.sizes == self.feed.quotas
-        return walks_all and self.world_size == 1 and self.budget.all_rows_fit
+        return self.walks_all_rows and self.world_size == 1 and self.budget.all_rows_fit
 
     def layout(self) -> Layout:
         """For a run that starts here. A resumed one has its layout in its state."""

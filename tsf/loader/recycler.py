@@ -63,7 +63,7 @@ class WindowMemory:
             memory, lent = held
             if lent() is None:
                 self._held.remove(held)
-                with suppress(BufferError, OSError, SystemError):  # macOS cannot resize.
+                with suppress(AttributeError, BufferError, OSError, SystemError):  # Not on macOS.
                     memory.resize(nbytes)
                     return memory
                 break

@@ -12,12 +12,16 @@ from tsf.loader.order import Listed, Order, OrderOfEpoch
 from tsf.loader.randomness import key_of
 from tsf.loader.seeding import own_random_states, seed_all
 
+_NO_MASK = "A sampler gives positions. For a mask, take the view ds[mask]."
+
 
 def bind_torch_sampler(sampler: Iterable[int], rows: int, seed: int) -> OrderOfEpoch:
     if getattr(sampler, "num_replicas", 1) > 1:
         raise ValueError("The loader deals rows to ranks itself. Leave DistributedSampler out.")
     if isinstance(sampler, Iterator) and not isinstance(sampler, Sized):
         raise ValueError("A sampler must be able to give its rows again in each epoch.")
+    if "bool" in str(getattr(sampler, "dtype", "")):
+        raise TypeError(_NO_MASK)
     order = _Drawer(sampler, rows, seed).order
     # One with no length is drawn to learn that, and must not be drawn again to be streamed.
     return order if isinstance(sampler, Sized) else lru_cache(maxsize=1)(order)
@@ -73,5 +77,5 @@ class _Drawer:
 
 def _position(drawn: Any) -> int:
     if isinstance(drawn, bool):
-        raise TypeError("A sampler gives positions. For a mask, take the view ds[mask].")
+        raise TypeError(_NO_MASK)
     return operator.index(drawn)

@@ -1,10 +1,10 @@
 """Runs users' `transform` and `collate_fn` on a decoded batch."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from contextlib import suppress
-from copy import deepcopy
-from dataclasses import dataclass
+from copy import copy, deepcopy
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -133,3 +133,20 @@ def _is_numbers(value: Any) -> bool:
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind not in "OSU"
     return isinstance(value, int | float | complex)
+
+
+def mapped(change: Callable[[Any], Any], value: Any) -> Any:
+    """A copy of nested dicts, lists, tuples and dataclasses, with `change` applied to the rest."""
+    if isinstance(value, Mapping):
+        mapping = copy(value) if isinstance(value, MutableMapping) else {}
+        mapping.update({key: mapped(change, item) for key, item in value.items()})
+        return mapping
+    if isinstance(value, list | tuple):
+        items = [mapped(change, item) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    if is_dataclass(value) and not isinstance(value, type):
+        result = copy(value)
+        for field in fields(value):
+            object.__setattr__(result, field.name, mapped(change, getattr(value, field.name)))
+        return result
+    return change(value)

@@ -1,6 +1,6 @@
 """The rows of some consecutive steps, and their bytes as those arrive."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,8 +13,7 @@ from tsf.chunk_encoder.fetch import Fetch
 from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.shapes import Shape
 from tsf.errors import CorruptionError, Error, located
-from tsf.loader.calculating import calculated_cells
-from tsf.loader.feed import Feed, cells_of
+from tsf.loader.feed import DAMAGE, Feed, Sample, cells_of
 from tsf.loader.fetcher import Fetcher, Load
 from tsf.table.cell import Cell
 
@@ -47,8 +46,9 @@ class Window:
         if name in self.at_hand:
             with suppress(Error):  # Reading row by row will say which failed.
                 return self.at_hand[name].some_cells(rows, self.fetcher.read)
-        if self.feed.inputs(name) is not None:
-            return calculated_cells(self, name, rows, errors)
+        if (inputs := self.feed.inputs(name)) is not None:
+            fetched = {key: self.cells(key, rows, errors) for key in inputs}
+            return self._calculated(name, rows, fetched, errors)
         if name not in self.tensors:
             return self._read_singly(name, rows, {}, errors)
         load, cells, needs = self.tensors[name]
@@ -74,20 +74,35 @@ class Window:
                 errors.setdefault(row, error)
             yield cell, shape
 
+    def _calculated(
+        self, name: str, rows: slice, inputs: Mapping[str, Cells], errors: dict[int, Error]
+    ) -> Cells:
+        with suppress(Error):  # One by one, the rows tell which of them it was.
+            return self.feed.calculate(name, self.positions[rows], inputs)
+
+        def sample(row: int) -> Sample:
+            own = {key: cells.take(np.array([row - rows.start])) for key, cells in inputs.items()}
+            return next(self.feed.calculate(name, self.positions[[row]], own).samples())
+
+        return _one_by_one(rows, sample, errors)
+
     def _read_singly(
-        self,
-        name: str,
-        rows: slice,
-        arrived: Mapping[int, tuple[memoryview, Shape | None]],
-        errors: dict[int, Error],
+        self, name: str, rows: slice, arrived: Mapping[int, Sample], errors: dict[int, Error]
     ) -> Cells:
         """One bad block fails a whole read, but the other rows in that read are still good."""
 
-        def sample(row: int) -> tuple[bytes | memoryview, Shape | None]:
-            try:
-                return arrived.get(row) or self.feed.sample(name, int(self.positions[row]))
-            except CorruptionError as error:
-                errors.setdefault(row, error)
-                return b"", None
+        def sample(row: int) -> Sample:
+            return arrived.get(row) or self.feed.sample(name, int(self.positions[row]))
 
-        return cells_of([sample(row) for row in range(rows.start, rows.stop)])
+        return _one_by_one(rows, sample, errors)
+
+
+def _one_by_one(rows: slice, sample: Callable[[int], Sample], errors: dict[int, Error]) -> Cells:
+    samples: list[Sample] = []
+    for row in range(rows.start, rows.stop):
+        try:
+            samples.append(sample(row))
+        except DAMAGE as error:
+            errors.setdefault(row, error)
+            samples.append((b"", None))
+    return cells_of(samples)
