@@ -3,13 +3,15 @@
 #   make demo [DATA=folder]   build, version and train on digits, or on a folder of photos
 #   make test [ARGS=...]      pytest; S3 is moto, or the MinIO binary that TSF_TEST_MINIO names
 #   make lint                 style, types and import layers
+#   make wheel                build dist/, and run the README's example from the wheel alone
 #   make bench [ARGS=...]     the benchmarks; ARGS=--help lists them
 
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check torch==2.13.0
+TORCH := torch==2.13.0
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check $(TORCH)
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint wheel bench
 # Two pips must not write to one environment at once.
 .NOTPARALLEL:
 
@@ -24,6 +26,9 @@ lint: .venv/installed-lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+wheel: .venv/installed-lint
+	$(BIN)/python .ci/wheel_check.py $(TORCH)
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -12,4 +12,5 @@ kernel = Extension(
     py_limited_api=True,
 )
 
-setup(ext_modules=[kernel])
+# The kernel keeps to the stable ABI of Python 3.11, so one wheel serves every later Python.
+setup(ext_modules=[kernel], options={"bdist_wheel": {"py_limited_api": "cp311"}})
