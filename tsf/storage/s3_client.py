@@ -227,7 +227,7 @@ def _reader_through(fs: Any, bucket: str) -> PresignedReader | None:
     config = fs.s3.meta.config
     sign = partial(_presign, fs, bucket)
     origin = sign("any")
-    needs_headers = fs.requester_pays or _NEED_HEADERS & fs.s3_additional_kwargs.keys()
+    needs_headers = fs.req_kw or _NEED_HEADERS & fs.s3_additional_kwargs.keys()
     proxies = get_environ_proxies(origin) if config.proxies is None else config.proxies
     if needs_headers or config.client_cert or origin.partition(":")[0] in proxies:
         return None
