@@ -3,9 +3,12 @@
 import subprocess
 import sys
 
+import fsspec
 import pytest
 
 import tsf
+from tests.support.filesystems import Folders
+from tests.support.viewing import api_url, fetch, serve
 from tsf.cli import build_parser
 from tsf.cli.advice import for_the_shell
 
@@ -79,3 +82,35 @@ def test_advice_names_flags(run, local_url, tmp_path):
 def test_advice_leaves_paths_alone_and_hides_secrets():
     error = OSError("See root=. It is /format=csv/, https://me:hunter22@host/a?Signature=abc")
     assert for_the_shell(error) == "See --root. It is /format=csv/, https://me:***@host/a?***"
+
+
+class Guarded(Folders):
+    protocol = "guarded"
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return path.rpartition("@host")[2]
+
+
+def test_no_output_or_page_shows_a_password(run, tmp_path):
+    fsspec.register_implementation("guarded", Guarded, clobber=True)
+    (tmp_path / "t.csv").write_text("n\n1\n2\n")
+    place = f"guarded://ada:hunter22@host{tmp_path}"
+    lines = [
+        "import @/t.csv @/ds --single-writer",
+        *(f"{name} @/ds" for name in ("info", "log", "inspect", "verify", "profile")),
+        "export @/ds @/FILE.jsonl",
+        "query @/ds SELECT(n) --output @/FILE.csv",
+        "copy @/ds @/copy --single-writer",
+    ]
+    shown = [run("info", f"{place}/absent", status=3)]
+    for line in lines:
+        line = line.replace("@", place)
+        shown.append(run(*line.replace("FILE", "a").split()))
+        if not line.startswith("import"):
+            shown.append(run(*line.replace("FILE", "b").split(), "--json"))
+    ds = tsf.open(f"{place}/ds", read_only=True)
+    with serve(ds) as viewer:
+        shown += [fetch(api_url(viewer, name, count=9)).body for name in ("overview", "history")]
+    shown += [ds._repr_html_(), ds.inspect().to_html()]
+    assert "ada:***@host" in str(shown) and "hunter22" not in str(shown)

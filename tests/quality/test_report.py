@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tsf
-from tests.support.pictures import smooth_picture
+from tests.support.pictures import file_of, smooth_picture
 from tsf import progress
 from tsf.cli import main
 
@@ -38,6 +38,24 @@ def test_a_querys_own_tensors_are_inspected(ds, found):
     view = ds.query("SELECT images[:1, :1] AS corner, images[:12] AS top, labels")
     assert view.inspect().tensors["top"]["shapes"]["common"] == [{"shape": [12, 24, 3], "count": 4}]
     assert ("top", [1, 3]) in found(view, "duplicate")
+
+
+def test_rows_in_two_splits_leak_whichever_tensors_are_inspected(ds):
+    fill(ds)
+    for tensors in ["labels"], []:
+        (leak,) = ds.inspect(tensors=tensors, split=[ds[:2], ds[1:]]).findings
+        assert (leak.kind, leak.rows) == ("leak", [1])
+
+
+def test_the_page_does_without_pictures_that_it_may_not_read(local_url, tmp_path):
+    (tmp_path / "a.png").write_bytes(file_of(smooth_picture(9, 9), "PNG"))
+    with tsf.create(local_url) as ds:
+        ds.create_tensor("images", htype="image")
+        ds.create_tensor("x")
+        ds.append({"images": tsf.link(tmp_path / "a.png"), "x": np.nan})
+    page = Page(tsf.open(local_url).inspect(tensors=["x"]).to_html())
+    assert "There is a NaN or an infinity." in page.texts
+    assert "image" not in page.tags
 
 
 def test_nothing_to_inspect(ds):

@@ -2,6 +2,7 @@
 
 import io
 from base64 import b64decode
+from http.client import IncompleteRead
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import tsf
 from tests.support.media import hiss, movie, played, recording, scene
 from tests.support.pictures import file_of, smooth_picture
 from tests.support.viewing import api_url, ask, cells, fetch, pets, serve
+from tsf.viewer import media
 
 
 def pixels_of(cell):
@@ -100,6 +102,7 @@ def test_odd_samples_are_shown(ds):
         ("point_cloud", np.zeros((0, 3)), "points"),
         ("point_cloud", np.full((2, 6), 5.0), "points"),
         ("audio", np.zeros((1, 1), np.float32), "audio"),
+        ("audio", np.array([[1e308], [np.inf], [np.nan]]), "audio"),
         ("video", np.zeros((2, 3, 3, 1), np.uint8), "video"),
         ("volume", np.ones((1, 2, 3), np.int16), "volume"),
     ]
@@ -126,6 +129,33 @@ def test_files_play_by_ranges_and_arrays_are_converted(ds):
         for index, frames in enumerate([6, 5]):
             copy = fetch(api_url(viewer, "play", tensor="clip", index=index, convert=1))
             assert played(copy.body).shape == (frames, 32, 48, 3)
+
+
+def test_damage_ends_a_sound_and_is_not_played_as_part_of_it(local_url):
+    sound = recording(hiss(3_000_000))
+    with tsf.create(local_url) as ds:
+        ds.create_tensor("sound", htype="audio")
+        ds.append({"sound": tsf.read(sound)})
+    (chunk,) = Path(local_url, "chunks").iterdir()
+    data = bytearray(chunk.read_bytes())
+    data[data.index(sound[5_500_000:5_500_020])] ^= 1
+    chunk.write_bytes(data)
+    with serve(tsf.open(local_url)) as viewer, pytest.raises(IncompleteRead) as cut:
+        fetch(api_url(viewer, "play", tensor="sound", index=0))
+    assert cut.value.partial == sound[: 4 << 20]
+
+
+@pytest.mark.parametrize("most_held", [0, 1 << 20])
+def test_a_volume_is_sliced_along_each_axis(ds, monkeypatch, most_held):
+    monkeypatch.setattr(media, "_MOST_KEPT_VOXELS", most_held)
+    voxels = np.random.default_rng(0).random((9, 10, 11)) > 0.5
+    ds.append({"scan": voxels.astype(np.int16)})
+    with serve(ds) as viewer:
+        for axis in range(3):
+            plane = ask(viewer, "slice", tensor="scan", index=0, axis=axis, at=8, size=99)
+            assert np.array_equal(pixels_of(plane), 255 * voxels.take(8, axis))
+        beyond = ask(viewer, "slice", tensor="scan", index=0, axis=0, at=9, size=99)
+    assert "no slice 9" in beyond["error"]["message"]
 
 
 def test_a_notebook_shows_datasets_views_and_diffs_with_text_as_text(memory_url):

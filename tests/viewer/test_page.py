@@ -266,3 +266,21 @@ def test_a_bookmark_outlives_its_token(page, ds):
         assert page.url == second.url + "#row=1"
         page.goto("about:blank")
     page.faults[:] = [fault for fault in page.faults if "403" not in fault]
+
+
+def test_the_promised_addresses(page, memory_url):
+    ds = pets(memory_url)
+    ds[[5, 3]].save_view("two")
+    counts = {
+        "version=v1": f"{ROWS} rows",
+        "saved=two": "2 rows",
+        "against=v1&change=deleted": "1 row",
+        "query=n%3C3&layout=table&row=2": f"3 of {ROWS + 1} rows",
+    }
+    with serve(ds) as viewer:
+        for address, count in counts.items():
+            page.goto(f"{viewer.url}#{address}")
+            expect(page.locator("#count")).to_have_text(count)
+        expect(page.locator("#panel-title")).to_have_text("Row 2")
+        expect(page.locator(".record")).to_have_count(3)
+        page.goto("about:blank")

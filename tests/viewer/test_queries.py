@@ -80,6 +80,7 @@ def test_each_bar_filters_the_rows_that_it_counts(ds):
         'odd "name"': [0, 1, 0, None],
         "split": ["o'clock", "", None, ""],
         "score": [0.1, 0.3, np.nan, 0.7],
+        "vast": [np.finfo(float).max, -np.finfo(float).max, 0, None],
         "big": [2**62, 2**62 + 1, 2**62, -5],
         "flag": [True, False, True, True],
         "tokens": [[1], [1, 2], None, [3]],
@@ -131,6 +132,17 @@ def test_a_branch_is_followed_and_a_pinned_commit_is_not(ds):
         assert positions(viewer, saved="ends") == [2, 0]
         commits = ask(viewer, "history", count=9)["commits"]
         assert [commit["message"] for commit in commits] == ["Drop one", "Add three"]
+
+
+def test_findings_follow_a_saved_view_that_is_saved_anew(ds):
+    ds.extend({"x": [np.nan, 1, 2, np.inf]})
+    ds.commit("Add four")
+    with serve(ds) as viewer:
+        for rows, wrong in ([1, 2, 3], [3]), ([0, 1], [0]):
+            ds[rows].save_view("some")
+            ask(viewer, "overview")
+            assert positions(viewer, saved="some", finding=0) == wrong
+            ds.delete_view("some")
 
 
 def test_a_view_of_uncommitted_rows_stays_as_it_was(ds):

@@ -11,8 +11,8 @@ from tsf.cli.command import ALLOW_LINKS, URL, Argument, command, count, open_dat
 from tsf.cli.output import print_json, say
 from tsf.dataset.diff import CellChange
 from tsf.htypes.class_label import ClassLabel
-from tsf.version_control.changes import SchemaChange
 from tsf.version_control.conflicts import brief
+from tsf.viewer.texts import change_text
 from tsf.wording import counted, rows_text
 
 
@@ -45,7 +45,7 @@ def diff(arguments: argparse.Namespace) -> bool:
 
 def _show(diff: Diff, cells: list[CellChange]) -> None:
     for change in diff.schema:
-        say(_worded(change))
+        say(change_text(change))
     for sign, verb, view in ("+", "added", diff.added), ("-", "deleted", diff.deleted):
         if len(view):
             say(f"{sign} {counted(len(view), 'row')} {verb}: {rows_text(view.indices)}")
@@ -61,11 +61,3 @@ def _value(value: Any, version: View, tensor: str) -> str:
     htype = version._source.schema().column(tensor).htype
     is_numbered = isinstance(value, np.ndarray | np.generic)
     return brief(htype.named(value) if isinstance(htype, ClassLabel) and is_numbered else value)
-
-
-def _worded(change: SchemaChange) -> str:
-    if change.kind in ("added", "deleted"):
-        return f"{'+' if change.kind == 'added' else '-'} tensor {change.tensor}"
-    what = {"renamed": "name", "info": f"info[{change.key!r}]"}.get(change.kind, change.kind)
-    owner = "" if change.tensor is None else f"{change.tensor}: "
-    return f"~ {owner}{what} {brief(change.old)} -> {brief(change.new)}"

@@ -22,6 +22,7 @@ from tsf.cli.output import print_json, say, say_table
 from tsf.dataset.querying import pinned
 from tsf.formats.tables import answers
 from tsf.formats.target import staged
+from tsf.quality.text import clipped
 from tsf.storage.redact import redact
 from tsf.wording import counted, size_text
 
@@ -123,4 +124,4 @@ def _print_table(table: Any) -> None:
 
 def _cell(value: Any) -> str:
     text = "NULL" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value)
-    return text if len(text) <= _SHOWN_CHARACTERS else text[: _SHOWN_CHARACTERS - 3] + "..."
+    return clipped(text, _SHOWN_CHARACTERS)

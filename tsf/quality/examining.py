@@ -21,10 +21,11 @@ from tsf.htypes.json import Json
 from tsf.htypes.keypoints import Keypoints
 from tsf.htypes.text import Text
 from tsf.loader.host import usable_cores
-from tsf.quality.reading import Batch, Damaged, Elements, Huge, cause_of, parts_of, read
+from tsf.quality.reading import Batch, Damaged, Elements, Huge, parts_of, read
 from tsf.quality.roles import LABEL_NAMES
 from tsf.quality.samples import Examiner
 from tsf.quality.tally import NOT_FINITE, Tally, seed_of
+from tsf.quality.text import cause_of
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
 

@@ -1,16 +1,12 @@
 """Shows a few of a finding's rows: small pictures with their boxes, or the start of a text."""
 
-import base64
-import io
 import math
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import PIL.Image
-from numpy.typing import NDArray
 
-from tsf.errors import CorruptionError, DecodeError
+from tsf.errors import Error
 from tsf.htypes.bbox import BBox, convert_boxes
 from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.image import Image
@@ -20,6 +16,7 @@ from tsf.quality.markup import Markup, tag
 from tsf.quality.objects import faults_of
 from tsf.quality.roles import closest_by_name
 from tsf.quality.text import clipped
+from tsf.quality.thumbnails import thumbnail
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
 
@@ -42,9 +39,9 @@ def exhibit(rows: Selection, finding: Finding) -> Markup | None:
 
 
 def _value(rows: Selection, column: Column, row: int) -> Any:
-    """None if it is damaged, which another finding says, or too large to read for a glance."""
-    cell = rows.cell(column, row)
-    with suppress(CorruptionError, DecodeError):
+    """None if it cannot be read, which must not cost the page, or is too large for a glance."""
+    with suppress(Error):
+        cell = rows.cell(column, row)
         return cell.value() if math.prod(cell.shape() or ()) <= _MOST_NUMBERS else None
     return None
 
@@ -66,7 +63,7 @@ def _figure(
         margin = 0.08 * max(height, width)
     drawing = tag(
         "svg",
-        tag("image", href=_thumbnail(pixels), width=width, height=height),
+        tag("image", href=thumbnail(pixels, _SIDE)["src"], width=width, height=height),
         marks,
         viewBox=f"{-margin:g} {-margin:g} {width + 2 * margin:g} {height + 2 * margin:g}",
         role="img",
@@ -90,15 +87,3 @@ def _marks(boxes: Any, htype: BBox, shape: tuple[int, ...], kind: str) -> list[M
     )
     outlines = (f"M{a:g} {b:g}H{c:g}V{d:g}H{a:g}Z" for a, b, c, d in wrong[:50].tolist())
     return [tag(f"path.{kind}", d=outline) for outline in outlines]
-
-
-def _thumbnail(pixels: NDArray[Any]) -> str:
-    step = max(1, max(pixels.shape[:2]) // (2 * _SIDE))
-    pixels = pixels[::step, ::step, : 1 if pixels.shape[2] < 3 else 3]
-    if pixels.dtype != np.uint8:
-        values = np.nan_to_num(pixels.astype(np.float64), posinf=0, neginf=0)
-        pixels = np.interp(values, (values.min(), values.max()), (0, 255)).astype(np.uint8)
-    picture = PIL.Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
-    picture.thumbnail((_SIDE, _SIDE))
-    picture.save(file := io.BytesIO(), "JPEG", quality=80)
-    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tsf.chunk_encoder.records import Ints
 
 
@@ -43,17 +41,14 @@ class Found(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
+    """One thing that is wrong with some rows of a tensor."""
+
     kind: str
     tensor: str
     rows: list[int]
     """Ascending positions in the dataset or view that was inspected."""
     message: str
     _open: Callable[[list[int]], Any] = field(repr=False, compare=False)
-
-    @classmethod
-    def of(cls, found: Found, open_rows: Callable[[list[int]], Any]) -> "Finding":
-        rows = np.unique(found.rows).tolist()
-        return cls(found.kind, found.tensor, rows, found.message, open_rows)
 
     @property
     def view(self) -> Any:

@@ -30,9 +30,9 @@ def inspect(
     *,
     tensors: Sequence[str] | None = None,
     split: str | Mapping[str, Selection] | None = None,
-    as_view: Callable[[Selection], Any] | None = None,
+    as_view: Callable[[Selection], Any] = lambda rows: rows,
 ) -> Report:
-    """`as_view` makes what a finding's `view` gives, which is otherwise a selection."""
+    """`as_view` makes what a finding's `view` gives."""
     names = [*(rows.snapshot.columns if tensors is None else tensors)]
     names += [split] if isinstance(split, str) else []
     columns = [rows.snapshot.column(name) for name in dict.fromkeys(names)]
@@ -46,15 +46,19 @@ def inspect(
     found += checks.across()
 
     open_rows = partial(_opened, rows, as_view)
-    findings = [Finding.of(each, open_rows) for each in found if len(each.rows)]
+    findings = [
+        Finding(kind, tensor, np.unique(which).tolist(), message, open_rows)
+        for kind, tensor, which, message in found
+        if len(which)
+    ]
     ranks = {kind: rank for rank, kind in enumerate(KINDS)}
-    places = {column.name: place for place, column in enumerate(columns)}
+    places = {name: place for place, name in enumerate(rows.snapshot.columns)}
     findings.sort(key=lambda finding: (ranks[finding.kind], places[finding.tensor], finding.rows))
     return Report(rows, profiles, findings, checks.unchecked())
 
 
-def _opened(rows: Selection, as_view: Callable[[Selection], Any] | None, which: list[int]) -> Any:
-    return as_view(rows[which]) if as_view else rows[which]
+def _opened(rows: Selection, as_view: Callable[[Selection], Any], which: list[int]) -> Any:
+    return as_view(rows[which])
 
 
 class _Checks:

@@ -1,6 +1,7 @@
 """The report as HTML that loads nothing and runs nothing."""
 
 from importlib.resources import files
+from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING
 
 from tsf.quality.exhibits import exhibit
@@ -55,7 +56,7 @@ def fragment(report: "Report") -> Markup:
 
 
 def _name_of(rows: Selection) -> str:
-    return rows.snapshot.url.rstrip("/").rpartition("/")[2]
+    return PureWindowsPath(rows.snapshot.url).name  # That takes either kind of slash.
 
 
 def _tile(kind: str, found: list[Finding], lack: str | None) -> Markup:

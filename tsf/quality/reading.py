@@ -18,6 +18,7 @@ from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.shapes import Shape
 from tsf.chunk_encoder.tiled import TiledIndex
 from tsf.errors import CorruptionError, DecodeError, Error
+from tsf.quality.text import cause_of
 from tsf.table.cell import Cell
 from tsf.table.derived import Derived
 from tsf.table.positions import expanded
@@ -45,11 +46,6 @@ class Huge(NamedTuple):
 class Damaged(NamedTuple):
     rows: Ints
     cause: str
-
-
-def cause_of(error: Error) -> str:
-    """Without the place, which a finding gives."""
-    return " ".join(map(str, error.args))
 
 
 def parts_of(rows: Selection, column: Column) -> Iterator[range]:

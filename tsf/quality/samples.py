@@ -22,13 +22,14 @@ from tsf.htypes.media.ranged_file import RangedFile
 from tsf.htypes.media.video import Video
 from tsf.htypes.media.volume import Volume
 from tsf.htypes.segment_mask import SegmentMask
-from tsf.quality import likeness, pictures
-from tsf.quality.flatness import ends_if_flat
-from tsf.quality.reading import Batch, Huge, cause_of, slabs
+from tsf.quality import likeness
+from tsf.quality.pictures import BLANK, Pictures, ends_if_flat
+from tsf.quality.reading import Batch, Huge, slabs
 from tsf.quality.tally import NOT_FINITE, Tally, seed_of
+from tsf.quality.text import cause_of
 
 _BLANK = {
-    Image: pictures.BLANK,
+    Image: BLANK,
     Video: "Every frame is the same flat colour.",
     Audio: "The sound is silent.",
     Volume: "The volume holds one value throughout.",
@@ -41,7 +42,7 @@ Pieces = Iterable[NDArray[Any]]
 class Examiner:
     def __init__(self, htype: Htype, tally: Tally) -> None:
         self._htype, self._tally = htype, tally
-        self._pictures = pictures.Pictures(tally)
+        self._pictures = Pictures(tally)
 
     def look_at_each(self, batch: Batch) -> None:
         for row, (data, shape) in zip(batch.rows.tolist(), batch.cells.samples(), strict=True):

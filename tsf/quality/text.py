@@ -1,9 +1,10 @@
-"""The report for a terminal, and the words that it shares with the page."""
+"""The report for a terminal, and the words that it shares with the page and the viewer."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
+from tsf.errors import Error
 from tsf.quality.findings import KINDS, Finding
 from tsf.wording import counted, printable, rows_text, table_text
 
@@ -57,6 +58,11 @@ def extent_text(findings: Sequence[Finding]) -> str:
 
 def place_text(rows: list[int]) -> str:
     return f"row{'s' * (len(rows) > 1)} {rows_text(rows)}"
+
+
+def cause_of(error: Error) -> str:
+    """Without the dataset, tensor and row."""
+    return " ".join(map(str, error.args))
 
 
 def clipped(text: str, most: int) -> str:

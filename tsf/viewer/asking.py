@@ -52,5 +52,5 @@ def neighbours(rows: Selection, row: Selection, name: str) -> Selection:
 def _table(rows: Selection, text: str) -> Table:
     table = running.table(rows, text, {})
     columns = [column.to_pylist() for column in table.slice(0, MOST_TABLE_ROWS).columns]
-    lines = [[text_of(value, full=False) for value in line] for line in zip(*columns, strict=True)]
+    lines = [[text_of(value) for value in line] for line in zip(*columns, strict=True)]
     return {"names": table.column_names, "lines": lines, "count": table.num_rows}

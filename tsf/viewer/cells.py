@@ -12,10 +12,12 @@ from tsf.chunk_encoder.shapes import Shape
 from tsf.errors import CorruptionError, DecodeError, Error
 from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.htype import Htype
+from tsf.quality import thumbnails
+from tsf.quality.text import cause_of
 from tsf.storage.store import in_parallel
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
-from tsf.viewer import media, overlays, pictures
+from tsf.viewer import media, overlays
 from tsf.viewer.texts import shape_text, text_of
 from tsf.wording import counted
 
@@ -98,7 +100,7 @@ def _surviving(rows: Selection, column: Column, detail: Detail) -> list[CellData
             return _cells(rows[row], column, detail)[0]
         except Error as error:
             title = "Damaged" if isinstance(error, CorruptionError | DecodeError) else "Unreadable"
-            return {"kind": "damaged", "title": title, "text": " ".join(map(str, error.args))}
+            return {"kind": "damaged", "title": title, "text": cause_of(error)}
 
     return list(in_parallel(alone, range(len(rows)), _CELLS_AT_ONCE))
 
@@ -149,13 +151,14 @@ def _of_value(htype: Htype, kind: str, value: Any, detail: Detail) -> CellData:
         labels = list(zip(numbers, names, strict=True))
         return {"labels": labels, "count": np.size(value), "text": ", ".join(names)}
     if kind == "json" and isinstance(value, list) and value and isinstance(value[0], str):
-        return {"text": text_of(value, detail.full), "caption": text_of(value[0], full=False)}
+        return {"text": text_of(value, detail.full), "caption": text_of(value[0])}
     if kind not in ("picture", *_DRAWN) or (kind == "boxes" and not detail.drawn):
         return {"text": text_of(value, detail.full)}
     if kind == "picture":
         is_gray = htype.name != "image" and value.shape[2:] in ((), (1,))
-        drawn = pictures.picture(value, detail.size, pictures.window_of(value) if is_gray else None)
+        window = thumbnails.window_of(value) if is_gray else None
+        drawn = thumbnails.thumbnail(value, detail.size, window)
     else:
         drawn = _DRAWN[kind](htype, value, detail.size)
     has_numbers = detail.full and htype.name not in ("image", "binary_mask", "segment_mask")
-    return drawn | {"numbers": text_of(value, True)} if has_numbers else drawn
+    return drawn | {"numbers": text_of(value, full=True)} if has_numbers else drawn

@@ -10,9 +10,9 @@ from tsf.chunk_encoder.id_set import IdSet
 from tsf.errors import NotFoundError, SchemaError
 from tsf.table.positions import expanded
 from tsf.table.selection import Selection
-from tsf.version_control.changes import Changes, SchemaChange
+from tsf.version_control.changes import Changes
 from tsf.viewer import cells
-from tsf.viewer.texts import text_of
+from tsf.viewer.texts import change_text
 
 
 class Comparison:
@@ -46,7 +46,7 @@ class Comparison:
         return {
             "counts": {name: len(rows) for name, rows in self.parts.items()},
             "tensors": [[name, len(rows)] for name, rows in self._updated.items()],
-            "schema": list(map(worded, self._changes.of_schema())),
+            "schema": list(map(change_text, self._changes.of_schema())),
         }
 
     def before(
@@ -75,14 +75,3 @@ class Comparison:
     def _as_they_were(self, rows: Selection) -> Selection:
         old, ids = self._changes.old, rows.row_ids()
         return Selection(old, old.rows.find(IdSet.of(ids))[np.unique(ids).searchsorted(ids)])
-
-
-def worded(change: SchemaChange) -> str:
-    if change.kind in ("added", "deleted"):
-        return f"The tensor {change.tensor} was {change.kind}"
-    old, new = change.old, change.new
-    if change.kind == "class_names" and new[: len(old)] == old:
-        return f"{change.tensor}: new classes {text_of(new[len(old) :], full=False)}"
-    what = {"renamed": "name", "info": f"info[{change.key!r}]"}.get(change.kind, change.kind)
-    owner = "" if change.tensor is None else f"{change.tensor}: "
-    return f"{owner}{what} {text_of(old, full=False)} → {text_of(new, full=False)}"

@@ -97,7 +97,7 @@ def _texts(rows: Selection, column: Column, tensor: str) -> list[Chart]:
             return []
     bars = [
         {
-            "label": text_of(text, full=False),
+            "label": text_of(text),
             "count": count,
             "filter": f"{tensor} = {_literal(text)}",
         }
@@ -124,14 +124,12 @@ def _binned(values: NDArray[Any], expression: str) -> list[dict[str, Any]]:
     values = values if is_whole else values.astype(np.float64)
     bars = []
     for low, high in pairwise(_edges(values.min().item(), values.max().item(), is_whole)):
-        # As doubles, or the engine would round each edge to the tensor's own precision.
-        start, stop = (str(edge) if is_whole else f"{edge!r}::DOUBLE" for edge in (low, high))
         bars.append(
             {
                 "label": f"{low} to {high - 1 if is_whole else high}",
                 "ends": [str(low), str(high)],
                 "count": int(np.count_nonzero((values >= low) & (values < high))),
-                "filter": f"{expression} >= {start} AND {expression} < {stop}",
+                "filter": f"{expression} >= {_literal(low)} AND {expression} < {_literal(high)}",
             }
         )
     return bars
@@ -151,5 +149,7 @@ def _edges(least: Any, greatest: Any, is_whole: bool) -> list[Any]:
     return edges[first : min(i for i, edge in enumerate(edges) if edge > greatest) + 1]
 
 
-def _literal(value: str | int) -> str:
+def _literal(value: str | float) -> str:
+    if isinstance(value, float):  # As a double, or it would be rounded to the tensor's precision.
+        return f"{value!r}::DOUBLE" if math.isfinite(value) else f"'{value}'::DOUBLE"
     return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else str(value)

@@ -6,6 +6,8 @@ from contextlib import suppress
 from itertools import groupby, islice
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tsf import progress
 from tsf.errors import Error
 from tsf.quality.findings import KINDS, Finding
@@ -22,12 +24,17 @@ class Inspection:
         self.report: Future[Report] = Future()
         self.report.set_running_or_notify_cancel()  # So that no waiter can cancel it.
         self._progress: tuple[str, int, int | None] = "Starting", 0, len(rows)
-        self._stopped = False
-        threading.Thread(target=self._run, args=[rows], name="tsf-inspect", daemon=True).start()
+        self._rows, self._stopped = rows, False
+        threading.Thread(target=self._run, name="tsf-inspect", daemon=True).start()
 
     @property
     def has_failed(self) -> bool:
         return self.report.done() and self.report.exception() is not None
+
+    def is_of(self, rows: Selection) -> bool:
+        ours = self._rows
+        same_data = rows.base.commit_id == ours.base.commit_id
+        return rows is ours or (same_data and np.array_equal(rows.positions, ours.positions))
 
     def stop(self) -> None:
         self._stopped = True
@@ -43,12 +50,12 @@ class Inspection:
         unchecked = [[KINDS[kind].title, why] for kind, why in report.unchecked.items()]
         return {"groups": groups, "count": len(report.findings), "unchecked": unchecked}
 
-    def _run(self, rows: Selection) -> None:
+    def _run(self) -> None:
         from tsf.quality.inspection import inspect
 
         try:
             with suppress(CancelledError), progress.reported_to(self._note):
-                self.report.set_result(inspect(rows))
+                self.report.set_result(inspect(self._rows))
         except Error as error:
             self.report.set_exception(error)
         finally:

@@ -92,15 +92,18 @@ class Library:
         make: Callable[[], Awaitable[Result]],
         nbytes: Callable[[Result], int] = lambda value: 0,
     ) -> Result:
-        value: Result | None = self._kept.get(key)
+        kept = self._kept  # If the refs move meanwhile, the value must not outlast them.
+        value: Result | None = kept.get(key)
         if value is None:
             value = await make()
-            self._kept.put(key, value, min(_LEAST_WEIGHT + nbytes(value), _KEPT_BYTES // 2))
+            kept.put(key, value, min(_LEAST_WEIGHT + nbytes(value), _KEPT_BYTES // 2))
         return value
 
     async def inspection(self, address: Address, *, start: bool) -> Inspection | None:
         key = address.version, address.saved
         rows = (await self.shown(Address(*key))).rows
+        if key in self._inspections and not self._inspections[key].is_of(rows):
+            self._inspections.pop(key).stop()  # The name has been given to other rows.
         if start and (key not in self._inspections or self._inspections[key].has_failed):
             self._inspections[key] = Inspection(rows)
         return self._inspections.get(key)

@@ -2,7 +2,7 @@
 
 import math
 from base64 import b64encode
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,16 +10,13 @@ from numpy.typing import NDArray
 from tsf.chunk_encoder.shapes import Shape
 from tsf.errors import SchemaError
 from tsf.htypes.media.audio import Audio
-from tsf.storage.lru import LRU
+from tsf.quality import thumbnails
+from tsf.table.cell import Cell
 from tsf.table.selection import Selection
-from tsf.viewer import pictures
 
 _BARS, _MOST_SOUND_FRAMES = 96, 1 << 21
 _POINTS_A_PIXEL, _MOST_POINTS = 12, 150_000
 _MOST_KEPT_VOXELS = 1 << 27
-
-# A scan's file is decoded whole for any slice, so the open one is kept.
-_open_volumes = LRU(1 << 30)
 
 
 def rate_of(rows: Selection, name: str) -> int | None:
@@ -28,11 +25,23 @@ def rate_of(rows: Selection, name: str) -> int | None:
     return rows.cell(column, 0).read_parts(column.htype.rate_of)
 
 
+def levels(frames: NDArray[Any]) -> NDArray[np.float32]:
+    """From -1 to 1. Wide integers seldom use all their range, so they are raised to it."""
+    with np.errstate(over="ignore"):
+        level = np.nan_to_num(frames.astype(np.float32), posinf=0, neginf=0)
+    half = 2.0 ** (8 * frames.itemsize - 1)
+    if frames.dtype.kind == "u":
+        level -= half
+    is_narrow = frames.dtype.kind in "iu" and frames.itemsize <= 2
+    level /= half if is_narrow else np.abs(level).max(initial=1)
+    return level
+
+
 def sound(row: Selection, name: str, shape: Shape, size: int) -> dict[str, Any]:
     """The loudness along its start, from 0 to 1."""
     frames = row.cell(row.snapshot.column(name), 0).value((slice(_MOST_SOUND_FRAMES),))
-    parts = np.array_split(np.nan_to_num(frames.astype(np.float32)), _BARS)
-    peaks = np.array([np.ptp(part.astype(float)) if part.size else 0 for part in parts])
+    parts = np.array_split(levels(frames), _BARS)
+    peaks = np.array([float(np.ptp(part)) if part.size else 0 for part in parts])
     described = {"peaks": (peaks / (peaks.max() or 1)).round(2).tolist()}
     if rate := rate_of(row, name):
         return described | {"text": f"{shape[0] / rate:,.1f} s at {rate:,} Hz"}
@@ -40,7 +49,7 @@ def sound(row: Selection, name: str, shape: Shape, size: int) -> dict[str, Any]:
 
 
 def video(row: Selection, name: str, shape: Shape, size: int) -> dict[str, Any]:
-    return pictures.picture(row.cell(row.snapshot.column(name), 0).value((0,)), size)
+    return thumbnails.thumbnail(row.cell(row.snapshot.column(name), 0).value((0,)), size)
 
 
 def volume(row: Selection, name: str, shape: Shape, size: int) -> dict[str, Any]:
@@ -48,25 +57,41 @@ def volume(row: Selection, name: str, shape: Shape, size: int) -> dict[str, Any]
     axis = int(np.argmin(shape[:3]))
     at = shape[axis] // 2
     plane = row.cell(row.snapshot.column(name), 0).value(_crop(shape, axis, at))
-    return pictures.picture(plane, size, pictures.window_of(plane)) | {"axis": axis, "at": at}
+    return thumbnails.thumbnail(plane, size, thumbnails.window_of(plane)) | {"axis": axis, "at": at}
 
 
-def volume_slice(row: Selection, name: str, axis: int, at: int, size: int) -> dict[str, Any]:
-    """All slices of a volume have the same brightness, unless it is too large to hold."""
-    cell = row.cell(row.snapshot.column(name), 0)
-    shape = cell.shape() or ()
-    if len(shape) < 3 or not math.prod(shape) or axis > 2 or at >= shape[axis]:
-        raise SchemaError(f"A sample of shape {shape} has no slice {at} on axis {axis}.")
-    crop = _crop(shape, axis, at)
-    if math.prod(shape) > _MOST_KEPT_VOXELS:
-        plane = cell.value(crop)
-        return pictures.picture(plane, size, pictures.window_of(plane))
-    key = row.snapshot.id, name, int(row.positions[0])
-    if (kept := _open_volumes.get(key)) is None:
-        whole = cell.value()
-        kept = whole, pictures.window_of(whole)
-        _open_volumes.put(key, kept, max(whole.nbytes, 1 << 28))
-    return pictures.picture(kept[0][crop], size, kept[1])
+class Volume(NamedTuple):
+    """A sample to slice. A scan's file is decoded whole for any slice, so it is held if it can be.
+
+    All its slices then have the same brightness.
+    """
+
+    cell: Cell
+    held: NDArray[Any] | None = None
+    window: thumbnails.Window | None = None
+
+    @classmethod
+    def of(cls, row: Selection, name: str) -> "Volume":
+        cell = row.cell(row.snapshot.column(name), 0)
+        shape = cell.shape() or ()
+        if len(shape) < 3 or not math.prod(shape):
+            raise SchemaError(f"A sample of shape {shape} has no slices.")
+        if math.prod(shape) > _MOST_KEPT_VOXELS:
+            return cls(cell)
+        held = cell.value()
+        return cls(cell, held, thumbnails.window_of(held))
+
+    @property
+    def nbytes(self) -> int:
+        return 0 if self.held is None else self.held.nbytes
+
+    def slice(self, axis: int, at: int, size: int) -> dict[str, Any]:
+        shape = (self.cell.shape() or ()) if self.held is None else self.held.shape
+        if axis > 2 or at >= shape[axis]:
+            raise SchemaError(f"A sample of shape {shape} has no slice {at} on axis {axis}.")
+        crop = _crop(shape, axis, at)
+        plane = self.cell.value(crop) if self.held is None else self.held[crop]
+        return thumbnails.thumbnail(plane, size, self.window or thumbnails.window_of(plane))
 
 
 def _crop(shape: Shape, axis: int, at: int) -> tuple[Any, ...]:

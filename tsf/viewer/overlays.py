@@ -12,7 +12,7 @@ from tsf.htypes.bbox import BBox, convert_boxes
 from tsf.htypes.keypoints import Keypoints
 from tsf.htypes.polygon import Polygon
 from tsf.htypes.segment_mask import SegmentMask
-from tsf.viewer import pictures
+from tsf.quality import thumbnails
 
 MOST_OBJECTS = 500
 
@@ -68,13 +68,13 @@ def _stencil(mask: NDArray[np.bool_], size: int) -> dict[str, Any]:
     top, bottom, left, right = rows[0], rows[-1] + 1, columns[0], columns[-1] + 1
     part = mask[top:bottom, left:right] * np.uint8(255)
     own_size = max(1, round(max(part.shape) * size / max(mask.shape)))
-    covered = pictures.shrunk(part, own_size) > 64
+    covered = thumbnails.shrunk(part, own_size) > 64
     around = np.pad(covered, 1)
     inside = around[:-2, 1:-1] & around[2:, 1:-1] & around[1:-1, :-2] & around[1:-1, 2:]
     alpha = np.where(inside, _FILL, _EDGE) * covered
     box = np.array([left, top, right - left, bottom - top]) / (mask.shape[::-1] * 2)
     stencil = np.dstack([np.zeros_like(alpha), alpha]).astype(np.uint8)
-    return {"box": box.tolist(), "stencil": pictures.data_url(stencil)}
+    return {"box": box.tolist(), "stencil": thumbnails.data_url(stencil)}
 
 
 def _listed(places: NDArray[Any]) -> list[Any]:

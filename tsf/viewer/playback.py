@@ -15,9 +15,10 @@ from tsf.htypes.media import ffmpeg
 from tsf.htypes.media.audio import Audio
 from tsf.htypes.media.ranged_file import RangedFile
 from tsf.htypes.media.video import Video
+from tsf.quality import thumbnails
 from tsf.table.cell import Cell
 from tsf.table.selection import Selection
-from tsf.viewer import media, pictures
+from tsf.viewer import media
 
 MOST_SOUND_FRAMES, MOST_VIDEO_FRAMES, VIDEO_SIZE = 1 << 24, 900, 640
 USUAL_RATE, USUAL_FRAME_RATE = 16_000, 25
@@ -67,15 +68,10 @@ def _cell(row: Selection, name: str) -> Cell:
 
 
 def _wav(frames: NDArray[Any], rate: int) -> bytes:
-    level = np.nan_to_num(frames.astype(np.float32))
-    if frames.dtype.kind == "u":
-        level -= 2.0 ** (8 * frames.itemsize - 1)
-    loudest = float(np.abs(level).max(initial=1))
-    level /= 2.0 ** (8 * frames.itemsize - 1) if frames.itemsize <= 2 < loudest else loudest
     file = io.BytesIO()
     with wave.open(file, "wb") as output:
         output.setparams((frames.shape[1], 2, rate, len(frames), "NONE", ""))
-        output.writeframes((level * 32767).astype("<i2").tobytes())
+        output.writeframes((media.levels(frames) * 32767).astype("<i2").tobytes())
     return file.getvalue()
 
 
@@ -93,7 +89,7 @@ def _webm(frames: Iterable[NDArray[Any]], rate: Fraction) -> bytes:
         options = {"deadline": "realtime", "cpu-used": "8"}
         stream = output.add_stream("libvpx", rate=rate, options=options, bit_rate=3_000_000)
         for number, frame in enumerate(frames):
-            small = pictures.shrunk(pictures.eight_bits(frame), VIDEO_SIZE)
+            small = thumbnails.shrunk(thumbnails.eight_bits(frame), VIDEO_SIZE)
             rgb = np.take(small, [0, 1, 2] if small.shape[2] > 2 else [0, 0, 0], axis=2)
             if not number:
                 stream.height, stream.width = rgb.shape[:2]

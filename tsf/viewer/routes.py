@@ -1,46 +1,26 @@
-"""The server's answers: the page's files, and JSON about the rows at an address."""
+"""The server's answers about the rows at an address. Only the page may rely on them."""
 
 import asyncio
 from collections.abc import Mapping
-from functools import cache
-from importlib.resources import files
+from functools import partial
 from typing import Any
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
-from tsf.errors import CorruptionError, Error, NotFoundError, QueryError, StorageError
+from tsf.errors import Error
 from tsf.table.selection import Selection
-from tsf.viewer import cells, guard, histograms, history, media, overview, playback
+from tsf.viewer import cells, histograms, media, overview, playback
 from tsf.viewer.address import Address, number, texts
 from tsf.viewer.library import Library, Shown, index_of
 
 MOST_ROWS, MOST_PIXELS, MOST_COMMITS = 200, 4096, 100_000
 
 _PLAYED_BYTES = 4 << 20
-_CONTENT_TYPES = {
-    "html": "text/html",
-    "css": "text/css",
-    "js": "text/javascript",
-    "svg": "image/svg+xml",
-}
 
 
-def application(library: Library, token: str) -> web.Application:
-    app = web.Application(middlewares=[guard.guard(token), _errors_as_json])
-    app.on_response_prepare.append(guard.add_headers)
-    api = _Api(library)
-    for answer in (
-        *(api.overview, api.rows, api.locate, api.histogram),
-        *(api.slice, api.play, api.history, api.report, api.prepare),
-    ):
-        app.router.add_get(f"/{token}/api/{answer.__name__}", answer)
-    app.router.add_get(f"/{token}", _add_slash)
-    app.router.add_get(f"/{token}/{{name:[^/]*}}", _page_file)
-    return app
+class Api:
+    """Each public method answers `api/<its name>`."""
 
-
-class _Api:
     def __init__(self, library: Library) -> None:
         self._library = library
 
@@ -63,7 +43,7 @@ class _Api:
             "computed": shown.is_computed,
             "url": opened.rows.snapshot.url,
             "opened": None if opened.version else opened.title,
-            **await asyncio.to_thread(history.names, refs),
+            **await asyncio.to_thread(overview.names, refs),
         }
         if comparison := shown.comparison:
             data["diff"] = comparison.summary() | {"change": comparison.part_named(address.change)}
@@ -94,21 +74,25 @@ class _Api:
         name, of_all = request.query.get("tensor", ""), "all" in request.query
         column = shown.rows.snapshot.column(name)
         kind = await library.read(shown, overview.kind_in, shown.rows, column)
-        limited = shown._replace(is_computed=True) if of_all else shown
+        run = library.sandbox.call if of_all else partial(library.read, shown)
         return web.json_response(
             await library.kept(
                 ("histogram", Address.of(request.query), name, of_all),
-                lambda: library.read(limited, histograms.charts, shown.rows, name, kind, of_all),
+                lambda: run(histograms.charts, shown.rows, name, kind, of_all),
             )
         )
 
     async def slice(self, request: web.Request) -> web.Response:
-        given, shown = request.query, await self._shown(request)
+        library, given, shown = self._library, request.query, await self._shown(request)
         row, name = await _cell(shown, given)
         place = number(given, "axis"), number(given, "at"), number(given, "size", MOST_PIXELS, 1)
-        return web.json_response(
-            await self._library.read(shown, media.volume_slice, row, name, *place)
+        volume = await library.kept(
+            ("volume", row.snapshot.id, name, int(row.positions[0])),
+            lambda: library.read(shown, media.Volume.of, row, name),
+            lambda volume: volume.nbytes,
         )
+        read = asyncio.to_thread if volume.nbytes else partial(library.read, shown)
+        return web.json_response(await read(volume.slice, *place))
 
     async def play(self, request: web.Request) -> web.StreamResponse:
         library, given, shown = self._library, request.query, await self._shown(request)
@@ -124,20 +108,23 @@ class _Api:
             size = len(copy)
         response, wanted = _ranged(request, content_type, size)
         await response.prepare(request)
-        for start in wanted[::_PLAYED_BYTES] if request.method == "GET" else ():
-            stop = min(start + _PLAYED_BYTES, wanted.stop)
-            await response.write(
-                await library.read(shown, playback.stored_range, row, name, start, stop)
-                if copy is None
-                else copy[start:stop]
-            )
+        try:
+            for start in wanted[::_PLAYED_BYTES] if request.method == "GET" else ():
+                stop = min(start + _PLAYED_BYTES, wanted.stop)
+                await response.write(
+                    await library.read(shown, playback.stored_range, row, name, start, stop)
+                    if copy is None
+                    else copy[start:stop]
+                )
+        except (Error, ConnectionError):  # Once the body has begun, an error would become media.
+            response.force_close()
         return response
 
     async def history(self, request: web.Request) -> web.Response:
         library, count = self._library, number(request.query, "count", MOST_COMMITS)
         own = filter(None, [library.opened.rows.base.commit_id])
         return web.json_response(
-            await asyncio.to_thread(history.commits, library.repository, own, count)
+            await asyncio.to_thread(overview.commits, library.repository, own, count)
         )
 
     async def report(self, request: web.Request) -> web.Response:
@@ -174,41 +161,3 @@ def _ranged(request: web.Request, content_type: str, size: int) -> tuple[web.Str
         response.set_status(206)
         response.headers["Content-Range"] = f"bytes {wanted.start}-{wanted[-1]}/{size}"
     return response, wanted
-
-
-async def _page_file(request: web.Request) -> web.Response:
-    name, page = request.match_info["name"] or "index.html", _page()
-    if name not in page:
-        raise web.HTTPNotFound
-    content_type = _CONTENT_TYPES[name.rpartition(".")[2]]
-    response = web.Response(body=page[name], content_type=content_type, charset="utf-8")
-    if name == "index.html":  # Or the browser would learn of the modules one import at a time.
-        modules = (f"<{module}>; rel=modulepreload" for module in page if module.endswith(".js"))
-        response.headers["Link"] = ", ".join(modules)
-    return response
-
-
-@cache
-def _page() -> dict[str, bytes]:
-    found = files(__package__).joinpath("page").iterdir()
-    return {f.name: f.read_bytes() for f in found if f.name.rpartition(".")[2] in _CONTENT_TYPES}
-
-
-async def _add_slash(request: web.Request) -> web.Response:
-    raise web.HTTPFound(f"{request.path}/")
-
-
-@web.middleware
-async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """A mistake in a query is an answer like any other, which a browser should not log."""
-    try:
-        return await handler(request)
-    except Error as error:
-        statuses = {QueryError: 200, NotFoundError: 404, StorageError: 502, CorruptionError: 500}
-        status = next((code for kind, code in statuses.items() if isinstance(error, kind)), 400)
-        described = {
-            "kind": type(error).__name__,
-            "message": " ".join(map(str, error.args)),
-            "position": error.position if isinstance(error, QueryError) else None,
-        }
-        return web.json_response({"error": described}, status=status)

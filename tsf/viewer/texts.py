@@ -1,4 +1,4 @@
-"""Values as text of a bounded length."""
+"""Values and changes of schema as text of a bounded length."""
 
 import json
 import sys
@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from tsf.chunk_encoder.shapes import Shape
+from tsf.quality.text import clipped
+from tsf.version_control.changes import SchemaChange
 
-BRIEF, FULL = 300, 100_000
-
+_BRIEF, _FULL = 300, 100_000
 _BRIEF_ELEMENTS, _FULL_ELEMENTS = 8, 4096
 
 
-def text_of(value: Any, full: bool) -> str:
-    most = FULL if full else BRIEF
+def text_of(value: Any, full: bool = False) -> str:
     if isinstance(value, str):
         text = value
     elif isinstance(value, np.ndarray):
@@ -25,7 +25,18 @@ def text_of(value: Any, full: bool) -> str:
         text = json.dumps(value, ensure_ascii=False, indent=2 if full else None, default=_plain)
     else:
         text = str(value)
-    return text if len(text) <= most else text[:most] + "…"
+    return clipped(text, _FULL if full else _BRIEF)
+
+
+def change_text(change: SchemaChange) -> str:
+    if change.kind in ("added", "deleted"):
+        return f"The tensor {change.tensor} was {change.kind}"
+    old, new = change.old, change.new
+    if change.kind == "class_names" and new[: len(old)] == old:
+        return f"{change.tensor}: new classes {text_of(new[len(old) :])}"
+    what = {"renamed": "name", "info": f"info[{change.key!r}]"}.get(change.kind, change.kind)
+    owner = "" if change.tensor is None else f"{change.tensor}: "
+    return f"{owner}{what} {text_of(old)} → {text_of(new)}"
 
 
 def shape_text(shape: Shape) -> str:

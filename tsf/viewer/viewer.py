@@ -27,7 +27,7 @@ class Viewer:
     """Made by `visualize`. It serves until it is closed or the process ends."""
 
     def __init__(self, library: "Library", port: int | None) -> None:
-        from tsf.viewer.serving import serve
+        from tsf.viewer.server import serve
 
         listener, token = _listening(port), secrets.token_urlsafe(24)
         self.url = f"http://{_HOST}:{listener.getsockname()[1]}/{token}/"

@@ -1,6 +1,6 @@
 // Requests to the server.
 
-export class Failure extends Error {
+class Failure extends Error {
   constructor({ kind, message, position }) {
     super(message);
     Object.assign(this, { kind, position });

@@ -12,8 +12,6 @@ export const onChange = (listener) => listeners.push(listener);
 
 export const isShown = (name) => !hidden.has(name);
 
-export const namesShown = () => isShown(NAMES);
-
 export function cover(scene) {
   return scene.visuals.find((tensor) => tensor.name === chosen.cover) ?? scene.visuals[0];
 }
@@ -87,7 +85,7 @@ function toggle(layer) {
   for (const element of document.querySelectorAll(".layer")) {
     element.hidden = !isShown(element.dataset.tensor);
   }
-  document.body.classList.toggle("nameless", !namesShown());
+  document.body.classList.toggle("nameless", !isShown(NAMES));
 }
 
 const announce = () => listeners.forEach((listener) => listener());

@@ -1,5 +1,6 @@
 // The sidebar's tabs. A tab asks the server for nothing until it is opened.
 
+import * as address from "./address.js";
 import { byId } from "./dom.js";
 import * as findings from "./findings.js";
 import * as history from "./history.js";
@@ -21,8 +22,8 @@ export function setUp() {
   byId("scrim").onclick = () => setOpen(false);
   narrow.onchange = () => setOpen(!narrow.matches);
   setOpen(!narrow.matches);
-  const given = new URLSearchParams(location.hash.slice(1));
-  choose(tabs[given.has("finding") ? 2 : given.has("against") ? 1 : 0]);
+  const given = address.current();
+  choose(tabs["finding" in given ? 2 : "against" in given ? 1 : 0]);
 }
 
 export function show(newScene) {

@@ -12,7 +12,7 @@ export function tableLayout(scene, room) {
   const changed = new Set(scene.paired ? scene.diff.tensors.map(([name]) => name) : []);
   const tensors = scene.tensors.toSorted((a, b) => changed.has(b.name) - changed.has(a.name));
   const left = tensors.splice(MOST_COLUMNS).length;
-  const widths = tensors.map((tensor) => widthOf(tensor) * (changed.has(tensor.name) ? 1.8 : 1));
+  const widths = tensors.map((tensor) => widthOf(tensor, scene.visuals.includes(tensor)) * (changed.has(tensor.name) ? 1.8 : 1));
   const numberWidth = 44 + 8 * numeral(scene.total).length;
   const width = Math.max(room, widths.reduce((a, b) => a + b, numberWidth + (left ? 200 : 0)));
   const lineHeight = scene.visuals.length ? 56 : 36;
@@ -56,9 +56,8 @@ export function tableLayout(scene, room) {
   };
 }
 
-function widthOf({ name, kind, bytes }) {
+function widthOf({ name, kind, bytes }, isVisual) {
   const usual = kind === "text" ? Math.min(440, 60 + 9 * bytes) : (WIDTHS[kind] ?? 130);
-  const isVisual = ["picture", "video", "volume", "points", "audio"].includes(kind);
   return Math.max(isVisual ? 220 : usual, Math.min(260, 30 + 8 * name.length), 100);
 }
 

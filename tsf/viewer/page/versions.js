@@ -6,7 +6,7 @@ import { byId, fill, h } from "./dom.js";
 export const shortId = (name) => (/^[0-9a-f]{32}$/.test(name) ? name.slice(0, 8) : name);
 
 export function show(scene) {
-  const name = scene.url.replace(/\/+$/, "").split("/").at(-1);
+  const name = scene.url.replace(/\/+$/, "").split(/[/\\]/).at(-1);
   fill(byId("name"), name).title = scene.url;
   document.title = `${name} · tsf`;
 

@@ -15,17 +15,13 @@ _LOSSLESS_PIXELS = 128 * 128
 _WINDOW_SAMPLES = 1 << 18
 
 
-def picture(pixels: NDArray[Any], size: int, window: Window | None = None) -> dict[str, Any]:
+def thumbnail(pixels: NDArray[Any], size: int, window: Window | None = None) -> dict[str, Any]:
     """At most `size` pixels each way. `width` and `height` are those of the original."""
     height, width = pixels.shape[:2]
-    small = shrunk(eight_bits(thinned(pixels, 2 * size), window), size)
+    # Only what has to be converted is thinned, since skipping pixels adds grain.
+    step = 1 if pixels.dtype == np.uint8 else max(1, max(height, width) // (2 * size))
+    small = shrunk(eight_bits(pixels[::step, ::step], window), size)
     return {"src": data_url(small), "width": width, "height": height}
-
-
-def thinned(pixels: NDArray[Any], size: int) -> NDArray[Any]:
-    """Only what has to be converted is thinned, since skipping pixels adds grain."""
-    step = 1 if pixels.dtype == np.uint8 else max(1, max(pixels.shape[:2]) // size)
-    return pixels[::step, ::step]
 
 
 def window_of(values: NDArray[Any]) -> Window:
