@@ -55,7 +55,7 @@ class LocalStore(Store):
             raise too_short(self.url, key, start + len(out))
 
     def has_in_memory(self, key: str, offset: int) -> bool:
-        if sys.platform != "linux":
+        if sys.platform != "linux" or not hasattr(os, "RWF_NOWAIT"):  # Some builds lack it.
             return False
         with suppress(OSError), open(self._path(key), "rb", buffering=0) as file:
             return os.preadv(file.fileno(), [bytearray(1)], offset, os.RWF_NOWAIT) == 1
