@@ -36,7 +36,21 @@ _VALUES: list[Any] = [
     *({}, {"a": 1}, {"shape": [0, 2**62]}, {"npz": "UEsFBg=="}, {"size": [12, 16], "counts": "0"}),
 ]
 _WORDS = [
-    *(b"", b",", b";", b"\t", b'"', b"\n", b"\r", b" ", b"\0", b"\xff", b"\xef\xbb\xbf", b"-", b"#"),
+    *(
+        b"",
+        b",",
+        b";",
+        b"\t",
+        b'"',
+        b"\n",
+        b"\r",
+        b" ",
+        b"\0",
+        b"\xff",
+        b"\xef\xbb\xbf",
+        b"-",
+        b"#",
+    ),
     *(b"NA", b"nan", b"inf", b"1e999", b"9" * 30, b"9" * 5000, b"-1", b"007", b"1,234", b"true"),
     *(b"2026-02-30", b"0000-01-01", b"01/02/2024", b"2026-01-01T00:00:00Z", b"\xc2\xb2", b"1.png"),
     *(b"[", b"{", b"[" * 2000, b":", b"&a", b"*a", b"[1, 2]", b"{1: a}", b"sep=;\n", b"999999999"),
@@ -262,26 +276,39 @@ def _sources() -> list[tuple[str, Tree]]:
     }
     features = {"labels": {"_type": "ClassLabel", "names": ["a", "b"]}, "pic": {"_type": "Image"}}
     table = pa.table(
-        {"labels": [0, 1, -1], "pic": [{"bytes": png, "path": "1.png"}] * 3, "v": [[1.5], [], None]},
+        {
+            "labels": [0, 1, -1],
+            "pic": [{"bytes": png, "path": "1.png"}] * 3,
+            "v": [[1.5], [], None],
+        },
         metadata={"huggingface": json.dumps({"info": {"features": features}})},
     )
     csv = b'id,v,day,text,file_name\n1,0.5,2026-01-01,"a, b",1.png\n2,NA,2026-01-02,c,1.png\n'
-    jsonl = b'{"id": 1, "v": [[1, 2]], "text": "a", "file_name": "1.png"}\n{"id": 2.5, "day": null}\n'
+    jsonl = (
+        b'{"id": 1, "v": [[1, 2]], "text": "a", "file_name": "1.png"}\n{"id": 2.5, "day": null}\n'
+    )
     yolo = {"images/train/1.png": png, "labels/train/1.txt": b"0 .5 .5 .2 .2\n1 0 0 1 0 1 1\n"}
+    poses = {"images/1.png": png, "labels/1.txt": b"1 .5 .5 .2 .2 .4 .6\n"}
     saved = {"state.json": b'{"_data_files": [{"filename": "0.arrow"}]}', "0.arrow": _arrow(table)}
     members = {"a.png": png, "a.cls": b"1", "a.json": b'{"n": 1}', "a.v.npy": np_save.getvalue()}
     sources = [
         ("csv", {"t.csv": csv, "1.png": png}),
-        ("csv", {"t.csv": b"Title\n\nv;day;ok\n1.234,5;31/01/2026 10:00;true\n-2;1/2/2026;FALSE\n"}),
+        (
+            "csv",
+            {"t.csv": b"Title\n\nv;day;ok\n1.234,5;31/01/2026 10:00;true\n-2;1/2/2026;FALSE\n"},
+        ),
         ("jsonl", {"t.jsonl": jsonl, "1.png": png}),
         ("jsonl", {"t.json": b'[{"v": 1, "labels": "cat"}, {"v": 2, "meta": {"a": [1]}}]'}),
         ("parquet", {"t.parquet": _parquet(table), "1.png": png}),
         ("coco", {"annotations/instances.json": json.dumps(coco).encode(), "images/1.png": png}),
         ("coco", {"instances_val.json": json.dumps(coco).encode()}),
         ("yolo", yolo | {"data.yaml": b"path: .\ntrain: images/train\nnames:\n  0: a\n  1: b\n"}),
-        ("yolo", yolo | {"data.yaml": b"names: [a, b]\nkpt_shape: [1, 2]\nval: [images]\n"}),
+        ("yolo", poses | {"data.yaml": b"names: [a, b]\nkpt_shape: [1, 2]\nval: [images]\n"}),
         ("webdataset", {"t.tar": _tar(members | {"b.txt": b"hi", "b.mp": b"\x81\xa1a\x01"})}),
-        ("folder", {"cat/1.png": png, "cat/2.jpg": picture(format="JPEG"), "v.npy": members["a.v.npy"]}),
+        (
+            "folder",
+            {"cat/1.png": png, "cat/2.jpg": picture(format="JPEG"), "v.npy": members["a.v.npy"]},
+        ),
         ("folder", {"metadata.csv": csv, "1.png": png}),
         ("huggingface", saved | {"dataset_info.json": b"{}"}),
         (
@@ -293,5 +320,7 @@ def _sources() -> list[tuple[str, Tree]]:
         with tempfile.TemporaryDirectory() as folder:
             _dataset().export(folder, format)
             paths = sorted(path for path in Path(folder).rglob("*") if path.is_file())
-            sources.append((format, {p.relative_to(folder).as_posix(): p.read_bytes() for p in paths}))
+            sources.append(
+                (format, {p.relative_to(folder).as_posix(): p.read_bytes() for p in paths})
+            )
     return sources

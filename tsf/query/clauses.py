@@ -10,7 +10,9 @@ from tsf.query.mistakes import mistake, pointing
 from tsf.query.parsing import span_of
 from tsf.query.results import Result
 from tsf.query.scopes import Field, Key, matching
-from tsf.query.terms import Term, cast, column, cost_of, whole_number, written
+from tsf.query.terms import Term, cast, column, cost_of, percentage, whole_number, written
+
+_MOST_ROWS = 1 << 61  # A LIMIT and an OFFSET that DuckDB can add up.
 
 
 def arrange(select: exp.Select, result: Result, expressions: Expressions, top: bool) -> None:
@@ -130,9 +132,12 @@ def _limit(expressions: Expressions, select: exp.Select, done: exp.Select) -> bo
             raise mistake("For WITH TIES, use QUALIFY rank() OVER (...) <= n.", span_of(given))
         count = given.args.get("count" if isinstance(given, exp.Fetch) else "expression")
         term = expressions.term(count or exp.Literal.number(1))
-        is_percent = bool(options and options.args.get("percent"))
-        if term.value is not None and not is_percent:
-            whole_number(term, f"The {name.upper()}")
-        extra = {"limit_options": exp.LimitOptions(percent=True)} if is_percent else {}
-        done.set(name, clause(expression=term.sql(), **extra))
+        if options and options.args.get("percent"):
+            share = exp.Literal.number(percentage(term, "A LIMIT"))
+            done.set(name, clause(expression=share, limit_options=exp.LimitOptions(percent=True)))
+        elif term.value is not None:
+            number = min(whole_number(term, f"The {name.upper()}"), _MOST_ROWS)
+            done.set(name, clause(expression=exp.Literal.number(number)))
+        else:
+            done.set(name, clause(expression=term.sql()))
     return bool(done.args.get("limit") or done.args.get("offset"))

@@ -169,10 +169,10 @@ def compared(operator: str, left: Term, right: Term) -> Term:
     if operator in ("<", "<="):
         return compared(operator.replace("<", ">"), right, left)
     template = f"{{0}} {operator} {{1}}"
-    if operator in ("=", "!=") and _may_be_nan(left) and _may_be_nan(right):
+    if operator in ("=", "!=") and may_be_nan(left) and may_be_nan(right):
         template += " AND NOT isnan({0})" if operator == "=" else " OR isnan({0})"
-    elif operator in (">", ">=") and _may_be_nan(left) and right.kind.is_numeric:
-        if right.is_constant and not _may_be_nan(right):  # So that the left is worked out once.
+    elif operator in (">", ">=") and may_be_nan(left) and right.kind.is_numeric:
+        if right.is_constant and not may_be_nan(right):  # So that the left is worked out once.
             template = f"-{{0}} {operator.replace('>', '<')} -{{1}}"
             right = widened(right)
         else:
@@ -180,5 +180,5 @@ def compared(operator: str, left: Term, right: Term) -> Term:
     return written(template, left, right, kind=Kind.of_sql("BOOLEAN"))
 
 
-def _may_be_nan(term: Term) -> bool:
+def may_be_nan(term: Term) -> bool:
     return term.kind.is_float and (not term.is_constant or term.value != term.value)

@@ -20,6 +20,8 @@ except ImportError:
     _Source = object  # type: ignore[assignment, misc]
 
 _SETTINGS = {
+    "python_enable_replacements": False,
+    "error_on_division_by_zero": False,
     "TimeZone": "UTC",
     "enable_external_access": False,
     "lock_configuration": True,
@@ -38,11 +40,7 @@ def _start(serial: bool) -> Any:
     spill = os.path.join(tempfile.gettempdir(), f"tsf-query-{secrets.token_hex(8)}")
     config: dict[str, Any] = {**_NO_EXTENSIONS, "temp_directory": spill}
     database = duckdb.connect(config=config | {"threads": 1} if serial else config)
-    for name, value in {
-        "python_enable_replacements": False,
-        "error_on_division_by_zero": False,
-        **_SETTINGS,
-    }.items():
+    for name, value in _SETTINGS.items():
         database.execute(f"SET GLOBAL {name} = {value!r}")
     return database
 

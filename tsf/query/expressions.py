@@ -92,7 +92,7 @@ class Expressions:
             case exp.Anonymous(name=name) if name.startswith(OURS):
                 return self._call(node)
             case exp.And() | exp.Or():
-                return self._connective(node)
+                return self._joined(type(node), list(map(self.term, node.flatten())))
             case exp.Between():
                 return self._between(node)
             case exp.In():
@@ -136,7 +136,10 @@ class Expressions:
         return term
 
     def _literal(self, node: exp.Expr) -> Term:
-        value: Any = node.to_py()
+        try:
+            value: Any = node.to_py()
+        except ValueError:
+            raise mistake("This is no number.") from None
         value = value if value is None or isinstance(value, str | int) else float(value)
         term = self.plan.constant(value)
         if isinstance(value, float):  # DuckDB would take it for a decimal.
@@ -208,9 +211,6 @@ class Expressions:
         each = operate(self.plan, operator, [left, values], left.span)
         return operations.call(self.plan, BUILT_IN[name], [each], left.span)
 
-    def _connective(self, node: exp.And | exp.Or) -> Term:
-        return self._joined(type(node), list(map(self.term, node.flatten())))
-
     def _joined(self, kind: type[exp.Connector], terms: list[Term]) -> Term:
         if not any(term.known and term.known.is_array for term in terms):
             return connected(kind, [operations.truth(self.plan, term) for term in terms])
@@ -227,7 +227,8 @@ class Expressions:
                 exp.And, [operate(self.plan, o, [term, x], term.span) for o, x in sides]
             )
         (subject, low), (_, high) = (comparable(self.plan, term, end) for end in (low, high))
-        return written("{0} BETWEEN {1} AND {2}", subject, low, high, kind=BOOLEAN)
+        template = "{0} BETWEEN {1} AND {2}" + " AND NOT isnan({2})" * coercions.may_be_nan(high)
+        return written(template, *coercions.unrounded([subject, low, high]), kind=BOOLEAN)
 
     def _membership(self, node: exp.In) -> Term:
         term, plan = self.term(node.this), self.plan

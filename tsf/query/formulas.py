@@ -18,7 +18,7 @@ from tsf.query import blocks, reading
 from tsf.query.blocks import Array, Block, Blocks
 from tsf.query.functions import Function, Registered
 from tsf.query.kinds import NULL, Kind
-from tsf.query.mistakes import Span, mistake
+from tsf.query.mistakes import Span, check_size, mistake
 from tsf.table.crop import Crop
 from tsf.table.selection import Selection
 
@@ -36,6 +36,13 @@ class Formula(ABC):
     kind: Kind
     operands: tuple["Formula", ...] = ()
     span: Span | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        check_size(self._size)
+
+    @cached_property
+    def _size(self) -> int:
+        return 1 + sum(operand._size for operand in self.operands)
 
     @abstractmethod
     def evaluate(self, batch: Batch) -> Blocks: ...
@@ -211,7 +218,7 @@ class Call(Formula):
         try:
             with np.errstate(all="ignore"):
                 return self.function.apply(*operands, **dict(self.options))
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, OverflowError) as error:
             problem = str(error).rstrip(". ")
             if "broadcast" in problem:
                 shapes = " and ".join(str(operand.shape[1:]) for operand in operands)

@@ -12,7 +12,7 @@ from tsf.query.kinds import Kind
 from tsf.query.mistakes import mistake
 from tsf.query.operations import BOOLEAN
 from tsf.query.plans import Plan
-from tsf.query.terms import Term, column, written
+from tsf.query.terms import Term, alias, column, written
 
 if TYPE_CHECKING:
     from tsf.query.expressions import Expressions
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def in_query(expressions: "Expressions", term: Term, query: exp.Expr) -> Term:
     values = expressions.term(query)
-    if isinstance(term.sql() if not term.known else None, exp.Tuple):
+    if not term.known and isinstance(term.sql(), exp.Tuple):
         return Term(lambda: exp.In(this=term.sql(), query=values.sql()), BOOLEAN)
     each = Term(lambda: column("value", "listed"), values.kind)
     left, right = coercions.comparable(expressions.plan, term, each)
@@ -39,8 +39,7 @@ def _over(query: Term, selected: Term) -> Term:
 
     def write() -> exp.Expr:
         table = query.sql()
-        names = [exp.to_identifier(name, quoted=True) for name in ("listed", "value")]
-        table.set("alias", exp.TableAlias(this=names[0], columns=names[1:]))
+        table.set("alias", alias("listed", ["value"]))
         return exp.Subquery(
             this=exp.Select(expressions=[selected.sql()], from_=exp.From(this=table))
         )

@@ -8,11 +8,19 @@ from tsf.errors import QueryError
 Span = tuple[int, int]
 """Offsets in a statement's text."""
 
+_MOST_PARTS = 50_000
+
 
 def mistake(message: str, span: Span | None = None) -> QueryError:
     error = QueryError(message)
     error.position = span
     return error
+
+
+def check_size(parts: int) -> None:
+    """An expression is written out anew for each use, so a short text can stand for a vast one."""
+    if parts > _MOST_PARTS:
+        raise mistake(f"Written out, an expression has over {_MOST_PARTS:,} parts. Split it up.")
 
 
 @contextmanager

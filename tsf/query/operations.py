@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sqlglot import exp
 
 from tsf.query import coercions
 from tsf.query.coercions import JSON, as_number, comparable, widened
@@ -19,16 +20,16 @@ COMPARISONS = ("=", "!=", "<", "<=", ">", ">=")
 BOOLEAN = Kind.of_sql("BOOLEAN")
 
 
-def nothing(plan: Plan, *terms: Term) -> Term:
+def _nothing(term: Term) -> Term:
     """NULL for each row, since a tensor has no values at all."""
-    return Term(plan.constant(None).sql, Kind(NULL, blank=True), span=terms[0].span)
+    return Term(exp.Null, Kind(NULL, blank=True), span=term.span)
 
 
 def call(
     plan: Plan, function: Function, terms: Sequence[Term], span: Span | None, **options: Any
 ) -> Term:
     if any(term.kind.blank for term in terms):
-        return nothing(plan, *terms)
+        return _nothing(terms[0])
     terms = [_from_json(term, function) for term in terms]
     for term in terms:
         if term.kind.dtype is None:
@@ -123,7 +124,7 @@ def _shapes_compared(plan: Plan, term: Term) -> Term | None:
 
 def shape_of(plan: Plan, term: Term, span: Span | None) -> Term:
     if term.kind.blank:
-        return nothing(plan, term)
+        return _nothing(term)
     formula = plan.formula_of(term)
     if term.kind.dtype is None and not isinstance(formula, Stored):
         raise mistake("shape takes a tensor, or an array of numbers.", term.span)
@@ -146,7 +147,7 @@ def subscript(
     """`form` and `items` are as an `Index` has them."""
     kind = term.kind
     if kind.blank or any(item.kind.blank for item in items):
-        return nothing(plan, term)
+        return _nothing(term)
     if kind.dtype is None:
         return _subscript_in_sql(plan, term, form, items, span)
     items = [cast(as_number(x), "BIGINT") if coercions.is_loose(x) else x for x in items]
@@ -193,7 +194,7 @@ def _subscript_in_sql(
 def member(plan: Plan, term: Term, key: Term) -> Term:
     """A field of JSON or of a struct. JSON's null is NULL."""
     if term.kind.blank:
-        return nothing(plan, term)
+        return _nothing(term)
     if term.kind.is_numeric or term.kind.is_text:
         hint = " For its shape, write shape(...)." if key.value == "shape" else ""
         raise mistake(f"This is no JSON, so it has no fields.{hint}", key.span or term.span)
@@ -204,5 +205,15 @@ def member(plan: Plan, term: Term, key: Term) -> Term:
     return without_null(written("json_extract({0}, {1})", term, key))
 
 
-def without_null(json: Term) -> Term:
-    return written("CAST(nullif(CAST({0} AS VARCHAR), 'null') AS JSON)", json, kind=JSON)
+def without_null(field: Term) -> Term:
+    """DuckDB works out what `nullif` takes twice, so only the last step of a path has one."""
+
+    def write() -> exp.Expr:
+        step = field.sql().unnest()
+        if step.this.unnest().meta.get("is_field"):
+            step.set("this", step.this.find(exp.JSONExtract))
+        node = written("CAST(nullif(CAST({0} AS VARCHAR), 'null') AS JSON)", Term(step.copy)).sql()
+        node.unnest().meta["is_field"] = True
+        return node
+
+    return Term(write, JSON, span=field.span)

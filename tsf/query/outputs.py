@@ -6,6 +6,7 @@ from tsf.query.expressions import Expressions
 from tsf.query.mistakes import mistake
 from tsf.query.parsing import span_of
 from tsf.query.scopes import Field, field_named
+from tsf.table.snapshot import MAX_NAME_LENGTH
 
 
 def selected(expressions: Expressions, item: exp.Expr) -> list[Field]:
@@ -25,7 +26,7 @@ def _name(text: str, item: exp.Expr) -> str:
     if isinstance(item, exp.Alias | exp.Column):
         return item.output_name
     start, stop = span_of(item) or (0, len(text))
-    return text[start:stop]
+    return text[start:stop][:MAX_NAME_LENGTH]
 
 
 def _starred(expressions: Expressions, item: exp.Expr) -> list[Field]:

@@ -16,6 +16,9 @@ from tsf.query.mistakes import Span, mistake
 OURS = "tsf:"
 """Marks the name of a function that is not DuckDB's, so that sqlglot leaves it alone."""
 
+MOST_CHARACTERS = 1_000_000
+_MOST_NESTED_WITHS = 5  # To refuse a statement, DuckDB's parser takes four times as long for each.
+
 _T = TokenType
 _OPERAND_ENDS = (_T.VAR, _T.NUMBER, _T.STRING, _T.IDENTIFIER, _T.R_PAREN, _T.R_BRACKET)
 _QUERY_STARTS = (_T.SELECT, _T.WITH, _T.FROM)
@@ -38,8 +41,7 @@ class _Parser(DuckDBParser):
 
     def _parse_star_op(self, *keywords: str) -> list[exp.Expr] | None:
         """In `SELECT * EXCEPT SELECT`, the star has no options."""
-        rest = (t.token_type for t in self._tokens[self._index + 1 :] if t.token_type != _T.L_PAREN)
-        if next(rest, None) in (*_QUERY_STARTS, _T.ALL, _T.DISTINCT):
+        if _past_brackets(self._tokens, self._index) in (*_QUERY_STARTS, _T.ALL, _T.DISTINCT):
             return None
         return super()._parse_star_op(*keywords)
 
@@ -74,6 +76,8 @@ def span_of(node: exp.Expr) -> Span | None:
 
 
 def parse(text: str, bound: Collection[str], tensors: Collection[str]) -> exp.Query:
+    if len(text) > MOST_CHARACTERS:
+        raise mistake(f"A statement may have {MOST_CHARACTERS:,} characters. Bind long lists.")
     dialect = DuckDB()
     try:
         tokens = dialect.tokenize(text)
@@ -95,10 +99,19 @@ def parse(text: str, bound: Collection[str], tensors: Collection[str]) -> exp.Qu
     try:
         (tree,) = _Parser(dialect=dialect).parse(tokens, text)
     except ParseError as error:
+        if isinstance(error.__cause__, RecursionError):
+            raise error.__cause__ from None
         raise _unparsed(error, tokens, tensors) from None
     if not isinstance(tree, exp.Query) or tree.find(exp.DML, exp.DDL, exp.Into, exp.Command):
         raise refusal
+    for cte in tree.find_all(exp.CTE):
+        if _nesting(cte) > _MOST_NESTED_WITHS:
+            raise mistake(f"WITH may be nested {_MOST_NESTED_WITHS} deep.", span_of(cte))
     return tree
+
+
+def _nesting(cte: exp.CTE | None) -> int:
+    return 1 + _nesting(cte.find_ancestor(exp.CTE)) if cte else 0
 
 
 def _span(token: Token) -> Span:
@@ -124,6 +137,12 @@ def _like(token: Token, kind: TokenType, text: str, start: int | None = None) ->
     return Token(
         kind, text, token.line, token.col, token.start if start is None else start, token.end
     )
+
+
+def _past_brackets(tokens: list[Token], number: int) -> TokenType | None:
+    """The kind of the first token after that one which opens no bracket."""
+    kinds = (tokens[later].token_type for later in range(number + 1, len(tokens)))
+    return next((kind for kind in kinds if kind != _T.L_PAREN), None)
 
 
 def _touches(left: Token, right: Token) -> bool:
@@ -192,8 +211,7 @@ def _with_our_words(tokens: list[Token], tensors: Collection[str]) -> list[Token
         before, name = tokens[number - 1].token_type, token.text.lower()
         after = tokens[number + 1].token_type if number + 1 < len(tokens) else None
         if after == _T.L_PAREN and (name in BUILT_IN_NAMES or name in REGISTERED):
-            inner = next((t for t in tokens[number + 1 :] if t.token_type != _T.L_PAREN), token)
-            is_sql = before in _SET_OPERATORS or inner.token_type in _QUERY_STARTS
+            is_sql = before in _SET_OPERATORS or _past_brackets(tokens, number) in _QUERY_STARTS
             if before not in (_T.DOT, _T.ALIAS) and not (name in ("any", "all") and is_sql):
                 done[number] = _like(token, _T.VAR, OURS + name)
         elif (

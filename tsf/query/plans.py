@@ -96,6 +96,8 @@ class Plan:
         def write() -> exp.Expr:
             if value is None:
                 return exp.Null()
+            if formula.kind.dtype is not None:
+                _check_typed(formula)
             name = self.once(formula, lambda: f"p{next(self._numbers)}")
             self.parameters[name] = _for_duckdb(value)
             node = exp.Placeholder(this=name)
@@ -119,11 +121,7 @@ class Plan:
         return Term(lambda: self._written(formula), formula.kind, formula, formula.span)
 
     def _written(self, formula: Formula) -> exp.Expr:
-        kind = formula.kind
-        if not kind.type:
-            what = f"the dtype {kind.dtype}" if kind.dtype else "this tensor's htype"
-            name = f" of {formula.name!r}" if isinstance(formula, Stored) else ""
-            raise mistake(f"SQL has no type for {what}{name}. Leave it out.", formula.span)
+        _check_typed(formula)
         if (scan := self._scan_for(formula)) is not None:
             if formula not in scan.columns:
                 scan.columns[formula] = self.name_for(self.describe(formula))
@@ -137,7 +135,7 @@ class Plan:
             node = exp.Anonymous(this=name, expressions=[exp.Struct(expressions=fields)])
             calls = sum(isinstance(part, UserCall) for part in formula.walk())
             node.meta["cost"] = 1 + weight(formula, self.sources(formula)) + calls * _USER_COST
-        return exp.Cast(this=node, to=exp.Var(this="JSON")) if kind.is_json else node
+        return exp.Cast(this=node, to=exp.Var(this="JSON")) if formula.kind.is_json else node
 
     def inputs(self, formula: Formula) -> dict[int, Term]:
         """What DuckDB gives to the function for a formula."""
@@ -159,6 +157,13 @@ class Plan:
         if isinstance(formula, Stored) or formula.span is None:
             return getattr(formula, "name", "a tensor expression")
         return self.text[slice(*formula.span)]
+
+
+def _check_typed(formula: Formula) -> None:
+    if not (kind := formula.kind).type:
+        what = f"the dtype {kind.dtype}" if kind.dtype else "this tensor's htype"
+        name = f" of {formula.name!r}" if isinstance(formula, Stored) else ""
+        raise mistake(f"SQL has no type for {what}{name}. Leave it out.", formula.span)
 
 
 def _for_duckdb(value: Any) -> Any:

@@ -40,7 +40,7 @@ class Viewing:
         self._number = result.expose(result.plan.slots[slot].term)
         self._inputs: dict[str, _Output] = {}
         """What lazy tensors need beside the rows' own, such as a joined box to crop by."""
-        names = distinct_names([Field(self._name(f, result), f.term) for f in result.fields])
+        names = distinct_names([Field(self._name(f), f.term) for f in result.fields])
         self._outputs = {
             name: self._output(term) for name, (_, term) in zip(names, result.fields, strict=True)
         }
@@ -80,11 +80,11 @@ class Viewing:
         start = counts.get("offset", 0)
         return slice(start, start + counts["limit"] if "limit" in counts else None)
 
-    def _name(self, field: Field, result: Result) -> str:
+    def _name(self, field: Field) -> str:
         """A crop with no alias keeps its tensor's name, if that is free."""
         formula = field.term.formula
         if isinstance(formula, Index) and field.name == self._plan.describe(formula):
-            subject, taken = formula.operands[0], dict(result.fields)
+            subject, taken = formula.operands[0], dict(self._result.fields)
             if isinstance(subject, Stored) and formula.kind.ndim and subject.name not in taken:
                 return subject.name
         return field.name

@@ -9,7 +9,7 @@ from tsf.chunk_encoder.records import Ints
 from tsf.query.expressions import Expressions
 from tsf.query.mistakes import mistake
 from tsf.query.parsing import span_of
-from tsf.query.terms import whole_number
+from tsf.query.terms import percentage, whole_number
 
 
 class Sample(NamedTuple):
@@ -26,15 +26,10 @@ class Sample(NamedTuple):
         number = whole_number(seed, "A seed") if seed else 0
         if size:
             return cls(whole_number(size, "A sample's size"), 0, number)
-        if (
-            not percent
-            or not percent.kind.is_numeric
-            or percent.value is None
-            or not 0 <= percent.value <= 100
-        ):
-            raise mistake("A sample is some ROWS, or from 0 to 100 PERCENT.", span_of(node))
+        if not percent:
+            raise mistake("A sample is some ROWS, or some PERCENT.", span_of(node))
         is_exact = node.text("method").upper() == "RESERVOIR"
-        return cls(None, float(percent.value), number, is_exact)
+        return cls(None, percentage(percent, "A sample"), number, is_exact)
 
     def among(self, count: int) -> Ints:
         """NumPy keeps a bit generator's raw output the same in every version."""

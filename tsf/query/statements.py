@@ -21,7 +21,7 @@ from tsf.query.plans import Plan
 from tsf.query.results import Result
 from tsf.query.scopes import Field, Relation, Scope, matching
 from tsf.query.tables import DATASET, Named, Tables
-from tsf.query.terms import Term, subquery_named
+from tsf.query.terms import Term, alias, subquery_named
 
 _CLAUSES = {
     *("with_", "expressions", "distinct", "from_", "joins", "sample", "where", "group"),
@@ -50,7 +50,8 @@ class Statements:
         """The `top` one gives its rows in order."""
         while isinstance(node, exp.Subquery | exp.Paren) and not _is_modified(node):
             node = node.this
-        own, clause = self._with(node.args.get("with_"), outer)
+        given = node.args.get("with_")
+        own, clause = self._with(given, outer) if given else (self, None)
         if isinstance(node, exp.Select):
             result = own._select(node, outer, top)
         else:
@@ -58,7 +59,8 @@ class Statements:
             modifiers = {name: node.args.get(name) for name in _MODIFIERS}
             select = exp.Select(expressions=[exp.Star()], **modifiers)
             result = own._select(select, outer, top, whole or own._wrapped(node, outer))
-        result.node.set("with_", clause)
+        if clause:
+            result.node.set("with_", clause)
         return result
 
     def _wrapped(self, node: exp.Expr, outer: Scope | None) -> Relation:
@@ -71,14 +73,12 @@ class Statements:
         sides = [self.query(side, outer) for side in (node.this, node.expression)]
         return combining.combined(self.plan, node, *sides)
 
-    def _with(
-        self, clause: exp.With | None, outer: Scope | None
-    ) -> tuple["Statements", exp.With | None]:
+    def _with(self, clause: exp.With, outer: Scope | None) -> tuple["Statements", exp.With]:
         own, done = self, []
-        for cte in clause.expressions if clause else []:
+        for cte in clause.expressions:
             name, body = self.plan.name_for(cte.alias), cte.this
             recurs = any(table.name == cte.alias for table in body.find_all(exp.Table))
-            if clause and clause.recursive and recurs and isinstance(body, exp.Union):
+            if clause.recursive and recurs and isinstance(body, exp.Union):
                 result = _renamed(own.query(body.this, outer), cte)
                 result.expose_all()
                 result.rows, result.order, result.streams, result.unique = [], [], False, False
@@ -88,11 +88,9 @@ class Statements:
                 node: exp.Expr = combining.operation(body, result, step)
             else:
                 node = (result := _renamed(own.query(body, outer), cte)).node
-            done.append(
-                exp.CTE(this=node, alias=exp.TableAlias(this=exp.to_identifier(name, True)))
-            )
+            done.append(exp.CTE(this=node, alias=alias(name)))
             own = replace(own, named={**own.named, cte.alias: (name, result)})
-        return own, clause and exp.With(expressions=done, recursive=clause.recursive)
+        return own, exp.With(expressions=done, recursive=clause.recursive)
 
     def _tables(self, outer: Scope | None) -> Tables:
         return Tables(self.plan, self.named, self.query, self._expressions, outer)

@@ -22,7 +22,7 @@ from tsf.query.results import Result
 from tsf.query.scans import Scan
 from tsf.query.scopes import Field, Key, Relation, Scope, field_named, matching, only
 from tsf.query.sql_functions import translated
-from tsf.query.terms import Term, blanked, column, subquery_named, written
+from tsf.query.terms import Term, alias, blanked, column, subquery_named, written
 from tsf.table.selection import Selection
 from tsf.wording import advice
 
@@ -148,8 +148,8 @@ class Tables:
         plan, name = self.plan, node.name
         if not node.db and (found := matching(name, self.named.items())):
             own, result = only(found, node)
-            alias = plan.name_for(node.alias or name)
-            return result.seen_as(alias, exp.Table(this=_quoted(own), alias=_alias(alias)))
+            seen = plan.name_for(node.alias or name)
+            return result.seen_as(seen, exp.table_(own, quoted=True, alias=seen))
         bound = {DATASET: plan.dataset, **plan.bindings}
         if node.db or not (tables := matching(name, bound.items())):
             known = [*self.named, *(each for each, value in bound.items() if is_table(value))]
@@ -159,13 +159,12 @@ class Tables:
             )
         if isinstance(table := only(tables, node), Selection):
             return self._stored(name, table)
-        alias = plan.name_for(name)
+        own = plan.name_for(name)
         table = plan.once(id(table), partial(as_table, name, table))  # A stream reads only once.
-        plan.tables[alias] = table
+        plan.tables[own] = table
         kinds = map(Kind.of_sql, engine.types_in(table.schema))
-        relation = self._columns(
-            exp.Table(this=_quoted(alias)), list(zip(table.schema.names, kinds, strict=True))
-        )
+        typed = list(zip(table.schema.names, kinds, strict=True))
+        relation = self._columns(exp.table_(own, quoted=True), typed)
         if isinstance(table, pa.Table):
             plan.held.update(zip(relation.node.alias_column_names, table.columns, strict=True))
         return replace(relation, streams=True)
@@ -176,7 +175,7 @@ class Tables:
         tensors = rows.snapshot.columns.values()
         stored = [Stored(kind=Kind.of_tensor(x), slot=scan.slot, name=x.name) for x in tensors]
         return Relation(
-            exp.Table(this=_quoted(scan.name)),
+            exp.table_(scan.name, quoted=True),
             [Field(tensor.name, plan.term_of(tensor)) for tensor in stored],
             rows=[scan.slot],
             order=[Key(plan.slots[scan.slot].term)],
@@ -204,7 +203,7 @@ class Tables:
         except duckdb.Error as error:
             raise mistake(str(error).splitlines()[0].partition(": ")[2]) from None
         kinds = {name: Kind.of_sql(kind) for name, kind in columns.items()}
-        if isinstance(node, exp.Unnest):
+        if isinstance(node, exp.Unnest) and node.expressions:
             first = next(iter(kinds))
             kinds[first] = replace(
                 kinds[first], htype=expressions.term(node.expressions[0]).kind.htype
@@ -213,16 +212,8 @@ class Tables:
 
     def _columns(self, node: exp.Expr, kinds: list[tuple[str, Kind]]) -> Relation:
         table, own = self.plan.name_for("table"), [self.plan.name_for(name) for name, _ in kinds]
-        node.set("alias", exp.TableAlias(this=_quoted(table), columns=list(map(_quoted, own))))
+        node.set("alias", alias(table, own))
         terms = [
             Term(partial(column, n, table), kind) for n, (_, kind) in zip(own, kinds, strict=True)
         ]
         return Relation(node, list(map(Field, (name for name, _ in kinds), terms)))
-
-
-def _quoted(name: str) -> exp.Identifier:
-    return exp.Identifier(this=name, quoted=True)
-
-
-def _alias(name: str) -> exp.TableAlias:
-    return exp.TableAlias(this=_quoted(name))

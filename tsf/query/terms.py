@@ -1,6 +1,6 @@
 """An expression whose names are resolved, ready to be written as SQL or evaluated as a formula."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from sqlglot.errors import ErrorLevel, UnsupportedError
 from tsf.query import engine
 from tsf.query.formulas import Constant, Formula
 from tsf.query.kinds import NULL, Kind
-from tsf.query.mistakes import Span, mistake
+from tsf.query.mistakes import Span, check_size, mistake
 
 
 class Term:
@@ -34,6 +34,7 @@ class Term:
     @cached_property
     def _node(self) -> exp.Expr:
         node = self._write()
+        check_size(sum(not isinstance(part, exp.Literal) for part in node.walk()))
         if self.known and self.known.type:
             node.meta["type"] = "NULL" if self.known.type == NULL else f"NULL::{self.known.sql}"
         return node
@@ -98,21 +99,30 @@ def rebuilt(node: exp.Expr, terms: dict[int, Term]) -> Term:
 
 
 def whole_number(term: Term, what: str) -> int:
-    if (
-        not isinstance(term.value, int | np.integer)
-        or isinstance(term.value, bool)
-        or term.value < 0
-    ):
+    is_whole = type(term.value) is int or isinstance(term.value, np.integer)
+    if not is_whole or term.value < 0:
         raise mistake(f"{what} is a whole number that is not negative.", term.span)
     return int(term.value)
+
+
+def percentage(term: Term, what: str) -> float:
+    is_number = isinstance(term.value, int | float | np.integer | np.floating)
+    if not is_number or not 0 <= term.value <= 100:
+        raise mistake(f"{what} is from 0 to 100 PERCENT.", term.span)
+    return float(term.value)
 
 
 def column(name: str, table: str | None = None) -> exp.Column:
     return exp.column(name, table, quoted=True)
 
 
+def alias(name: str, columns: Iterable[str] = ()) -> exp.TableAlias:
+    this, *named = (exp.to_identifier(each, quoted=True) for each in (name, *columns))
+    return exp.TableAlias(this=this, columns=named)
+
+
 def subquery_named(name: str, query: exp.Expr) -> exp.Subquery:
-    return exp.Subquery(this=query, alias=exp.TableAlias(this=exp.to_identifier(name, quoted=True)))
+    return exp.Subquery(this=query, alias=alias(name))
 
 
 def text_of(node: exp.Expr) -> str:
