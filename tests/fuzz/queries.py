@@ -16,38 +16,41 @@ import tsf
 
 # Each rule's first choice ends the recursion. It is the one taken once the bytes run out.
 _GRAMMAR = {
-    "query": """<select> | <select> | <select> <order> | <select> <order> <limit> | <select> <limit>
-        | (<query>) <set> (<query>) | <select> <set> <select> <order> | (<query>) <limit>
-        | WITH k AS (<query>) <query> | WITH k(id, f) AS (<query>) FROM k | FROM <table>
-        | WITH RECURSIVE r(n) AS (SELECT <value> UNION SELECT n FROM r) FROM r""",
-    "select": """SELECT <items> | SELECT <items> | SELECT * WHERE <value> | SELECT <items> <from>
-        | SELECT <items> <from> WHERE <value> | SELECT DISTINCT <items> | SELECT * <sample>
-        | SELECT DISTINCT ON (<values>) <items> | SELECT <items> GROUP BY <groups>
-        | SELECT <items> GROUP BY <groups> HAVING <value> | SELECT * QUALIFY <value>
-        | SELECT <items> WINDOW w AS (<window>) | SELECT <items> <from> <sample>""",
+    "query": """<select> | <select> | <select> <order> | <select> <order> <limit>
+        | <select> <limit> | (<query>) <set> (<query>) | <select> <set> <select> <order>
+        | (<query>) <limit> | WITH k AS (<query>) <query> | WITH k(id, f) AS (<query>) FROM k
+        | FROM <table> | WITH RECURSIVE r(n) AS (SELECT <value> UNION SELECT n FROM r) FROM r""",
+    "select": """SELECT <items> | SELECT <items> | SELECT * WHERE <value>
+        | SELECT <items> <from> | SELECT <items> <from> WHERE <value> | SELECT DISTINCT <items>
+        | SELECT * <sample> | SELECT DISTINCT ON (<values>) <items>
+        | SELECT <items> GROUP BY <groups> | SELECT <items> GROUP BY <groups> HAVING <value>
+        | SELECT * QUALIFY <value> | SELECT <items> WINDOW w AS (<window>)
+        | SELECT <items> <from> <sample>""",
     "set": "UNION | UNION ALL | EXCEPT | INTERSECT | UNION BY NAME | EXCEPT ALL | INTERSECT ALL",
     "items": """<value> | <value> | * | <value> AS <name> | <items>, <items> | ds.* | p.*
         | * EXCLUDE (<name>) | * REPLACE (<value> AS <name>) | * RENAME (<name> AS <name>)""",
-    "groups": "ALL | <values> | 1 | ROLLUP (<values>) | CUBE (<values>) | GROUPING SETS ((), <value>)",
-    "order": """ORDER BY <value> | ORDER BY <value> DESC | ORDER BY ALL | ORDER BY 1 DESC NULLS FIRST
-        | ORDER BY <values>""",
+    "groups": """ALL | <values> | 1 | ROLLUP (<values>) | CUBE (<values>)
+        | GROUPING SETS ((), <value>)""",
+    "order": """ORDER BY <value> | ORDER BY <value> DESC | ORDER BY ALL
+        | ORDER BY 1 DESC NULLS FIRST | ORDER BY <values>""",
     "limit": """LIMIT 2 | LIMIT <value> | OFFSET <value> | LIMIT <constant> OFFSET <constant>
         | LIMIT <constant>% | FETCH FIRST <constant> ROWS ONLY""",
     "sample": """USING SAMPLE 2 | USING SAMPLE <constant> ROWS
         | USING SAMPLE <constant>% (bernoulli, <constant>) | USING SAMPLE 50% (reservoir)""",
-    "from": """FROM ds | FROM <table> | FROM o | FROM <table>, <table> | FROM ds <join> <table> USING (<name>)
-        | FROM <table> <join> <table> ON <value> | FROM <table> NATURAL JOIN <table>
-        | FROM <table> POSITIONAL JOIN <table>""",
+    "from": """FROM ds | FROM <table> | FROM o | FROM <table>, <table>
+        | FROM ds <join> <table> USING (<name>) | FROM <table> <join> <table> ON <value>
+        | FROM <table> NATURAL JOIN <table> | FROM <table> POSITIONAL JOIN <table>""",
     "join": "JOIN | LEFT JOIN | RIGHT JOIN | FULL JOIN | SEMI JOIN | ANTI JOIN | ASOF JOIN",
-    "table": """ds | p | o | k | ds b | ds t(id, f) | (<query>) | (<query>) p | LATERAL (<query>)
-        | unnest(<value>) u(id) | unnest(<values>) WITH ORDINALITY u(id, f) | range(3) t(id)
-        | (VALUES (<values>), (<values>)) v(id) | json_each(<value>) | (ds JOIN p USING (id))
-        | ds TABLESAMPLE <constant> ROWS""",
+    "table": """ds | p | o | k | ds b | ds t(id, f) | (<query>) | (<query>) p
+        | LATERAL (<query>) | unnest(<value>) u(id) | unnest(<values>) WITH ORDINALITY u(id, f)
+        | range(3) t(id) | (VALUES (<values>), (<values>)) v(id) | json_each(<value>)
+        | (ds JOIN p USING (id)) | ds TABLESAMPLE <constant> ROWS""",
     "values": "<value> | <value> | <value>, <values>",
-    "value": """<name> | <name> | <name> | <name> | <name> | <name> | <name> | <constant> | <constant>
-        | <constant> | <constant> | <value> <operator> <value> | (<value> <operator> <value>)
-        | <name> <operator> <constant> | <name>[<index>] | <value>[<index>] | <function>(<value>)
-        | <function>(<name>) | <function>(<name>, <value>) | <function>(<values>) | <function>()
+    "value": """<name> | <name> | <name> | <name> | <name> | <name> | <name> | <constant>
+        | <constant> | <constant> | <constant> | <value> <operator> <value>
+        | (<value> <operator> <value>) | <name> <operator> <constant> | <name>[<index>]
+        | <value>[<index>] | <function>(<value>) | <function>(<name>)
+        | <function>(<name>, <value>) | <function>(<values>) | <function>()
         | <function>(<value>, axis=<constant>) | <aggregate> | <aggregate> OVER (<window>)
         | <aggregate> OVER w | -<value> | NOT <value> | ~<value> | <value>::<type>
         | TRY_CAST(<value> AS <type>) | <value> IS NULL | <value> IN (<values>) | [<values>]
@@ -55,32 +58,38 @@ _GRAMMAR = {
         | <value> BETWEEN <value> AND <value> | CASE WHEN <value> THEN <value> ELSE <value> END
         | CASE <value> WHEN <value> THEN <value> END | <value> = ANY(<value>) | {'a': <value>}
         | <value> > ALL(<query>) | (<value>).<name> | [n for n in <value> if <value>]
-        | list_transform(<value>, n -> <value>) | INTERVAL (<value>) DAY | MAP {<value>: <value>}""",
-    "aggregate": """count(*) | <across>(<value>) | <across>(<name>) | <across>(<values>) | <across>()
-        | <across>(DISTINCT <value>) | <across>(<value> <order>) | <across>(<value> IGNORE NULLS)
-        | <across>(<value>) FILTER (WHERE <value>) | <across>(<value>) WITHIN GROUP (<order>)""",
-    "across": """sum | avg | min | max | count | list | first | any_value | median | string_agg | mode
-        | arg_max | lag | row_number | rank | ntile | percentile_disc | histogram | corr""",
+        | list_transform(<value>, n -> <value>) | INTERVAL (<value>) DAY
+        | MAP {<value>: <value>}""",
+    "aggregate": """count(*) | <across>(<value>) | <across>(<name>) | <across>(<values>)
+        | <across>() | <across>(DISTINCT <value>) | <across>(<value> <order>)
+        | <across>(<value> IGNORE NULLS) | <across>(<value>) FILTER (WHERE <value>)
+        | <across>(<value>) WITHIN GROUP (<order>)""",
+    "across": """sum | avg | min | max | count | list | first | any_value | median | string_agg
+        | mode | arg_max | lag | row_number | rank | ntile | percentile_disc | histogram | corr""",
     "window": """ | <order> | PARTITION BY <value> | w | w <order>
         | <order> ROWS BETWEEN <constant> PRECEDING AND CURRENT ROW""",
-    "index": """0 | <constant> | <value> | : | <constant>: | :<constant> | ::<constant> | ... | None
-        | <value> : <value> | <index>, <index> | <index>, <index> | 'tags'""",
-    "operator": """= | != | < | >= | > | + | - | * | / | // | % | ** | AND | OR | & | << | LIKE | ->
-        | ->> | IS DISTINCT FROM | ^ | @> | <-> | COLLATE | AT TIME ZONE""",
+    "index": """0 | <constant> | <value> | : | <constant>: | :<constant> | ::<constant> | ...
+        | None | <value> : <value> | <index>, <index> | <index>, <index> | 'tags'""",
+    "operator": """= | != | < | >= | > | + | - | * | / | // | % | ** | AND | OR | & | << | LIKE
+        | -> | ->> | IS DISTINCT FROM | ^ | @> | <-> | COLLATE | AT TIME ZONE""",
     "function": """shape | len | any | all | count_nonzero | array_sum | array_mean | array_min
-        | array_argmax | contains | dot | l2_distance | cosine_similarity | area | iou | class_name
-        | abs | sqrt | ln | round | floor | isnan | coalesce | nullif | greatest | if | random | unnest
-        | list_contains | lower | split | date_trunc | strftime | hash | to_json | row | typeof | log
-        | regexp_matches | list_value | json_keys | struct_pack | make_time | to_months | substr""",
-    "type": """INT | FLOAT | DOUBLE | VARCHAR | JSON | BOOLEAN | BLOB | DATE | TIME | TIMESTAMPTZ | UUID
-        | HUGEINT | UBIGINT | DECIMAL(38, 2) | INT[] | FLOAT[3] | VARCHAR[] | INTERVAL | BIT | VARIANT
-        | STRUCT(a INT) | ENUM('a', 'dog') | MAP(INT, INT) | BIGNUM | TIMESTAMP_NS""",
-    "name": """id | f | labels | kind | grid | emb | images | meta | text | boxes | raw | day | span
-        | top | half | z | outline | ok | void | meta.n | meta.tags | ds.id | p.id | loss | o.kind | n""",
-    "constant": """1 | 0 | -1 | 2 | 0.5 | 1e400 | 300 | 9223372036854775808 | -9223372036854775809
-        | 999999999999999999999999999999999999999999 | NULL | true | 'dog' | '' | '$.n' | 'é' | [] | [0]
-        | [1, 0, 0] | [[1, 1, 2, 2]] | ['cat', 1] | [true, false] | DATE '2026-01-01' | 'nan'::DOUBLE
-        | :name | :q | :ids | :none | :nan | :when | :blob | :mixed | :empty | :huge | :wave""",
+        | array_argmax | contains | dot | l2_distance | cosine_similarity | area | iou
+        | class_name | abs | sqrt | ln | round | floor | isnan | coalesce | nullif | greatest
+        | if | random | unnest | list_contains | lower | split | date_trunc | strftime | hash
+        | to_json | row | typeof | log | regexp_matches | list_value | json_keys | struct_pack
+        | make_time | to_months | substr""",
+    "type": """INT | FLOAT | DOUBLE | VARCHAR | JSON | BOOLEAN | BLOB | DATE | TIME
+        | TIMESTAMPTZ | UUID | HUGEINT | UBIGINT | DECIMAL(38, 2) | INT[] | FLOAT[3] | VARCHAR[]
+        | INTERVAL | BIT | VARIANT | STRUCT(a INT) | ENUM('a', 'dog') | MAP(INT, INT) | BIGNUM
+        | TIMESTAMP_NS""",
+    "name": """id | f | labels | kind | grid | emb | images | meta | text | boxes | raw | day
+        | span | top | half | z | outline | ok | void | meta.n | meta.tags | ds.id | p.id | loss
+        | o.kind | n""",
+    "constant": """1 | 0 | -1 | 2 | 0.5 | 1e400 | 300 | 9223372036854775808
+        | -9223372036854775809 | 999999999999999999999999999999999999999999 | NULL | true
+        | 'dog' | '' | '$.n' | 'é' | [] | [0] | [1, 0, 0] | [[1, 1, 2, 2]] | ['cat', 1]
+        | [true, false] | DATE '2026-01-01' | 'nan'::DOUBLE | :name | :q | :ids | :none | :nan
+        | :when | :blob | :mixed | :empty | :huge | :wave""",
 }
 _RULES = {name: re.split(r"\s+\|\s+", choices) for name, choices in _GRAMMAR.items()}
 
