@@ -153,3 +153,32 @@ def test_the_commands(tmp_path, local_url, capsys):
     assert json.loads(capsys.readouterr().out)["rows"] == 1
     expected = {"labels": [0, 1, 2], "weight": [None, None, 1.234]}
     assert columns(tsf.open(local_url), "labels", "weight") == expected
+
+
+@pytest.mark.parametrize(
+    ("formats", "htype", "name", "values"),
+    [
+        ("coco yolo", "text", "paths", ["a.png", "a.png/b.png", "__MACOSX/c.png"]),
+        ("coco", "class_label", "labels", ["cat", "dog"]),
+        ("coco", "keypoints", "points", [[[[1, 2, 1]]], [[[1, 2, 1], [3, 4, 2]]], [[[0, 0, 0]]]]),
+        ("parquet huggingface", "generic", "day", np.array([2**32 + 5], "M8[D]")),
+        ("parquet", "generic", "second", np.array([2**60], "M8[s]")),
+    ],
+)
+def test_what_a_format_has_no_room_for_comes_back(
+    formats, htype, name, values, ds, tmp_path, imported
+):
+    ds.create_tensor("images", "image")
+    ds.create_tensor(name, htype, **{"class_names": values} if name == "labels" else {})
+    ds.extend({"images": [tsf.read(picture())] * len(values), name: values})
+    for format in formats.split():
+        ds.export(tmp_path / format, format)
+        assert_same(ds, imported(tmp_path / format))
+
+
+def test_a_row_too_large_for_arrow_is_named(ds, tmp_path, monkeypatch):
+    monkeypatch.setattr("tsf.formats.tables.arrow_export._MOST_BYTES", 1000)
+    ds.extend({"text": ["a", "b" * 1000]})
+    with pytest.raises(tsf.UnsupportedError, match="row 1"):
+        ds.export(tmp_path / "out", "parquet")
+    assert not list(tmp_path.iterdir())

@@ -164,7 +164,7 @@ def _edited(name: str, data: bytes, edit: _Edit) -> bytes:
             if name.endswith((".parquet", ".arrow")):
                 return _edited_table(data, edit)
             if name.endswith(".tar"):
-                with tarfile.open(fileobj=io.BytesIO(data)) as tar:
+                with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as tar:
                     members = {m.name: tar.extractfile(m).read() for m in tar if m.isreg()}
                 return _tar(_edited_tree(members, edit._replace(file=edit.high)))
     if edit.kind == 247:

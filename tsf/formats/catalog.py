@@ -46,16 +46,8 @@ FORMATS = {
     "webdataset": Format(webdataset.read, webdataset.write, (*webdataset.SUFFIXES, ".tar.gz")),
     "huggingface": Format(huggingface.read, huggingface.write),
 }
-_BY_SUFFIX = {
-    suffix: name
-    for name, module in {
-        "parquet": parquet,
-        "webdataset": webdataset,
-        "csv": csv,
-        "jsonl": jsonl,
-    }.items()
-    for suffix in module.SUFFIXES
-}
+_BY_SUFFIX = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
+_BY_SUFFIX[".tsv"] = "csv"
 
 
 def named(format: str) -> Format:
@@ -108,9 +100,8 @@ def _of_folder(files: Files) -> str:
             tops.add(key.partition("/")[0])
         if suffix == ".txt" and "labels" in key.lower().split("/")[:-1]:
             kind = "labels"
-        if len(found.setdefault(kind, [])) < _MOST_TRIED or key.lower().startswith(
-            "annotations/instances"
-        ):
+        is_coco = key.lower().startswith("annotations/instances")
+        if len(found.setdefault(kind, [])) < _MOST_TRIED or is_coco:
             found[kind].append(key)
     if not found:
         raise NotFoundError(f"{files.url('')} holds no files.")
@@ -149,5 +140,5 @@ def _names_media(files: Files, tables: list[str], found: dict[str, list[str]]) -
     if suffix_of(tables[0]) == ".json" or any("/" in key for key in tables):
         return False
     names = [posixpath.basename(key).encode(errors="replace") for key in found["media"]]
-    heads = [files.read(key, 1 << 20).data.replace(b"\0", b"") for key in tables[:5]]
+    heads = [files.head(key) for key in tables[:5]]
     return any(name in head for head in heads for name in names)

@@ -5,6 +5,7 @@ import io
 import zipfile
 import zlib
 from collections.abc import Iterator
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
 
 _MOST_LISTED_ELEMENTS = 1 << 16
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
 
 
 def values_of(selection: Selection, column: Column) -> Iterator[Any]:
@@ -40,10 +42,6 @@ def rows_of(selection: Selection) -> Iterator[dict[str, Any]]:
         progress.report("Exporting", row, len(selection))
         yield dict(zip(columns, map(next, values), strict=True))
     progress.report("Exporting", len(selection), len(selection))
-
-
-def is_scalar(selection: Selection, column: Column) -> bool:
-    return not selection.bounds(column).greatest
 
 
 def to_json(htype: Htype, value: Any) -> Any:
@@ -73,7 +71,7 @@ def to_json(htype: Htype, value: Any) -> Any:
 def from_json(htype: Htype, data: Any) -> Any:
     try:
         return _from_json(htype, data)
-    except (ValueError, TypeError, KeyError, zipfile.BadZipFile, zlib.error) as error:
+    except (ValueError, TypeError, KeyError, OverflowError, *_ZIP_ERRORS) as error:
         if isinstance(error, Error):
             raise
         raise DecodeError(f"{str(data)[:40]!r} is no {htype.name} value: {error}.") from None
@@ -89,7 +87,8 @@ def _from_json(htype: Htype, data: Any) -> Any:
     if not htype.holds_arrays:
         return data
     if isinstance(data, dict) and "npz" in data:
-        return np.load(io.BytesIO(base64.b64decode(data["npz"])), allow_pickle=False)["arr_0"]
+        with zipfile.ZipFile(io.BytesIO(base64.b64decode(data["npz"]))) as archive:
+            return from_npy(archive.read("arr_0.npy"))
     if isinstance(data, dict):
         return np.empty(0, htype.dtype).reshape(data["shape"])
     if isinstance(htype, ClassLabel):
@@ -108,7 +107,8 @@ def npy_bytes(array: Any) -> bytes:
 
 
 def from_npy(data: bytes) -> NDArray[Any]:
+    """NumPy reads the header as Python's own parser does, and passes on that parser's errors."""
     try:
         return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
-    except (ValueError, EOFError, MemoryError) as error:
+    except (ValueError, TypeError, OverflowError, MemoryError, SyntaxError, TokenError) as error:
         raise DecodeError(f"This is not a NumPy array of numbers: {error}") from None

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import IO, Any, cast
 
 import xxhash
@@ -37,11 +37,19 @@ class Files:
     """The key of the file that the user named, if that was not a folder."""
 
     @classmethod
-    def at(cls, url: str, options: Mapping[str, Any] | None, destination: str = "") -> "Files":
+    def under(cls, url: str, options: Mapping[str, Any] | None, destination: str = "") -> "Files":
+        """Whether or not there is such a folder."""
         store = open_store(url, options)
-        is_local = "://" not in store.url
-        folder = cls(store.url if is_local else url.rstrip("/"), options, store, destination)
-        if os.path.isdir(store.url) if is_local else next(store.list(limit=1), None):
+        return cls(
+            url.rstrip("/") if "://" in store.url else store.url, options, store, destination
+        )
+
+    @classmethod
+    def at(cls, url: str, options: Mapping[str, Any] | None, destination: str = "") -> "Files":
+        """A folder, or one file."""
+        folder = cls.under(url, options, destination)
+        store = folder.store
+        if os.path.isdir(store.url) if folder.is_local else next(store.list(limit=1), None):
             return folder
         parent, name = folder.parent(), folder.name
         if parent is None or parent.size(name) is None:
@@ -60,7 +68,7 @@ class Files:
         above = os.path.dirname(self.root)
         if above == self.root or (not self.is_local and "://" not in above):
             return None
-        return Files(above, self.options, open_store(above, self.options), self.destination)
+        return Files.under(above, self.options, self.destination)
 
     def url(self, key: str) -> str:
         """For messages: it holds no secret."""
@@ -98,6 +106,16 @@ class Files:
         except NotFoundError:
             raise NotFoundError(f"There is no file {self.url(key)!r}.") from None
 
+    def head(self, key: str, most: int = 1 << 20) -> bytes:
+        """The start of a text, in which to seek ASCII words even if it is UTF-16 or UTF-32."""
+        return self.read(key, most).data.replace(b"\0", b"")
+
+    def key_of(self, path: str) -> str | None:
+        """For a whole path or URL, if it starts with the folder's."""
+        start, path = (each.replace(os.sep, "/") for each in (self.store.url, path))
+        start = start.rstrip("/") + "/"
+        return inside(path.removeprefix(start)) if path.startswith(start) else None
+
     def read_ahead(
         self, listed: Iterable[tuple[str, int]]
     ) -> Iterator[tuple[str, Callable[[], File]]]:
@@ -132,7 +150,9 @@ class Files:
     def _remote(self, prefix: str) -> Iterator[Listed]:
         for found in self.store.list(prefix):
             key = found.key
-            if not (_JUNK.search(key) or key.endswith("/") or self._is_destination(key)):
+            if not (
+                _JUNK.search(key) or key.endswith("/") or key.startswith(self._destination_prefix)
+            ):
                 yield found
 
     def _on_disk(self, key: str) -> Listed:
@@ -163,14 +183,16 @@ class Files:
                 raise DecodeError(f"{self.url(key)} cannot be read: no permission.") from None
         raise NotFoundError(f"There is no file {self.url(key)!r}.")
 
-    def _is_destination(self, key: str) -> bool:
-        place = self.destination + "/"
-        return bool(self.destination) and f"{self.store.url}/{key}".startswith(place)
+    @cached_property
+    def _destination_prefix(self) -> tuple[str, ...]:
+        if self.destination == self.store.url:
+            return ("",)
+        return (f"{key}/",) if (key := self.key_of(self.destination)) else ()
 
     def _local_keys(self, prefix: str, above: frozenset[str]) -> Iterator[str]:
         """Follows links to folders, but not round in a circle."""
         path = os.path.realpath(os.path.join(self.root, prefix))
-        if path in above or not os.path.isdir(path) or self._is_destination(prefix):
+        if path in above or not os.path.isdir(path) or prefix.startswith(self._destination_prefix):
             return
         try:
             with os.scandir(path) as entries:
@@ -231,7 +253,7 @@ def inside(name: str) -> str | None:
     """The key for a path that a source's own files give, unless it leads out of the folder."""
     key = posixpath.normpath(name.replace("\\", "/"))
     leaves = key.startswith(("/", "../")) or key == ".." or re.match(r"[A-Za-z][\w+.-]*:/", key)
-    return None if leaves or "\0" in key else key
+    return None if leaves or "\0" in key or os.path.splitdrive(key)[0] else key
 
 
 def suffix_of(key: str) -> str:
@@ -241,8 +263,8 @@ def suffix_of(key: str) -> str:
 
 def readable(name: str) -> str:
     """A file's name as valid text, even if it is not UTF-8 on the disk."""
-    try:
-        name.encode()
-    except UnicodeEncodeError:
+    with suppress(UnicodeEncodeError):
+        return name.encode().decode()
+    with suppress(UnicodeEncodeError):
         return name.encode(errors="surrogateescape").decode("latin-1")
-    return name
+    return name.encode(errors="replace").decode()

@@ -11,6 +11,7 @@ from tsf import htypes, progress
 from tsf.compute.ingest_omissions import BAD_INPUT, Omissions
 from tsf.errors import Error, SchemaError, located
 from tsf.formats.media_files import check_whole
+from tsf.htypes.casting import as_array
 from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.file import File
 from tsf.htypes.htype import Htype
@@ -53,28 +54,32 @@ class Intake:
             column = self._draft.schema.columns[name]
             self._renumbering.pop(name, None)
             united = self._united(name, column.htype, new)
-            info = {**json_data(info or {}), **column.info}
-            self._draft.edit(
-                lambda s: s.with_column(replace(s.column(name), htype=united, info=info))
-            )
+            is_naive = column.cells.root and "timezone" not in column.info
+            if is_naive and united.dtype.kind == "M" and "timezone" in (info or ()):
+                raise SchemaError("The source's times have a zone, and the dataset's have none.")
+            self._change(name, htype=united, info={**json_data(info or {}), **column.info})
         self.declared.add(name)
 
     def info(self, name: str) -> Mapping[str, Any]:
         return self._draft.schema.column(name).info
 
-    def set_info(self, name: str, entries: Mapping[str, Any]) -> None:
-        info = {**self.info(name), **json_data(entries)}
-        self._draft.edit(lambda s: s.with_column(replace(s.column(name), info=info)))
+    def add_to_info(self, name: str, key: str, entries: Mapping[str, Any]) -> None:
+        """Adds to a dict in a tensor's `info` what it does not yet say."""
+        if isinstance(known := self.info(name).get(key, {}), dict):
+            self._change(name, info={**self.info(name), key: json_data(entries) | known})
 
     def describe(self, info: Mapping[str, Any]) -> None:
         """Adds to the dataset's `info` what it does not yet say."""
         self._draft.edit(lambda old: replace(old, info={**json_data(info), **old.info}))
 
-    def add_classes(self, name: str, class_names: Sequence[str]) -> None:
-        labels = self._draft.schema.column(name).htype
-        if isinstance(labels, ClassLabel) and any(n not in labels.class_names for n in class_names):
-            grown = self._with_classes(name, labels, class_names)
-            self._draft.edit(lambda s: s.with_column(replace(s.column(name), htype=grown)))
+    def with_classes(self, name: str, values: Sequence[Any]) -> Sequence[Any]:
+        """Passes the values on. If they are labels, names that are new become classes first."""
+        labels = self.htype(name)
+        if isinstance(labels, ClassLabel) and not isinstance(values, Deferred):
+            new = sorted(set(_names_in(values)).difference(labels.class_names))
+            if new:
+                self._change(name, htype=self._grown(name, labels, new))
+        return values
 
     def add(self, row: Mapping[str, Any]) -> None:
         """Call it within `guard`. A tensor that the row leaves out gets None."""
@@ -90,7 +95,8 @@ class Intake:
         count = max(map(len, columns.values()), default=0)
         if not any(isinstance(values, Deferred) for values in columns.values()):
             try:
-                whole = {name: self._column(name, columns, count) for name in self._names()}
+                names = self._draft.schema.columns
+                whole = {name: self._column(name, columns, count) for name in names}
                 return writing.extend(self._draft, whole)
             except BAD_INPUT:
                 pass  # Row by row finds which it was.
@@ -131,8 +137,8 @@ class Intake:
     def finish(self) -> None:
         progress.report("Importing", 1, 1)
 
-    def _names(self) -> list[str]:
-        return list(self._draft.schema.columns)
+    def _change(self, name: str, **parts: Any) -> None:
+        self._draft.edit(lambda state: state.with_column(replace(state.column(name), **parts)))
 
     def _column(self, name: str, columns: Mapping[str, Any], count: int) -> Any:
         values = columns.get(name, [None] * count)
@@ -142,7 +148,7 @@ class Intake:
         numbers = self._renumbering.get(name)
         if numbers is None or value is None or isinstance(value, str):
             return value
-        labels = np.asarray(value)
+        labels = as_array(value)
         if labels.dtype.kind not in "iu":
             return value
         if labels.size and not 0 <= labels.min() <= labels.max() < len(numbers):
@@ -154,7 +160,7 @@ class Intake:
         if isinstance(old, Undecided) or isinstance(new, Undecided):
             return new if isinstance(old, Undecided) else old
         if isinstance(old, ClassLabel) and isinstance(new, ClassLabel):
-            united = self._with_classes(name, old, new.class_names)
+            united = self._grown(name, old, new.class_names)
             if new.class_names and new.class_names != united.class_names:
                 numbers = {class_name: n for n, class_name in enumerate(united.class_names)}
                 self._renumbering[name] = np.array([numbers[n] for n in new.class_names])
@@ -163,6 +169,8 @@ class Intake:
             raise SchemaError(
                 f"The source has {new.name!r} values where the dataset has {old.name!r}."
             )
+        if new.known_dtype == np.bool_ and old.dtype != np.bool_:
+            raise SchemaError("The source has booleans where the dataset has numbers. See types=.")
         for option in {"box_format", "box_unit", "unit"}.intersection(new.option_names()):
             if (theirs := getattr(new, option)) != (ours := getattr(old, option)):
                 raise SchemaError(
@@ -170,13 +178,21 @@ class Intake:
                 )
         return old
 
-    def _with_classes(self, name: str, labels: ClassLabel, names: Sequence[str]) -> ClassLabel:
+    def _grown(self, name: str, labels: ClassLabel, names: Sequence[str]) -> ClassLabel:
         if names and not labels.class_names and self._first_row and name not in self.declared:
             raise SchemaError(
                 "The source names its classes, but the dataset's are bare numbers. "
                 "Name those first, with add_class_names()."
             )
         return labels.with_added(names)
+
+
+def _names_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list):
+        for item in value:
+            yield from _names_in(item)
 
 
 class Deferred(Sequence[Any]):

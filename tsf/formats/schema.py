@@ -6,13 +6,31 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tsf import htypes
+from tsf.chunk_encoder.forms import checked
 from tsf.errors import DecodeError
+from tsf.formats import text
 from tsf.formats.files import Files
 from tsf.formats.intake import Intake
 from tsf.htypes.htype import Htype
 from tsf.table.selection import Selection
 
 FOLDER_KEY, SUFFIX = "tsf.schema", ".schema"
+
+_RECORD = {
+    "format": str,
+    "tensors": [{"name": str, "type": dict, "info": dict}, ...],
+    "info": dict,
+    "notes": dict,
+}
+_NOTES = {
+    "table": str,
+    "main": str,
+    "bare": [str, ...],
+    "never_none": [str, ...],
+    "stems": {str: str},
+    "tensors": {str: str},
+    "columns": {str: [int, str, [range(2**31), ...]]},
+}
 
 
 @dataclass(frozen=True)
@@ -32,25 +50,31 @@ class Schema:
         return cls(kinds, infos, selection.snapshot.info, format, notes)
 
     @classmethod
-    def beside(cls, files: Files, key: str | None = None) -> "Schema | None":
-        """That of one file, or else of the folder."""
+    def beside(
+        cls, files: Files, key: str | None = None, *, format: str | None = None
+    ) -> "Schema | None":
+        """That of one file, or else of the folder. None if it is not of the `format` given."""
         key = key or files.only
-        if key and files.has(key + SUFFIX):
-            return cls.parse(files.read(key + SUFFIX).data, files.url(key + SUFFIX))
-        if not files.has(FOLDER_KEY):
+        is_own = bool(key) and files.has(f"{key}{SUFFIX}")
+        if not files.has(place := f"{key}{SUFFIX}" if is_own else FOLDER_KEY):
             return None
-        schema = cls.parse(files.read(FOLDER_KEY).data, files.url(FOLDER_KEY))
-        return schema if key is None or schema.notes.get("table", key) == key else None
+        schema = cls.parse(files.read(place).data, files.url(place))
+        is_meant = is_own or key is None or schema.notes.get("table", key) == key
+        return schema if is_meant and format in (None, schema.format) else None
 
     @classmethod
     def parse(cls, data: bytes, origin: str) -> "Schema":
         try:
-            record = json.loads(data)
+            record = checked(text.parse_json(data), _RECORD)
             kinds = {t["name"]: htypes.from_record(t["type"]) for t in record["tensors"]}
-            infos = {t["name"]: dict(t["info"]) for t in record["tensors"]}
-            return cls(kinds, infos, dict(record["info"]), record["format"], dict(record["notes"]))
+            notes = checked(record["notes"], {n: _NOTES[n] for n in _NOTES if n in record["notes"]})
+            named = [*notes.get("stems", {}).values(), *notes.get("tensors", {}).values()]
+            if unknown := {*named, *notes.get("columns", ())} - kinds.keys():
+                raise ValueError(f"It has no tensor {min(unknown)!r}.")
         except (ValueError, TypeError, KeyError) as error:
             raise DecodeError(f"The tsf schema in {origin} is damaged: {error}") from None
+        infos = {t["name"]: t["info"] for t in record["tensors"]}
+        return cls(kinds, infos, record["info"], record["format"], notes)
 
     def to_bytes(self) -> bytes:
         tensors = [

@@ -13,11 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from tsf.errors import AlreadyExistsError, Error, StorageError
-from tsf.formats.files import Files
+from tsf.formats.files import Files, is_junk
 from tsf.formats.schema import FOLDER_KEY, SUFFIX, Schema
-from tsf.storage import open_store
 
-# What some filesystem refuses or treats specially, and what an import would take for hidden.
+# What some filesystem refuses or treats specially.
 _UNSAFE = re.compile(
     r'[\x00-\x1f/\\:*?"<>|]|^[.~]|[. ]$|^(?=(con|prn|aux|nul|com\d|lpt\d)\b)', re.I
 )
@@ -27,7 +26,8 @@ _MOST_NAME_BYTES = 200
 def safe_name(name: str) -> str:
     """One part of a path, as near to a user's text as is safe."""
     short = name.encode()[:_MOST_NAME_BYTES].decode(errors="ignore")
-    return _UNSAFE.sub("_", short) or "_"
+    safe = _UNSAFE.sub("_", short)
+    return f"_{safe}" if not safe or is_junk(safe) else safe
 
 
 def safe_path(path: str) -> str:
@@ -63,7 +63,9 @@ class Target:
             file.write(data)
 
     def has(self, key: str) -> bool:
-        return (self.folder / key).exists()
+        """Also if a file stands where one of its folders would."""
+        path = self.folder / key
+        return path.exists() if path.parent.is_dir() else any(map(Path.is_file, path.parents))
 
     def write_schema(self, schema: Schema) -> None:
         self.write(self.file_name + SUFFIX if self.file_name else FOLDER_KEY, schema.to_bytes())
@@ -78,9 +80,8 @@ def staged(
     url: str, suffixes: tuple[str, ...], options: Mapping[str, Any] | None
 ) -> Iterator[Target]:
     """`url` names one file if it ends in one of `suffixes`, and otherwise an empty folder."""
-    store = open_store(url, options)
-    is_local = "://" not in store.url
-    place, file_name = Files(store.url if is_local else url.rstrip("/"), options, store), None
+    place, file_name = Files.under(url, options), None
+    store, is_local = place.store, place.is_local
     parent = place.parent()
     if parent and parent.has(place.name):
         raise _taken(store.url)

@@ -10,6 +10,8 @@ from typing import Any, TextIO
 from tsf.errors import DecodeError
 from tsf.formats.files import Files
 
+MOST_LINE_CHARACTERS = 1 << 28
+
 _BLOCK_BYTES = 1 << 20
 _ADVICE = "Say which it is with encoding=, such as 'utf-8', 'latin-1' or 'shift_jis'."
 
@@ -46,6 +48,13 @@ def opened(files: Files, key: str, encoding: str) -> Iterator[TextIO]:
             yield io.TextIOWrapper(stream, "utf-8-sig" if is_utf8 else encoding, newline="")
         except UnicodeError as error:
             raise DecodeError(f"{files.url(key)} is not {encoding}: {error}. {_ADVICE}") from None
+
+
+def lines_of(stream: TextIO) -> Iterator[str]:
+    while line := stream.readline(MOST_LINE_CHARACTERS + 1):
+        if len(line) > MOST_LINE_CHARACTERS:
+            raise DecodeError(f"A line is over the limit of {MOST_LINE_CHARACTERS:,} characters.")
+        yield line
 
 
 def read_text(files: Files, key: str, encoding: str | None = None) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import lzma
 import re
 import tarfile
 from collections.abc import Iterator
@@ -27,7 +28,6 @@ from tsf.formats.media_files import (
 )
 from tsf.formats.options import Options
 from tsf.formats.schema import Schema
-from tsf.formats.tables.labels import with_classes
 from tsf.formats.tables.parts import implied_by, parts_of
 from tsf.formats.target import Target, distinct_names
 from tsf.htypes.class_label import ClassLabel
@@ -52,8 +52,7 @@ Members = list[tuple[str, bytes | None]]
 
 
 def read(files: Files, options: Options, intake: Intake) -> None:
-    schema = Schema.beside(files)
-    schema = schema if schema and schema.format == "webdataset" else None
+    schema = Schema.beside(files, format="webdataset")
     if schema:
         schema.declare_all(intake)
     else:
@@ -98,6 +97,8 @@ def _members(files: Files, key: str, intake: Intake) -> Iterator[tuple[str, byte
                 path = readable(member.name).removeprefix("./")
                 if member.isdir() or is_junk(re.sub(r"(^|/)\.\.?(?=/)", "", path)):
                     continue
+                if member.issparse():  # A few bytes could stand for any number of zeros.
+                    raise tarfile.ReadError(f"{path!r} is sparse. Pack it without --sparse")
                 if not member.isreg() or "." not in path.rpartition("/")[2]:
                     reason = "It has no extension." if member.isreg() else "It is not a file."
                     intake.ignored.add(f"{files.url(key)}, member {path!r}", reason)
@@ -109,7 +110,7 @@ def _members(files: Files, key: str, intake: Intake) -> Iterator[tuple[str, byte
             is_cut = archive.fileobj.tell() < archive.offset + tarfile.BLOCKSIZE
             if is_cut or any(part.strip(b"\0") for part in rest):
                 raise tarfile.ReadError("it does not end as a tar file does")
-    except tarfile.TarError as error:
+    except (tarfile.TarError, lzma.LZMAError, ValueError, OverflowError) as error:
         reason = str(error).partition(":")[0]
         raise DecodeError(f"This is no tar file, or a damaged one: {reason}.") from None
 
@@ -159,7 +160,7 @@ class _Decoder:
             self._intake.declare(name, self._options.htype_of(name) or htypes.declare(kind))
         htype = self._intake.htype(name)
         assert htype is not None
-        return name, with_classes(self._intake, name, [_decoded(htype, suffix, data)])[0]
+        return name, self._intake.with_classes(name, [_decoded(htype, suffix, data)])[0]
 
 
 def _decoded(htype: Htype, suffix: str, data: bytes) -> Any:

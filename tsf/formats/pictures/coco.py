@@ -27,18 +27,16 @@ _USUAL_BYTES = 1 << 20
 
 def read(files: Files, options: Options, intake: Intake) -> None:
     index = Index(files, options, intake)
-    schema = Schema.beside(index.files) if files.only is None else None
-    schema = schema if schema and schema.format == "coco" else None
+    schema = Schema.beside(index.files, format="coco") if files.only is None else None
     pictures = list(index.pictures.values())
-    if schema:
-        pictures.sort(key=lambda picture: picture.image.get("tsf", {}).get("row", len(pictures)))
     with records_checked():
+        if schema:
+            pictures.sort(key=lambda each: each.image.get("tsf", {}).get("row", len(pictures)))
         kinds, landmarks = _tensors(index, schema)
     arrivals = Arrivals(intake, schema, BOXES)
     arrivals.declare(kinds)
     if not schema and "labels" in kinds:
-        known = intake.info("labels").get("coco_categories", {})
-        intake.set_info("labels", {"coco_categories": index.categories | known})
+        intake.add_to_info("labels", "coco_categories", index.categories)
     intake.describe({"coco": index.about} if index.about and not schema else {})
     exported = schema.htypes.get(arrivals.name("labels")) if schema else None
     are_numbers = isinstance(exported, ClassLabel) and not exported.class_names

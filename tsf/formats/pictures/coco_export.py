@@ -18,8 +18,16 @@ from tsf.formats.pictures.objects import Departures, Row, converted_boxes, recor
 from tsf.formats.target import Target
 from tsf.table.selection import Selection
 
-_ROLES = ("boxes", "labels", "masks", "keypoints", "iscrowd", "captions", "image_id")
-_ROLES_OF_RECORDS = ("split", "paths", "coco")
+_ROLES: tuple[str, ...] = (
+    "boxes",
+    "labels",
+    "masks",
+    "keypoints",
+    "iscrowd",
+    "captions",
+    "image_id",
+)
+_ROLES += ("split", "paths", "coco")
 
 
 class _Ids:
@@ -30,7 +38,7 @@ class _Ids:
         self._next = 1
 
     def take(self, wanted: object) -> int | str:
-        if not isinstance(wanted, int | str) or wanted in self._taken:
+        if isinstance(wanted, bool) or not isinstance(wanted, int | str) or wanted in self._taken:
             while self._next in self._taken:
                 self._next += 1
             wanted = self._next
@@ -63,8 +71,9 @@ class _Split:
 
 
 def write(selection: Selection, target: Target) -> None:
-    departures = Departures.of(selection, "coco", _ROLES + _ROLES_OF_RECORDS)
-    categories = _Categories(departures)
+    departures = Departures.of(selection, "coco", _ROLES)
+    with records_checked():
+        categories = _Categories(departures)
     about = selection.snapshot.info.get("coco")
     head = {"info": {}, "licenses": [], **(about if isinstance(about, dict) else {})}
     with ExitStack() as stack:
@@ -150,16 +159,19 @@ def _add(
         "coco": {"image": image, "annotations": objects, "captions": captions},
     }
     for role in [*written, "keypoints", "masks"]:
-        if (value := row.get(role)) is not None and not _comes_back(role, value, written, size):
+        if row.get(role) is not None and not _comes_back(departures, role, row[role], written):
             departures.keep(role, row, extras)
     split.add("images", [image | {"tsf": {"row": number, "values": extras}}])
 
 
-def _comes_back(role: str, value: Any, written: Record, size: tuple[int, int]) -> bool:
+def _comes_back(departures: Departures, role: str, value: Any, written: Record) -> bool:
+    image, objects = written["coco"]["image"], written["coco"]["annotations"]
     if role == "masks":
-        return bool(value.shape[1:] == size)
-    if role == "keypoints":
-        return bool(value.any() and value.shape[2] == 3 and np.isfinite(value).all())
+        return bool(value.shape[1:] == (image.get("height", 0), image.get("width", 0)))
+    if role == "keypoints":  # An import gives each object as many as the longest record has.
+        is_written = any(len(record.get("keypoints") or ()) == value[:1].size for record in objects)
+        is_full = value.shape[1:] == (departures.most_keypoints, 3)
+        return bool(is_written and is_full and np.isfinite(value).all())
     return bool((value.tolist() if hasattr(value, "tolist") else value) == written[role])
 
 

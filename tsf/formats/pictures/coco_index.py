@@ -38,7 +38,7 @@ class Picture:
 
 def is_coco(files: Files, key: str) -> bool:
     """By the start of the file, which may be huge. A line that is a whole record is a table's."""
-    head = files.read(key, _HEAD_BYTES).data.replace(b"\0", b"").decode("latin-1")
+    head = files.head(key, _HEAD_BYTES).decode("latin-1")
     is_table = re.search(r"\}\s*\n\s*\{", head) or re.match(r"[^{]*\[", head)
     return bool(_KEYS.search(head)) and not is_table
 
@@ -58,8 +58,7 @@ class Index:
         self.has_captions = False
         self.has_photos = options.root is not None
         """False if the annotations came alone, as against some pictures being lost."""
-        self._intake, self._options = intake, options
-        self._given = files
+        self._intake, self._given = intake, files
         self.files, keys = self._located(files)
         self.photos = Files.at(options.root, files.options) if options.root else self.files
         for key in sorted(keys, key=lambda key: ("instances" not in key, key)):
@@ -72,8 +71,9 @@ class Index:
         keys = [files.only] if files.only else annotation_files(files, files.walk())
         if not keys:
             raise NotFoundError(f"{files.url('')} holds no COCO annotation file.")
-        for key in set() if files.only else set(filter(_is_json, files.walk())) - set(keys):
-            self._intake.ignored.add(files.url(key), "It is not one of the annotation files.")
+        for key in files.walk():
+            if suffix_of(key) == ".json" and key not in keys:
+                self._intake.ignored.add(files.url(key), "It is not one of the annotation files.")
         parent = files.parent() if files.name.lower().startswith("annotation") else None
         if parent is None:
             return replace(files, only=None), keys
@@ -87,9 +87,8 @@ class Index:
         group = split if split or known else key
         url, names = self.files.url(key), self._add_categories(document.get("categories") or [])
         places = [split or stem, f"images/{split or stem}", folder, f"{folder}/images", "images"]
-        folders = tuple(
-            dict.fromkeys([*(p.strip("/") for p in places), f"{folder}/data", "data", ""])
-        )
+        places = [place.strip("/") for place in (*places, f"{folder}/data", "data", "")]
+        folders = tuple(dict.fromkeys(filter(inside, places)))
         own: dict[Any, Picture] = {}
         for image in document["images"]:
             with self._intake.guard(f"{url}, image {str(image)[:80]}"), records_checked():
@@ -114,9 +113,11 @@ class Index:
     def _add_categories(self, categories: list[Record]) -> dict[Any, str]:
         """Gives each id's class. Ids that share a name stay apart, and files unite by name."""
         names: dict[Any, str] = {}
+        taken: set[str] = set()
         for category in sorted(categories, key=lambda category: _in_order(category["id"])):
             name = str(category["name"])
-            name = f"{name} ({category['id']})" if name in names.values() else name
+            name = f"{name} ({category['id']})" if name in taken else name
+            taken.add(name)
             names[category["id"]] = name
             self.categories[name] = category | self.categories.get(name, {})
         return names
@@ -178,7 +179,3 @@ class Index:
 def _in_order(category_id: Any) -> tuple[int, Any]:
     """Numbers that are written as text still go by their value."""
     return len(category_id) if isinstance(category_id, str) else 0, category_id
-
-
-def _is_json(key: str) -> bool:
-    return suffix_of(key) == ".json"

@@ -10,7 +10,8 @@ from tsf.extras import require
 
 Mask = NDArray[np.bool_]
 
-_FARTHEST = 4  # Times the picture's size. Filling takes memory by the length of the edges.
+_FARTHEST = 4  # Times the picture's size.
+_LONGEST_OUTLINE = 2_000_000  # In pixels, from the corner. Filling takes memory by this length.
 
 
 def mask_of(segmentation: Any, height: int, width: int) -> Mask:
@@ -24,8 +25,10 @@ def mask_of(segmentation: Any, height: int, width: int) -> Mask:
     for polygon in polygons:
         if len(polygon) % 2 or not (abs(polygon) <= _FARTHEST * max(height, width)).all():
             raise DecodeError("A polygon is not pairs of x and y that lie near its picture.")
+        if abs(np.diff(polygon.reshape(-1, 2), axis=0, prepend=0)).sum() > _LONGEST_OUTLINE:
+            raise DecodeError(f"A polygon is over the limit of {_LONGEST_OUTLINE:,} pixels around.")
     areas = [polygon.tolist() for polygon in polygons if len(polygon) >= 6]
-    if not areas:
+    if not (areas and height and width):
         return np.zeros((height, width), np.bool_)
     tools = require("pycocotools.mask", "formats")
     return _from_runs(tools.merge(tools.frPyObjects(areas, height, width))["counts"], height, width)

@@ -70,9 +70,7 @@ def _seems_media(files: Files, key: str) -> bool:
 def table_of(files: Files) -> str | None:
     """The one that describes the folder's files, if there is one."""
     for key in filter(files.has, _TABLES):
-        if files.has(FOLDER_KEY) or b"file_name" in files.read(key, 1 << 20).data.replace(
-            b"\0", b""
-        ):
+        if files.has(FOLDER_KEY) or b"file_name" in files.head(key):
             return key
     return None
 
@@ -81,16 +79,22 @@ def read(files: Files, options: Options, intake: Intake) -> None:
     tree = _Tree.of(files)
     if files.only is None and (table := table_of(files)):
         return _read_described(files, table, tree, options, intake)
+    labels = htypes.declare("class_label", class_names=tree.classes)
     for number, (key, fetch) in enumerate(files.read_ahead(files.listed())):
         intake.report(number, tree.count)
         if intake.has_staged(key):
             continue
-        row = None
+        sample = None
         with intake.guard(files.url(key)):
-            row = _sample(files, key, fetch, intake)
-        if row:
-            name, htype, value = row
-            _add(tree, key, name, htype, value, intake, files.url(key))
+            sample = _sample(files, key, fetch, intake)
+        if sample:
+            name, htype, value = sample
+            row = {name: value, **tree.row(key)}
+            for tensor in [tensor for tensor in row if tensor not in intake.declared]:
+                kind = htype if tensor == name else "text"
+                intake.declare(tensor, labels if tensor == "labels" else kind)
+            with intake.guard(files.url(key)):
+                intake.add(row)
     if not intake.rows and not intake.skipped.count:
         raise NotFoundError(f"{files.url('')} holds no pictures, sounds, videos or volumes.")
     return None
@@ -110,19 +114,6 @@ def _sample(
     if (kind := kind_by_bytes(file)) is None:
         raise DecodeError(f"It is no {promised} that tsf reads." if file.data else "It is empty.")
     return TENSOR_NAMES[kind], kind, file
-
-
-def _add(
-    tree: _Tree, key: str, name: str, htype: str, value: Any, intake: Intake, url: str
-) -> None:
-    row = {name: value, **tree.row(key)}
-    for tensor in [tensor for tensor in row if tensor not in intake.declared]:
-        if tensor == "labels":
-            intake.declare(tensor, htypes.declare("class_label", class_names=tree.classes))
-        else:
-            intake.declare(tensor, htype if tensor == name else "text")
-    with intake.guard(url):
-        intake.add(row)
 
 
 def _read_described(

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ def records_checked() -> Iterator[None]:
     """Whatever a record lacks, or has of the wrong type, is the source's fault."""
     try:
         yield
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         if isinstance(error, Error):
             raise
         problem = f"lacks {error}" if isinstance(error, KeyError) else f"is malformed: {error}"
@@ -52,14 +53,11 @@ class Arrivals:
     def declare(self, kinds: Mapping[str, Htype | str]) -> None:
         """Boxes always come in the format's convention, or in that of the tensor they join."""
         schema, intake = self._schema, self._intake
-        own = {self._names.get(role, role): kind for role, kind in kinds.items()}
-        if schema is None:
-            self._kept.update(kinds)
-        else:
-            self._kept.update(kinds.keys() & self._names.keys())
-            intake.describe(schema.info)
+        self._kept = {role for role in kinds if schema is None or role in self._names}
+        own = {self.name(role): kind for role, kind in kinds.items() if role in self._kept}
+        intake.describe(schema.info if schema else {})
         for name in schema.htypes if schema else own:
-            if name == self._names.get("boxes", "boxes") and name in own:
+            if name == self.name("boxes") and name in own:
                 existing = intake.htype(name)
                 info = schema.infos[name] if schema else None
                 intake.declare(name, existing if isinstance(existing, BBox) else own[name], info)
@@ -82,9 +80,8 @@ class Arrivals:
         boxes, native = self._intake.htype(self.name("boxes")), self._native
         if isinstance(boxes, BBox) and named.get(self.name("boxes")) is not None:
             named[self.name("boxes")] = converted_boxes(row["boxes"], native, boxes, size)
-        for name, data in extras.items() if self._schema else ():
-            assert self._schema is not None
-            named[name] = cells.from_json(self._schema.htypes[name], data)
+        if schema := self._schema:
+            named |= {name: cells.from_json(schema.htypes[name], v) for name, v in extras.items()}
         self._intake.add(named)
 
 
@@ -144,6 +141,11 @@ class Departures:
 
     def htype(self, role: str) -> Any:
         return self.schema.htypes.get(self.tensors.get(role, ""))
+
+    @cached_property
+    def most_keypoints(self) -> int:
+        column = self.selection.snapshot.columns[self.tensors["keypoints"]]
+        return (self.selection.bounds(column).greatest or (0, 0))[1]
 
     def rows(self) -> Iterator[tuple[int, Row, Row]]:
         """Each one's number, its values by role, and its extras as JSON data."""

@@ -31,8 +31,7 @@ Lines = list[tuple[str, list[str]]]
 
 def read(files: Files, options: Options, intake: Intake) -> None:
     layout = Layout(files, options.encoding, intake)
-    files, schema = layout.files, Schema.beside(layout.files)
-    schema = schema if schema and schema.format == "yolo" else None
+    files, schema = layout.files, Schema.beside(layout.files, format="yolo")
     total = labelled = 0
     has_splits, has_polygons = False, bool(schema and "polygons" in schema.notes.get("tensors", ()))
     for picture, lines in _with_lines(files, layout.pictures(files.listed(), intake)):

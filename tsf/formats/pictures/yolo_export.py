@@ -70,7 +70,11 @@ def _write_picture(number: int, row: Row, objects: list[Any], folder: str, targe
     """Gives its name. Two may not differ by their extensions alone."""
     file, path = row["images"], row.get("paths")
     own = posixpath.basename(path) if path and "images" in path.lower() else path
-    name = naming.file_name(own, number, file, lambda n: target.has(beside(f"{folder}/{n}")))
+
+    def is_taken(name: str) -> bool:
+        return target.has(f"{folder}/{name}") or target.has(beside(f"{folder}/{name}"))
+
+    name = naming.file_name(own, number, file, is_taken)
     target.write(f"{folder}/{name}", file.data)
     lines = (" ".join(map(str, numbers)) + "\n" for numbers in objects)
     target.write(beside(f"{folder}/{name}"), "".join(lines).encode())

@@ -38,7 +38,7 @@ def settings_file(files: Files) -> str | None:
     if files.has("data.yaml"):
         return "data.yaml"
     found = (key for key in files.walk() if "/" not in key and suffix_of(key) in SETTINGS_SUFFIXES)
-    return next((k for k in found if b"names" in files.read(k).data.replace(b"\0", b"")), None)
+    return next((k for k in found if b"names" in files.head(k)), None)
 
 
 def beside(picture: str, folder: str = "labels", suffix: str = ".txt") -> str:
@@ -94,7 +94,7 @@ class Layout:
             with records_checked():
                 self.class_names = _class_names(document.get("names") or [])
                 if shape := document.get("kpt_shape"):
-                    self.landmarks = int(shape[0]), int(shape[1])
+                    self.landmarks = _landmarks(*shape)
                 for split, given in document.items():
                     if is_split(split) and given not in ("", "null", "~"):
                         for place in given if isinstance(given, list) else [given]:
@@ -104,7 +104,7 @@ class Layout:
 
     def _add_place(self, split: str, root: str, given: str, intake: Intake) -> None:
         """Paths are often those of the machine that wrote them, so the longest ending is sought."""
-        parts, least = _parts(f"{root}/{given}"), max(1, len(_parts(given)[-2:]))
+        parts, least = _parts(root) + _parts(given), max(1, len(_parts(given)[-2:]))
         for start in range(len(parts) - least + 1):
             if (place := inside("/".join(parts[start:]))) is None:
                 continue
@@ -121,6 +121,12 @@ class Layout:
 
 def _parts(path: str) -> list[str]:
     return [part for part in re.split(r"[/\\]", path) if part not in ("", ".", "..")]
+
+
+def _landmarks(count: str, numbers: str) -> tuple[int, int]:
+    if not 0 < int(count) <= MOST_CLASSES or int(numbers) not in (2, 3):
+        raise DecodeError("Its `kpt_shape` is how many keypoints there are, and then 2 or 3.")
+    return int(count), int(numbers)
 
 
 def _class_names(given: Any) -> list[str]:

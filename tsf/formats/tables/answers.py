@@ -11,8 +11,7 @@ from typing import IO, Any
 
 from tsf.errors import DecodeError, UnsupportedError
 from tsf.formats.files import Files
-from tsf.formats.tables.formulas import escaped
-from tsf.formats.tables.text_export import json_line
+from tsf.formats.tables.text_export import escaped, json_line
 
 _BATCH_ROWS = 1024
 _ARROW_FORMATS = {"parquet": "parquet", "csv": "csv", "jsonl": "json"}
@@ -28,7 +27,7 @@ def files_at(url: str) -> Any:
     import pyarrow.dataset
 
     files = Files.at(url, None)
-    keys = [files.only] if files.only else list(files.walk())
+    keys = list(files.walk())
     if not (formats := [found for found in map(format_of, keys) if found]):
         raise DecodeError(
             f"{files.url(files.only or '')} is no dataset, Parquet, CSV or JSON Lines."

@@ -1,5 +1,6 @@
 """Arrow data in, wherever it comes from: Parquet, Hugging Face, or a table in memory."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -18,9 +19,8 @@ from tsf.formats.options import Options
 from tsf.formats.schema import Schema
 from tsf.formats.tables import arrow_values
 from tsf.formats.tables.arrow_values import arrow, as_json, dtype_of, is_list, plain
-from tsf.formats.tables.labels import with_classes
 from tsf.formats.tables.named_files import FirstNames, NamedFiles
-from tsf.formats.tables.parts import implied_by
+from tsf.formats.tables.parts import check_width, implied_by
 from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.file import File
 from tsf.htypes.htype import Htype
@@ -45,12 +45,24 @@ class Part:
     objects: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     """Whole columns of Python values that Arrow cannot hold, whose tensors are declared."""
 
+    def __post_init__(self) -> None:
+        check_width(len(names := self.schema.names))
+        for name, count in Counter(names).items():
+            if count > 1:
+                raise DecodeError(f"{self.origin} has two columns named {name!r}.")
+
+    def columns(self, names: list[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Each batch's length and plain arrays. Damaged ones could crash PyArrow unless checked."""
+        for batch in self.batches(names):
+            batch.validate(full=True)
+            yield batch.num_rows, {name: plain(batch.column(name)) for name in names}
+
 
 @contextmanager
 def arrow_errors(origin: str) -> Iterator[None]:
     try:
         yield
-    except (arrow().ArrowException, OSError, UnicodeError) as error:
+    except (arrow().ArrowException, OSError, ValueError, OverflowError) as error:
         if isinstance(error, Error):
             raise
         raise DecodeError(f"{origin} cannot be read: {error}") from None
@@ -62,15 +74,14 @@ def read(parts: Sequence[Part], options: Options, intake: Intake) -> None:
         with suppress(DecodeError), arrow_errors(part.origin):  # The second pass says so.
             survey.see(part)
     for part in parts:
-        columns = _Columns(part, survey, options, intake).declared()
+        with arrow_errors(part.origin):
+            columns = _Columns(part, survey, options, intake).declared()
         implied = implied_by(*part.file, columns, intake) if part.file else {}
         if part.split is not None and "split" not in columns:
             intake.declare("split", "text")
             implied["split"] = part.split
         first = 0
-        for batch in _readable_batches(part, list(columns), intake):
-            count = batch.num_rows
-            values = {name: convert(plain(batch.column(name))) for name, convert in columns.items()}
+        for count, values in _converted(part, columns, intake):
             values |= {name: [value] * count for name, value in implied.items()}
             values |= {name: whole[first : first + count] for name, whole in part.objects.items()}
             intake.add_columns(values, partial(_origin, part, first))
@@ -79,14 +90,15 @@ def read(parts: Sequence[Part], options: Options, intake: Intake) -> None:
         done += part.rows
 
 
-def _readable_batches(part: Part, names: list[str], intake: Intake) -> Iterator[Any]:
+def _converted(
+    part: Part, columns: Mapping[str, Convert], intake: Intake
+) -> Iterator[tuple[int, dict[str, Sequence[Any]]]]:
     row = 0
     try:
         with arrow_errors("The rest"):
-            for batch in part.batches(names):
-                batch.validate(full=True)
-                yield batch
-                row += batch.num_rows
+            for count, arrays in part.columns(list(columns)):
+                yield count, {name: convert(arrays[name]) for name, convert in columns.items()}
+                row += count
     except DecodeError as error:
         intake.refuse(f"{part.origin}, from row {row} on", error)
 
@@ -109,13 +121,13 @@ class _Survey:
             return
         kinds = {column.name: _plain_type(column.type) for column in part.schema}
         lists = [name for name, kind in kinds.items() if is_list(kind) and _leaf_dtype(kind)]
-        for batch in part.batches(lists) if lists else ():
+        for _, arrays in part.columns(lists) if lists else ():
             for name in set(lists) - self.uneven:
-                self._see_lists(name, arrow_values.arrays(plain(batch.column(name))))
+                self._see_lists(name, arrow_values.arrays(arrays[name]))
         texts = [name for name, kind in kinds.items() if _is_text(kind)]
-        for batch in part.batches(texts) if texts else ():
+        for _, arrays in part.columns(texts) if texts else ():
             for name in texts:
-                values = (scalar.as_py() for scalar in plain(batch.column(name)).drop_null())
+                values = (scalar.as_py() for scalar in arrays[name].drop_null())
                 self.names.setdefault(name, FirstNames()).see(filter(None, values))
             if all(self.names[name].is_ruled_out for name in texts):
                 break
@@ -135,24 +147,22 @@ class _Columns:
     intake: Intake
 
     def declared(self) -> dict[str, Convert]:
-        metadata, names = self.part.schema.metadata or {}, self.part.schema.names
-        if len(set(names)) < len(names):
-            twice = next(name for name in names if names.count(name) > 1)
-            raise DecodeError(f"{self.part.origin} has two columns named {twice!r}.")
+        metadata = self.part.schema.metadata or {}
         schema = Schema.parse(metadata[b"tsf"], self.part.origin) if b"tsf" in metadata else None
-        features = (
-            text.parse_json(metadata.get(b"huggingface", "{}")).get("info", {}).get("features")
-        )
+        features = text.parse_json(metadata.get(b"huggingface", "{}"))
+        for key in ("info", "features"):
+            features = _entry(features, key)
+        forms = schema.notes.get("columns", {}) if schema else {}
         columns = {}
         for column in self.part.schema:
             name, kind = column.name, _plain_type(column.type)
-            type_id, form, axes = (schema.notes["columns"] if schema else {}).get(name, [None] * 3)
+            type_id, form, axes = forms.get(name, [None] * 3)
             if schema and type_id == kind.id:
                 schema.declare(self.intake, name)
                 self.intake.describe(schema.info)
                 columns[name] = self._exported(schema.htypes[name], kind, form, tuple(axes))
             else:
-                columns[name] = self._foreign(name, kind, (features or {}).get(name))
+                columns[name] = self._foreign(name, kind, _entry(features, name))
         return columns
 
     def _exported(self, htype: Htype, kind: Any, form: str, axes: tuple[int, ...]) -> Convert:
@@ -176,15 +186,16 @@ class _Columns:
         convert = self._converter(htype, kind, self.survey.axes.get(name) or ())
         if not isinstance(htype, ClassLabel):
             return convert
-        return lambda array: with_classes(self.intake, name, _labels(convert(array)))
+        return lambda array: self.intake.with_classes(name, _labels(convert(array)))
 
     def _htype(self, name: str, kind: Any, feature: Any) -> Htype:
         types, described = arrow().types, _innermost(feature)
         dtype = None if name in self.survey.uneven else _leaf_dtype(kind)
-        if described.get("_type") == "ClassLabel" and dtype and dtype.kind in "iu":
+        sort = str(described.get("_type"))
+        if sort == "ClassLabel" and dtype and dtype.kind in "iu":
             return htypes.declare("class_label", class_names=described.get("names") or [])
-        if described.get("_type") in FEATURES and not is_list(kind):
-            return htypes.declare(FEATURES[described["_type"]])
+        if sort in FEATURES and not is_list(kind):
+            return htypes.declare(FEATURES[sort])
         if dtype:
             return htypes.declare("generic").admitting(dtype)  # Not declared, so never rounded to.
         if types.is_null(kind):
@@ -230,6 +241,10 @@ def _labels(values: Sequence[Any]) -> Sequence[Any]:
     if isinstance(values, np.ndarray) and not (values == -1).any():
         return values
     return [None if isinstance(value, np.integer) and value == -1 else value for value in values]
+
+
+def _entry(record: Any, key: str) -> Any:
+    return record.get(key) if isinstance(record, dict) else None
 
 
 def _innermost(feature: Any) -> Mapping[str, Any]:

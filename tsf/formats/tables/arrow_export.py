@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tsf import progress
+from tsf.errors import UnsupportedError
 from tsf.formats import cells
 from tsf.formats.media_files import holds_files
 from tsf.formats.schema import Schema
@@ -19,7 +20,9 @@ from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
 
 _BATCH_BYTES, _BATCH_ROWS = 32 << 20, 1 << 16
-_TIME_UNITS = ("s", "ms", "us", "ns")
+_MOST_BYTES = 2**31 - 1  # Of a batch, whose offsets have 32 bits.
+# Arrow counts days in 32 bits, and Parquet makes milliseconds of seconds. NaT is beyond them all.
+_GREATEST_TIMES = {"D": 2**31 - 1, "s": 9e15, "ms": 9e18, "us": 9e18, "ns": 9.22e18}
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,6 @@ class Batches:
         self.schema = arrow().schema({name: f.kind for name, f in self._fields.items()}, metadata)
 
     def __iter__(self) -> Iterator[Any]:
-
         selection, fields = self._selection, self._fields.values()
         values = [map(f.cell, cells.values_of(selection, f.column)) for f in fields]
         rows: list[tuple[Any, ...]] = []
@@ -115,6 +117,9 @@ class Batches:
         for number, row in enumerate(zip(*values, strict=True), 1):
             rows.append(row)
             size += sum(map(_size, row))
+            if size > _MOST_BYTES:
+                error = UnsupportedError("Arrow takes no row of 2 GB. Export it as webdataset.")
+                raise error.at(row=int(selection.positions[number - 1]))
             if size > _BATCH_BYTES or len(rows) == _BATCH_ROWS or number == len(selection):
                 columns = zip(fields, zip(*rows, strict=True), strict=True)
                 yield arrow().table([f.array(cut) for f, cut in columns], schema=self.schema)
@@ -133,14 +138,11 @@ def _element_type(selection: Selection, column: Column) -> Any:
         return None
     if dtype.kind in "mM":
         unit, step = np.datetime_data(dtype)
-        is_known = step == 1 and (unit in _TIME_UNITS or dtype == "M8[D]")
+        most = _GREATEST_TIMES.get(unit, 0) if step == 1 and dtype != "m8[D]" else 0
         times = (value for value in selection.values(column) if value is not None)
-        if not is_known or any(np.isnat(value).any() for value in times):
+        if not most or any((abs(x.astype(np.int64).astype(float)) > most).any() for x in times):
             return None
-        if (
-            isinstance(zone := column.info.get("timezone"), str)
-            and unit != "D"
-            and dtype.kind == "M"
-        ):
+        zone = column.info.get("timezone")
+        if isinstance(zone, str) and unit != "D" and dtype.kind == "M":
             return pa.timestamp(unit, zone)
     return pa.from_numpy_dtype(dtype)

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tsf.extras import require
-
 
 def arrow() -> Any:
-    return require("pyarrow", "formats")
+    """It is slow to import, and most programs never need it."""
+    import pyarrow
+
+    return pyarrow
 
 
 def is_list(kind: Any) -> bool:

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
-
-import numpy as np
 
 from tsf import htypes, progress
 from tsf.errors import DecodeError, Error
@@ -17,10 +16,9 @@ from tsf.formats.options import Options
 from tsf.formats.schema import Schema
 from tsf.formats.tables.csv_layout import Layout, Row, exported_layout, layout_of
 from tsf.formats.tables.csv_types import GAPS, GAPS_AMONG_NUMBERS, Reading, Survey, reading_as
-from tsf.formats.tables.formulas import unescaped
-from tsf.formats.tables.labels import with_classes
 from tsf.formats.tables.named_files import NamedFiles
 from tsf.formats.tables.parts import implied_by, parts_of
+from tsf.formats.tables.text_export import unescaped
 from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.htype import Htype
 from tsf.htypes.undecided import Undecided
@@ -42,8 +40,7 @@ class _Part:
 
     @classmethod
     def of(cls, files: Files, key: str, options: Options) -> "_Part":
-        schema = Schema.beside(files, key)
-        if schema and schema.format == "csv":
+        if schema := Schema.beside(files, key, format="csv"):
             layout = exported_layout(files, key)
             names = list(map(unescaped, layout.names))
             if schema.htypes.keys() & names or not names:
@@ -55,21 +52,22 @@ class _Part:
         """Line numbers and columns. Bad rows are left to `intake`, in the pass that has one."""
         width, rows, size = len(self.names), list[Row](), 0
         for row in self.layout.rows(self.files, self.key):
-            joined, problem = "".join(row.cells), row.problem
-            if len(row.cells) > width and "".join(row.cells[width:]).strip():
+            line, cells, problem = row
+            joined = "".join(cells)
+            if len(cells) > width and "".join(cells[width:]).strip():
                 problem = (
-                    f"The row has {len(row.cells)} cells, but the header on line "
+                    f"The row has {len(cells)} cells, but the header on line "
                     f"{self.layout.header_line} has {width}. See delimiter= and header_row=."
                 )
             if problem:
                 if intake:
-                    intake.refuse(self.origin(row.line), DecodeError(problem))
-            elif self.schema is None and width > 1 and row.cells == self.layout.names and joined:
+                    intake.refuse(self.origin(line), DecodeError(problem))
+            elif self.schema is None and width > 1 and cells == self.layout.names and joined:
                 if intake:
-                    intake.ignored.add(self.origin(row.line), "It repeats the header.")
-            elif joined.strip() or (self.schema and row.cells):
-                if len(row.cells) < width:
-                    row.cells.extend([""] * (width - len(row.cells)))
+                    intake.ignored.add(self.origin(line), "It repeats the header.")
+            elif joined.strip() or (self.schema and cells):
+                if len(cells) < width:
+                    cells += [""] * (width - len(cells))
                 rows.append(row)
                 size += len(joined) + 8 * width
             if len(rows) == _BATCH_ROWS or size > _BATCH_CHARACTERS:
@@ -93,11 +91,12 @@ def read(files: Files, options: Options, intake: Intake, main: str | None = None
             part = _Part.of(files, key, options)
             total += _survey(part, surveys, options)
             parts.append(part)
+    shown = {way for survey in surveys.values() for way in survey.shown()}
     for part in parts:
         for title in part.layout.titles:
             intake.ignored.add(part.origin(title.line), f"It is above the header: {title.cells}")
         named = NamedFiles.of(files, part.key, options)
-        columns = _Columns(part, surveys, options, named, intake).declared(main)
+        columns = _Columns(part, surveys, shown, options, named, intake).declared(main)
         implied = implied_by(files, part.key, columns, intake)
         for lines, raw in part.batches(intake):
             values = {name: convert(raw[number]) for name, (number, convert) in columns.items()}
@@ -123,6 +122,7 @@ def _survey(part: _Part, surveys: dict[str, Survey], options: Options) -> int:
 class _Columns:
     part: _Part
     surveys: dict[str, Survey]
+    shown: set[str]
     options: Options
     named: NamedFiles
     intake: Intake
@@ -148,7 +148,7 @@ class _Columns:
         chosen = self.options.htype_of(name)
         htype, reading = chosen or self.intake.htype(name), None
         if htype is None or htype.plain:
-            reading = survey.reading(self.part.layout.delimiter, self.surveys.values())
+            reading = survey.reading(self.part.layout.delimiter, self.shown)
         if htype is None and reading:
             htype = htypes.declare("generic", dtype=reading.dtype)
         elif htype is None:
@@ -168,15 +168,16 @@ class _Columns:
         if isinstance(htype, ClassLabel):
             are_names = any(class_name.isdigit() for class_name in htype.class_names)
             if are_names or not reading or reading.dtype != "int64":
-                return lambda raw: with_classes(self.intake, name, _filled(raw, gaps))
+                return lambda raw: self.intake.with_classes(name, _filled(raw, gaps))
         elif htype.name == "text":
             return lambda raw: [None if cell.strip() in gaps else cell for cell in raw]
         gaps = self._gaps(survey, is_text=False)
-        if reading:
+        if reading and (reading.dtype != "bool" or htype.dtype.kind == "b" or chosen):
             return partial(_parsed, reading=reading, gaps=gaps)
         parse: Callable[[str], Any] = partial(_json_cell, htype)
         if htype.name == "generic" and not htype.shape:
-            parse = reading_as(htype.dtype, self.options.decimal, is_chosen=chosen is not None)
+            is_free = chosen is not None or "timezone" in self.intake.info(name)
+            parse = reading_as(htype.dtype, self.options.decimal, is_chosen=is_free)
         return lambda raw: converted(_filled(raw, gaps), parse)
 
     def _gaps(self, survey: Survey, *, is_text: bool) -> frozenset[str]:
@@ -198,7 +199,7 @@ class _Columns:
         if holds_files(htype):
             return lambda raw: Deferred(texts(raw), self.named.read)
         parse = partial(cells.from_json if is_bare else _json_cell, htype)
-        return lambda raw: with_classes(self.intake, name, converted(texts(raw), parse))
+        return lambda raw: self.intake.with_classes(name, converted(texts(raw), parse))
 
 
 def _json_cell(htype: Htype, cell: str) -> Any:
@@ -210,12 +211,11 @@ def _filled(raw: Sequence[str], gaps: frozenset[str]) -> list[str | None]:
 
 
 def _parsed(raw: Sequence[str], reading: Reading, gaps: frozenset[str]) -> Any:
-    filled = _filled(raw, gaps)
-    values = np.array([reading.parse(cell) for cell in filled if cell is not None], reading.dtype)
-    if len(values) == len(filled):
-        return values
-    remaining = iter(values)
-    return [None if cell is None else next(remaining) for cell in filled]
+    filled = list(map(str.strip, raw))
+    if gaps.isdisjoint(filled):
+        return reading.array(filled)
+    remaining = iter(reading.array([cell for cell in filled if cell not in gaps]))
+    return [None if cell in gaps else next(remaining) for cell in filled]
 
 
 def _origin(part: _Part, lines: list[int], row: int) -> str:
@@ -223,8 +223,8 @@ def _origin(part: _Part, lines: list[int], row: int) -> str:
 
 
 def _transposed(rows: list[Row], width: int) -> tuple[list[int], list[Sequence[str]]]:
-    columns: list[Sequence[str]] = list(zip(*(row.cells for row in rows), strict=False))
-    return [row.line for row in rows], columns[:width]
+    lines, cells, _ = zip(*rows, strict=True)
+    return list(lines), list(islice(zip(*cells, strict=False), width))
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

@@ -13,10 +13,10 @@ from tsf.formats import text
 from tsf.formats.files import Files, suffix_of
 from tsf.formats.options import Options
 from tsf.formats.tables.csv_types import GAPS_AMONG_NUMBERS
+from tsf.formats.tables.parts import check_width
 
 _DELIMITERS = "\t;,|"
 _SAMPLE_LINES, _MOST_TITLES = 200, 4
-_MOST_CELL_CHARACTERS = 1 << 28
 _FRACTION = re.compile(r"\s*[+-]?\d*[.,]\d+\s*")
 _NUMBER = re.compile(r"\s*[+-]?[\d.,]+\s*")
 _NAME = re.compile(r"[^\W\d]")
@@ -42,25 +42,26 @@ class Layout:
 
     def rows(self, files: Files, key: str) -> Iterator[Row]:
         """All those below the header."""
-        with text.opened(files, key, self.encoding) as lines:
+        with text.opened(files, key, self.encoding) as stream:
             first = max(1, self.header_line)
-            below = islice(lines, first - 1, None)
+            below = islice(text.lines_of(stream), first - 1, None)
             rows = _rows(below, self.delimiter, self.quotes, self.spaced, first)
             yield from islice(rows, min(1, self.header_line), None)
 
 
 def exported_layout(files: Files, key: str) -> Layout:
-    with text.opened(files, key, "utf-8") as lines:
-        return Layout("utf-8", ",", next(_rows(lines, ","), Row(1, [])).cells, 1)
+    with text.opened(files, key, "utf-8") as stream:
+        header = next(_rows(text.lines_of(stream), ","), Row(1, []))
+    return Layout("utf-8", ",", header.cells, 1)
 
 
 def layout_of(files: Files, key: str, options: Options) -> Layout:
     encoding, url = options.encoding or text.encoding_of(files, key), files.url(key)
     with text.opened(files, key, encoding) as stream:
-        lines = list(islice(stream, (options.header_row or 0) + _SAMPLE_LINES))
+        lines = list(islice(text.lines_of(stream), (options.header_row or 0) + _SAMPLE_LINES))
     if any("\0" in line for line in lines[:1]):
         raise DecodeError(f"{url} is not text. If it is a workbook, save it as CSV.")
-    stated = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None
+    stated = re.fullmatch(r'"?sep=([^"\r\n])"?\s*', lines[0]) if lines else None
     first = options.header_row or (2 if stated else 1)
     lines = lines[first - 1 :]
     delimiter = options.delimiter or (stated[1] if stated else _delimiter(lines, key))
@@ -71,6 +72,7 @@ def layout_of(files: Files, key: str, options: Options) -> Layout:
         rows = [row for row in _rows(lines, delimiter, quotes, True, first) if _used(row.cells)]
     if not rows:
         raise DecodeError(f"{url} holds no table.")
+    check_width(max(len(row.cells) for row in rows[:_MOST_TITLES]))
     if options.header_row == 0:
         unnamed = [""] * max(len(row.cells) for row in rows)
         return Layout(encoding, delimiter, unnamed, 0, (), quotes, spaced)
@@ -85,7 +87,7 @@ def layout_of(files: Files, key: str, options: Options) -> Layout:
 def _rows(
     lines: Iterable[str], delimiter: str, quotes: bool = True, spaced: bool = False, first: int = 1
 ) -> Iterator[Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), _MOST_CELL_CHARACTERS))
+    csv.field_size_limit(max(csv.field_size_limit(), text.MOST_LINE_CHARACTERS))
     quoting: Any = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
     reader = csv.reader(
         lines, delimiter=delimiter, quoting=quoting, skipinitialspace=spaced, strict=True

@@ -1,7 +1,8 @@
 """What a column of text holds, judged by all of its cells. What fits no type stays text."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -9,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tsf.errors import DecodeError
 from tsf.formats.options import Options
@@ -21,6 +23,11 @@ BOOLEANS = {"true": True, "false": False}
 _SPACES = " \u00a0\u202f\u2009'\u2019"
 _INTEGER = re.compile(r"(-?(0|[1-9][0-9]{0,19})|\+(0|[1-9][0-9]{0,5}))")  # Not a telephone number.
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?)?", re.ASCII)
+_ZONED_TIME = re.compile(
+    rf"(?P<time>{_ISO_TIME.pattern}|\d{{4}}(-\d\d)?)"
+    r"(?P<zone>Z|(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?",
+    re.ASCII,
+)
 _DAYS = ["%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%Y/%m/%d", "%Y-%m-%d"]
 _DAYS += ["%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"]
 _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
@@ -44,10 +51,13 @@ _PLAIN = {
 
 @dataclass(frozen=True)
 class Reading:
-    """One way to read a column. `parse` takes a cell that is stripped, and is no gap."""
+    """One way to read a column. `parse` takes cells that are stripped, and are no gaps."""
 
     dtype: str
-    parse: Callable[[str], Any]
+    parse: Callable[[list[str]], Iterable[Any]]
+
+    def array(self, cells: list[str]) -> NDArray[Any]:
+        return np.array(list(self.parse(cells)) if cells else [], self.dtype)
 
 
 class Survey:
@@ -87,47 +97,45 @@ class Survey:
             self._iso_digits = _iso_digits(values, self._iso_digits)
         if not self._iso_digits:
             self._example = self._example or next(iter(values))
-            self._days = [day for day in self._days if self._are_dates(values, day)]
+            self._days = [day for day in self._days if all(_date(v, day) for v in values)]
         self._has_clock |= bool(self._days) and any(":" in value for value in values)
 
-    def sure_mark(self) -> str | None:
-        """The decimal mark, if the column's numbers can be read with only one."""
-        return next(iter(self._numbers)) if len(self._numbers) == 1 else None
+    def shown(self) -> list[str]:
+        """The decimal mark, and the order of day and month, where the column allows only one."""
+        choices = [list(self._numbers), self._days if self._example else []]
+        return [ways[0] for ways in choices if len(ways) == 1]
 
-    def sure_day(self) -> str | None:
-        return self._days[0] if len(self._days) == 1 and self._example else None
-
-    def reading(self, delimiter: str, others: Collection["Survey"]) -> Reading | None:
-        """None for text. Where the column leaves a doubt, the file's other columns settle it."""
+    def reading(self, delimiter: str, shown: set[str]) -> Reading | None:
+        """None for text. What the other columns have `shown` settles any doubt."""
         if self.is_empty:
             return None
         if self._is_boolean:
-            return Reading("bool", lambda cell: BOOLEANS[cell.lower()])
+            return Reading("bool", lambda cells: (BOOLEANS[cell.lower()] for cell in cells))
         if self._options.date_format and self._days and self._example:
-            return self._dates(others)
+            return self._dates(shown)
         if self._numbers:
-            return self._number(delimiter, {other.sure_mark() for other in others} - {None})
+            return self._number(delimiter, shown & set(_NUMBERS))
         if self._iso_digits:
             unit = next(u for n, u in _UNITS.items() if self._iso_digits <= n)
-            return Reading(f"datetime64[{unit}]", np.datetime64)
-        return self._dates(others) if self._days and self._example else None
+            return Reading(f"datetime64[{unit}]", list)
+        return self._dates(shown) if self._days and self._example else None
 
-    def _number(self, delimiter: str, marks: set[str | None]) -> Reading | None:
-        if only := self.sure_mark():
+    def _number(self, delimiter: str, marks: set[str]) -> Reading | None:
+        if len(self._numbers) == 1:
+            (only,) = self._numbers
             is_list = only == "," == delimiter and "." in marks  # Such as "3,14" for two ids.
             return None if is_list and not self._options.decimal else self._numbers[only].reading()
         doubt = self._numbers["."].example
         if doubt is None or (len(marks) != 1 and "." in doubt and delimiter != ";"):
             return self._numbers["."].reading()
         if len(marks) == 1:
-            return self._numbers[str(marks.pop())].reading()
+            return self._numbers[marks.pop()].reading()
         raise DecodeError(
             f"{doubt!r} may have a decimal mark or a thousands separator. "
             "Say which the decimal mark is, with decimal='.' or decimal=','."
         )
 
-    def _dates(self, others: Collection["Survey"]) -> Reading:
-        shown = {other.sure_day() for other in others}
+    def _dates(self, shown: set[str]) -> Reading:
         days = [day for day in self._days if day in shown] or self._days
         if len(days) > 1 and not any("%b" in day.lower() for day in days):
             raise DecodeError(
@@ -135,10 +143,7 @@ class Survey:
                 f"Say which, with date_format={days[0]!r} or date_format={days[1]!r}."
             )
         unit = "us" if "%f" in days[0] else "s" if self._has_clock or "%H" in days[0] else "D"
-        return Reading(f"datetime64[{unit}]", partial(_date, day=days[0]))
-
-    def _are_dates(self, values: Collection[str], day: str) -> bool:
-        return all(_date(value, day) for value in values)
+        return Reading(f"datetime64[{unit}]", partial(map, partial(_date, day=days[0])))
 
 
 _UNITS = {10: "D", 19: "s", 23: "ms", 26: "us", 29: "ns"}  # By the length of an ISO time.
@@ -156,7 +161,7 @@ class _Numbers:
         if all(map(_INTEGER.fullmatch, values)):
             plain = list(values)
         elif all(map(_NUMBERS[self._mark].fullmatch, values)):
-            plain = [value.translate(_PLAIN[self._mark]) for value in values]
+            plain = self._plain(values)
             self.example = self.example or next((v for v in values if "," in v or "." in v), None)
             self._are_integers &= all(v.lstrip("+-").isdigit() and len(v) < 22 for v in plain)
         else:
@@ -164,17 +169,20 @@ class _Numbers:
         if self._are_integers:
             integers = [self._least, self._greatest, *map(int, plain)]
             self._least, self._greatest = min(integers), max(integers)
-        self._fit_floats &= all(_fits_float(v) for v in plain if len(v) > 15 or "e" in v.lower())
+        self._fit_floats &= all(map(_fits_float, [v for v in plain if len(v) > 15 or "e" in v]))
         return True
 
+    def _plain(self, numbers: Iterable[str]) -> list[str]:
+        """As Python writes them."""
+        return "\n".join(numbers).lower().translate(_PLAIN[self._mark]).split("\n")
+
     def reading(self) -> Reading | None:
-        table = _PLAIN[self._mark]
         if not self._are_integers:
-            as_float = Reading("float64", lambda cell: float(cell.translate(table)))
-            return as_float if self._fit_floats else None
+            as_floats = Reading("float64", lambda cells: map(float, self._plain(cells)))
+            return as_floats if self._fit_floats else None
         for dtype in ("int64", "uint64"):
             if np.iinfo(dtype).min <= self._least and self._greatest <= np.iinfo(dtype).max:
-                return Reading(dtype, lambda cell: int(cell.translate(table)))
+                return Reading(dtype, lambda cells: map(int, self._plain(cells)))
         return None
 
 
@@ -217,20 +225,39 @@ def _date(value: str, day: str) -> datetime | None:
     return None
 
 
+def time_of(text: str, *, takes_zone: bool) -> np.datetime64:
+    """From ISO text, as exactly as that has it. With a zone, it is in UTC."""
+    if (found := _ZONED_TIME.fullmatch(text)) and found["zone"] and not takes_zone:
+        raise DecodeError(
+            f"{text!r} has a zone, and the dataset's times have none. "
+            "To store it in UTC, give the column this dtype with types=."
+        )
+    with suppress(ValueError):
+        if (
+            found and str(time := np.datetime64(found["time"]))[:4] == text[:4]
+        ):  # It may wrap round.
+            minutes = 60 * int(found["hours"] or 0) + int(found["minutes"] or 0)
+            offset = np.timedelta64(-minutes if found["sign"] == "-" else minutes, "m")
+            return time - offset if minutes else time
+    raise DecodeError(f"{text[:40]!r} is not a time.")
+
+
 def reading_as(
     dtype: np.dtype[Any], decimal: str | None, *, is_chosen: bool
 ) -> Callable[[str], Any]:
     """Cells that do not fit are bad rows. Only if the user chose the dtype may `007` become 7."""
+    if dtype.kind == "M":
+        return partial(time_of, takes_zone=is_chosen)
     table = _PLAIN[decimal] if decimal else {}
 
     def parse(cell: str) -> Any:
         try:
             if dtype.kind == "b":
                 return {**BOOLEANS, "1": True, "0": False}[cell.lower()]
-            if dtype.kind in "mM":
-                return np.datetime64(cell) if dtype.kind == "M" else np.array(int(cell), dtype)
+            if dtype.kind == "m":
+                return np.array(int(cell), dtype)
             number = (int if dtype.kind in "iu" else float)(plain := cell.translate(table))
-        except (ValueError, KeyError):
+        except (ValueError, KeyError, OverflowError):
             raise DecodeError(f"{cell!r} is not a value of the dtype {dtype}.") from None
         is_plain = _NUMBERS[decimal or "."].fullmatch(cell)
         if not (is_chosen or (is_plain and (isinstance(number, int) or _fits_float(plain)))):

@@ -26,6 +26,10 @@ class JsonSurvey:
             if isinstance(value, list) and dict not in self._kinds:
                 self._see_list(value)
 
+    @property
+    def has_booleans(self) -> bool:
+        return bool in self._kinds
+
     def htype(self, named: NamedFiles) -> Htype:
         kinds, is_even = self._kinds, len(self._depths) == 1
         if not kinds:

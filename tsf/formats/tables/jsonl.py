@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 from tsf.errors import DecodeError
@@ -14,16 +15,19 @@ from tsf.formats.intake import Deferred, Intake, converted
 from tsf.formats.media_files import holds_files
 from tsf.formats.options import Options
 from tsf.formats.schema import Schema
+from tsf.formats.tables.csv_types import time_of
 from tsf.formats.tables.json_types import JsonSurvey
-from tsf.formats.tables.labels import with_classes
 from tsf.formats.tables.named_files import NamedFiles
-from tsf.formats.tables.parts import implied_by, parts_of
+from tsf.formats.tables.parts import check_width, implied_by, parts_of
+from tsf.htypes.htype import Htype
+from tsf.htypes.json import json_data
 
 SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 _BATCH_ROWS, _BATCH_CHARACTERS = 4096, 2 << 20
 
 Record = dict[str, Any]
+Convert = Callable[[list[Any]], Sequence[Any]]
 
 
 @dataclass(frozen=True)
@@ -55,24 +59,25 @@ class _Part:
         if records:
             yield origins, records
 
-    @property
-    def _is_by_lines(self) -> bool:
-        """Whether the first line is whole and more follow, so that the file is no one array."""
+    def _is_one_array(self) -> bool:
+        """It is not if the first line is a whole array, and more follow."""
         with text.opened(self.files, self.key, self.encoding) as stream:
-            lines = list(islice(filter(str.strip, stream), 2))
-        try:
-            return len(lines) == 2 and isinstance(text.parse_json(lines[0]), list)
-        except DecodeError:
-            return False
+            if not (head := stream.read(1 << 16).lstrip()).startswith("["):
+                return False
+        first, _, rest = head.partition("\n")
+        with suppress(DecodeError):
+            return not (rest.strip() and isinstance(text.parse_json(first), list))
+        return True
 
     def _records(self) -> Iterator[tuple[str, Any, int]]:
         with text.opened(self.files, self.key, self.encoding) as stream:
-            lines = ((number, line) for number, line in enumerate(stream, 1) if line.strip())
-            for count, (number, line) in enumerate(lines):
-                if not count and line.lstrip().startswith("[") and not self._is_by_lines:
-                    for number, record in enumerate(text.parse_json(line + stream.read()), 1):
-                        yield f", record {number}", record, 0
-                    return
+            if self._is_one_array():
+                for number, record in enumerate(text.parse_json(stream.read()), 1):
+                    yield f", record {number}", record, 0
+                return
+            for number, line in enumerate(stream if self.schema else text.lines_of(stream), 1):
+                if line.isspace():
+                    continue
                 try:
                     record = text.parse_json(line.lstrip("\ufeff"))
                 except DecodeError as error:
@@ -94,6 +99,7 @@ def read(files: Files, options: Options, intake: Intake, main: str | None = None
                 for name, values in _columns(records, schema, main).items():
                     if not schema or name not in schema.htypes:
                         surveys[name].see(values)
+                check_width(len(surveys))
             parts.append(part)
     for part in parts:
         named, schema = NamedFiles.of(files, part.key, options), part.schema
@@ -103,16 +109,16 @@ def read(files: Files, options: Options, intake: Intake, main: str | None = None
             intake.declare(
                 name, options.htype_of(name) or intake.htype(name) or survey.htype(named)
             )
-        implied = implied_by(
-            files, part.key, chain(surveys, schema.htypes if schema else ()), intake
-        )
+        known = [*surveys, *(schema.htypes if schema else ())]
+        implied = implied_by(files, part.key, known, intake)
         for origins, records in part.batches(intake):
-            columns = {
-                name: with_classes(
-                    intake, name, _converter(name, part, named, intake, main)(values)
-                )
-                for name, values in _columns(records, schema, main).items()
-            }
+            columns = {}
+            for name, values in _columns(records, schema, main).items():
+                if schema and (htype := schema.htypes.get(name)):
+                    convert = _exported(htype, named if main in (None, name) else None)
+                else:
+                    convert = _foreign(name, surveys[name], named, options, intake)
+                columns[name] = intake.with_classes(name, convert(values))
             columns |= {name: [value] * len(records) for name, value in implied.items()}
             if not columns:
                 columns = {name: [None] * len(records) for name in intake.declared}
@@ -124,19 +130,40 @@ def _columns(
     records: list[Record], schema: Schema | None, main: str | None
 ) -> dict[str, list[Any]]:
     names = dict.fromkeys(chain.from_iterable(records))
+    check_width(len(names))
     renamed = {"file_name": main} if main and main not in names else {}
     if schema and main in schema.htypes and "file_name" in schema.htypes:
         renamed = {}
     return {renamed.get(name, name): [record.get(name) for record in records] for name in names}
 
 
-def _converter(
-    name: str, part: _Part, named: NamedFiles, intake: Intake, main: str | None
-) -> Callable[[list[Any]], Sequence[Any]]:
-    exported = part.schema.htypes.get(name) if part.schema else None
-    htype = exported or intake.htype(name)
-    if htype and holds_files(htype) and not (exported and main not in (None, name)):
+def _exported(htype: Htype, named: NamedFiles | None) -> Convert:
+    """Without `named`, files stand in the table itself."""
+    if named and holds_files(htype):
         return partial(Deferred, make=named.read)
-    if htype and (exported or htype.dtype.kind == "M"):
-        return partial(converted, make=partial(cells.from_json, htype))
+    return partial(converted, make=partial(cells.from_json, htype))
+
+
+def _foreign(
+    name: str, survey: JsonSurvey, named: NamedFiles, options: Options, intake: Intake
+) -> Convert:
+    """Only if the user chose the dtype may `true` become 1, or a time lose its zone."""
+    htype, is_chosen = intake.htype(name), name in options.types
+
+    def element(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(element, value))
+        if isinstance(value, bool) and not is_chosen:
+            raise DecodeError("A boolean would become a number. If that is meant, see types=.")
+        if htype and htype.dtype.kind == "M" and type(value) is int:
+            return cells.from_json(htype, value)
+        if htype and htype.dtype.kind == "M" and isinstance(value, str):
+            return time_of(value, takes_zone=is_chosen or "timezone" in intake.info(name))
+        return value
+
+    if htype and holds_files(htype):
+        return partial(Deferred, make=named.read)
+    is_numbers = htype is not None and htype.holds_arrays and htype.dtype.kind != "b"
+    if htype and (htype.dtype.kind == "M" or (is_numbers and survey.has_booleans)):
+        return lambda values: converted(values, lambda value: element(json_data(value)))
     return list

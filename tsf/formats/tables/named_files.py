@@ -11,7 +11,7 @@ from tsf.formats.media_files import kind_by_name
 from tsf.formats.options import Options
 from tsf.htypes.file import File, read
 
-TRIED_NAMES = 20
+_TRIED_NAMES = 20
 
 
 @dataclass(frozen=True)
@@ -29,13 +29,6 @@ class NamedFiles:
         if options.root is not None:
             return cls(Files.at(options.root, files.options if files else None))
         return cls(files, posixpath.dirname(key))
-
-    def kind_of(self, names: Iterable[str]) -> str | None:
-        """The htype of a column that starts with these values, if they name files that exist."""
-        for name in names:
-            if "://" not in name and self._seems_to_exist(name.strip()):
-                return kind_by_name(name.strip())
-        return None
 
     def read(self, name: object) -> File:
         if not isinstance(name, str):
@@ -58,7 +51,7 @@ class NamedFiles:
                 continue
         raise NotFoundError(f"There is no file {self.files.url(keys[0])!r}.")
 
-    def _seems_to_exist(self, name: str) -> bool:
+    def seems_to_exist(self, name: str) -> bool:
         """One outside the folder counts, so that the user is told of it."""
         if self.files is None:
             return os.path.isfile(os.path.expanduser(name))
@@ -69,8 +62,8 @@ class NamedFiles:
 
     def _keys(self, name: str) -> list[str]:
         assert self.files is not None
-        if name.startswith(start := self.files.store.url.rstrip("/") + "/"):
-            return list(filter(None, [inside(name.removeprefix(start))]))
+        if key := self.files.key_of(name):
+            return [key]
         if inside(posixpath.join(self.folder, name.replace("\\", "/"))) is None:
             return []
         folders = dict.fromkeys([self.folder, "", posixpath.join(self.folder, "images")])
@@ -84,15 +77,17 @@ class FirstNames:
         self._names: list[str] | None = []
 
     def see(self, values: Iterable[str]) -> None:
-        for value in values:
-            if self._names is None or not kind_by_name(value.strip()):
+        for value in map(str.strip, values):
+            if self._names is None or not kind_by_name(value):
                 self._names = None
                 return
-            if len(self._names) < TRIED_NAMES:
+            if len(self._names) < _TRIED_NAMES:
                 self._names.append(value)
 
     def kind(self, named: NamedFiles) -> str | None:
-        return named.kind_of(self._names or ())
+        """The column's htype, if it names files that exist."""
+        found = (n for n in self._names or () if "://" not in n and named.seems_to_exist(n))
+        return next(map(kind_by_name, found), None)
 
     @property
     def is_ruled_out(self) -> bool:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from tsf.extras import require
 from tsf.formats.files import Files
 from tsf.formats.intake import Intake
 from tsf.formats.options import Options
@@ -22,24 +21,22 @@ _BUFFER_BYTES = 1 << 20
 
 
 def read(files: Files, options: Options, intake: Intake) -> None:
-    parquet, parts = require("pyarrow.parquet", "formats"), []
+    from pyarrow import parquet
+
+    parts = []
     for key in parts_of(files, SUFFIXES, intake):
         url = files.url(key)
         with intake.guard(url), arrow.arrow_errors(url), files.open(key) as stream:
-            file = parquet.ParquetFile(stream)
-            schema, rows, batches = (
-                file.schema_arrow,
-                file.metadata.num_rows,
-                partial(_batches, files, key),
-            )
-            named = NamedFiles.of(files, key, options)
-            parts.append(arrow.Part(url, schema, rows, batches, named, (files, key)))
+            file, named = parquet.ParquetFile(stream), NamedFiles.of(files, key, options)
+            rows, batches = file.metadata.num_rows, partial(_batches, files, key)
+            parts.append(arrow.Part(url, file.schema_arrow, rows, batches, named, (files, key)))
     arrow.read(parts, options, intake)
 
 
 def _batches(files: Files, key: str, names: list[str]) -> Iterator[Any]:
     """By row group, since PyArrow keeps what it has read until a call's last batch."""
-    parquet = require("pyarrow.parquet", "formats")
+    from pyarrow import parquet
+
     with files.open(key) as stream:
         file = parquet.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
         wanted = None if names == file.schema_arrow.names else names
@@ -51,7 +48,9 @@ def _batches(files: Files, key: str, names: list[str]) -> Iterator[Any]:
 
 
 def write(selection: Selection, target: Target) -> None:
-    parquet, batches = require("pyarrow.parquet", "formats"), Batches(selection, "parquet")
+    from pyarrow import parquet
+
+    batches = Batches(selection, "parquet")
     path = target.path(target.file_name or "data.parquet")
     with parquet.ParquetWriter(str(path), batches.schema, compression="zstd") as writer:
         for batch in batches:

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Iterable
 from urllib.parse import unquote
 
-from tsf.errors import NotFoundError
+from tsf.errors import DecodeError, NotFoundError
 from tsf.formats.files import Files, readable, suffix_of
 from tsf.formats.intake import Intake
 from tsf.formats.media_files import kind_by_name
 from tsf.formats.schema import SUFFIX
 from tsf.formats.splits import split_in
+from tsf.limits import MAX_TENSORS
 
 
 def parts_of(files: Files, suffixes: Collection[str], intake: Intake) -> list[str]:
@@ -25,6 +26,11 @@ def parts_of(files: Files, suffixes: Collection[str], intake: Intake) -> list[st
     return parts
 
 
+def check_width(columns: int) -> None:
+    if columns > MAX_TENSORS:
+        raise DecodeError(f"{columns:,} columns is over the limit of {MAX_TENSORS:,} tensors.")
+
+
 def implied_by(files: Files, key: str, columns: Iterable[str], intake: Intake) -> dict[str, str]:
     """Declares and gives the split, and folders such as `year=2024`, unless columns say them."""
     if files.only is not None:
@@ -37,5 +43,5 @@ def implied_by(files: Files, key: str, columns: Iterable[str], intake: Intake) -
         implied.pop(name, None)
     for name in implied:
         intake.declare(name, intake.htype(name) or "text")
-        intake.add_classes(name, [implied[name]])
+        intake.with_classes(name, [implied[name]])
     return implied

@@ -9,7 +9,6 @@ from typing import Any
 from tsf.formats import cells
 from tsf.formats.media_files import holds_files, suffix_for
 from tsf.formats.schema import Schema
-from tsf.formats.tables.formulas import escaped
 from tsf.formats.target import Target, distinct_names, safe_name
 from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.file import File
@@ -17,6 +16,7 @@ from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
 
 _NEGATIVE = re.compile(r"-[0-9][0-9.e+-]*")
+_RUNNABLE = re.compile(r"'*([\t\r\n\ufeff]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])|'+\Z")
 _FILES_PER_FOLDER = 10_000
 
 
@@ -57,12 +57,22 @@ def write_csv(selection: Selection, target: Target) -> None:
     target.write_schema(Schema.of(selection, "csv", **notes))
 
 
+def escaped(text: str) -> str:
+    """An apostrophe keeps a spreadsheet from running text."""
+    return "'" + text if _RUNNABLE.match(text) else text
+
+
+def unescaped(cell: str) -> str:
+    """An apostrophe alone is the empty text."""
+    return cell[1:] if cell.startswith("'") and _RUNNABLE.match(cell) else cell
+
+
 def _is_text(selection: Selection, column: Column) -> bool:
     htype = column.htype
     if holds_files(htype) or htype.name in ("text", "bytes"):
         return True
     is_named = isinstance(htype, ClassLabel) and bool(htype.class_names)
-    return (is_named or htype.dtype.kind == "M") and cells.is_scalar(selection, column)
+    return (is_named or htype.dtype.kind == "M") and not selection.bounds(column).greatest
 
 
 def _json_rows(selection: Selection, target: Target) -> Iterator[dict[str, Any]]:
