@@ -11,8 +11,10 @@ from random import Random
 
 import numpy as np
 import pyarrow as pa
+from sqlglot.parsers.duckdb import DuckDBParser
 
 import tsf
+from tsf.query import engine
 
 # Each rule's first choice ends the recursion. It is the one taken once the bytes run out.
 _GRAMMAR = {
@@ -92,10 +94,13 @@ _GRAMMAR = {
         | :when | :blob | :mixed | :empty | :huge | :wave""",
 }
 _RULES = {name: re.split(r"\s+\|\s+", choices) for name, choices in _GRAMMAR.items()}
+_RULES["value"] += ["<any>(<values>)", "<any>(<name>, <constant>)", "<any>(<constant>, <values>)"]
+_RULES["any"] = sorted({*engine.functions(), *DuckDBParser.FUNCTIONS})
 
 # These ask for as much time or memory as their arguments say, and rightly get it.
 _UNBOUNDED = re.compile(
     r"recursive(?! r\(n\) as \(select .* union select n from r\))|range(?!\(3\))|series|repeat|pad"
+    r"|resize|bitstring|bar\(|format|printf|bins|space|randstr|top_k|reservoir_q"
 )
 
 _BOUND = {
@@ -151,7 +156,8 @@ def statement(data: bytes) -> str:
 def _drawn(rule: str, choices: Iterator[int], depth: int) -> str:
     """Deep down, values are plain. A large statement is nearly always wrong somewhere."""
     options = _RULES[rule][:11] if rule == "value" and depth > 1 else _RULES[rule]
-    chosen, depth = options[next(choices, 0) % len(options)], depth + (rule == "value")
+    number = next(choices, 0) + (256 * next(choices, 0) if len(options) > 256 else 0)
+    chosen, depth = options[number % len(options)], depth + (rule == "value")
     return re.sub(r"<(\w+)>", lambda found: _drawn(found[1], choices, depth), chosen)
 
 

@@ -62,6 +62,7 @@ def test_within_the_limits(rows, text, count):
         (nested("WITH k AS ({}) FROM k", "SELECT id", 6), "nested 5 deep"),
         (doubled("v", "{0} + {0}"), "2,000 parts"),
         (doubled("id", "greatest({0}, {0})"), "2,000 parts"),
+        ("SELECT match_against(id, top)", "no such function"),
         ("SELECT 1e", "no number"),
         ("SELECT round(v, 3000000000)", "In round"),
         ("SELECT array_sum(v, axis=9223372036854775808)", "In array_sum"),

@@ -78,7 +78,8 @@ def functions() -> dict[str, str]:
     """The kind of each of DuckDB's own: `scalar`, `aggregate` and so on."""
     with _cursor() as cursor:
         listed = "SELECT DISTINCT function_name, function_type FROM duckdb_functions()"
-        return dict(cursor.sql(f"{listed} WHERE function_type NOT LIKE 'table%'").fetchall())
+        kinds = "function_type IN ('scalar', 'aggregate', 'macro', 'window')"
+        return dict(cursor.sql(f"{listed} WHERE {kinds}").fetchall())
 
 
 class Session:

@@ -103,6 +103,8 @@ def _item_kind(whole: Kind) -> Kind | None:
 def _check(node: exp.Expr) -> None:
     if isinstance(node, exp.Columns | exp.PositionalColumn | exp.Parameter):
         raise mistake("Name the columns, or use * with EXCLUDE.")
+    if not isinstance(node.expressions, list):  # As sqlglot reads some of other dialects' calls.
+        raise mistake("DuckDB has no such function.")
     if isinstance(node, exp.NextValueFor):
         raise mistake("A statement can only read what was bound.")
     if isinstance(node, exp.Anonymous):
