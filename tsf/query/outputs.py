@@ -2,11 +2,11 @@
 
 from sqlglot import exp
 
+from tsf.limits import MAX_NAME_LENGTH
 from tsf.query.expressions import Expressions
 from tsf.query.mistakes import mistake
 from tsf.query.parsing import span_of
 from tsf.query.scopes import Field, field_named
-from tsf.table.snapshot import MAX_NAME_LENGTH
 
 
 def selected(expressions: Expressions, item: exp.Expr) -> list[Field]:
