@@ -32,7 +32,7 @@ def reopened(tree):
     pack = Pack(store, inline_bytes=60)
     record = tree.saved(pack).to_record()
     pack.save()
-    return type(tree).from_record(reader_of(store), record)
+    return type(tree).from_record(reader_of(store), tree.root and tree.root.kind, record)
 
 
 def height(tree):

@@ -238,4 +238,4 @@ def check_blocks(data):
 
 def seeds():
     rng = random.Random(0)
-    return [rng.randbytes(8) for _ in range(200)]
+    return [rng.randbytes(rng.choice([8, 8, 12, 20])) for _ in range(200)]

@@ -1,9 +1,10 @@
 """The pages of a tree of runs: leaves hold runs, and branches hold summaries of other pages."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from tsf.chunk_encoder.open_chunk import OpenChunk
 from tsf.chunk_encoder.pack import Pack
 from tsf.chunk_encoder.reader import Address, Reader, address_from_record
 from tsf.chunk_encoder.records import Ints, offsets_of
-from tsf.chunk_encoder.runs import CHUNK, Runs, Summary
+from tsf.chunk_encoder.runs import CHUNK, Kind, Runs, Summary
 from tsf.chunk_encoder.shapes import Bounds
 
 # These keep a page to about 10 KB at most, so that a small commit writes little.
@@ -32,6 +33,8 @@ class Node:
     So the first is an estimate, and the second may be wider than the truth but never narrower.
     """
 
+    kind: Kind
+    """Of its tree. It is not stored."""
     height: int
     """0 for a leaf, and for a branch more than any of its children's."""
     count: int
@@ -42,8 +45,8 @@ class Node:
     page: "Page | Address"
 
     @property
-    def summary(self) -> tuple[int, ...]:
-        return self.height, self.count, self.least_id, self.greatest_id
+    def summary(self) -> tuple[Any, ...]:
+        return self.kind, self.height, self.count, self.least_id, self.greatest_id
 
     @property
     def identity(self) -> Hashable:
@@ -51,13 +54,13 @@ class Node:
         return id(self.page) if isinstance(self.page, Page) else self.page
 
     def to_record(self) -> list[Any]:
-        return [*self.summary, self.nbytes, self.bounds, self.page]
+        return [*self.summary[1:], self.nbytes, self.bounds, self.page]
 
     @classmethod
-    def from_record(cls, record: list[Any]) -> "Node":
-        height, count, least_id, greatest_id, nbytes, bounds, address = checked(record, _NODE)
-        page = address_from_record(address)
-        return cls(height, count, least_id, greatest_id, nbytes, Bounds.from_record(bounds), page)
+    def from_record(cls, kind: Kind, record: list[Any]) -> "Node":
+        height, count, least, greatest, nbytes, bounds, address = checked(record, _NODE)
+        bounds, page = Bounds.from_record(bounds), address_from_record(address)
+        return cls(kind, height, count, least, greatest, nbytes, bounds, page)
 
 
 @dataclass(frozen=True)
@@ -68,15 +71,11 @@ class Branch:
     summary: Summary
 
     @classmethod
-    def of(cls, children: Sequence[Node], summaries: Sequence[Sequence[int]]) -> "Branch":
-        heights, counts, least, greatest = np.array(summaries, np.int64).T
-        summary = 1 + heights.max(), counts.sum(), least.min(), greatest.max()
-        return cls(children, offsets_of(counts), least.copy(), Summary(*map(int, summary)))
-
-    @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Branch":
-        children = record["children"]
-        return cls.of(Entries(children, Node.from_record), [child[:4] for child in children])
+    def of(cls, kind: Kind, children: Sequence[Node], numbers: list[Sequence[int]]) -> "Branch":
+        """`numbers` has each child's height, count, and least and greatest id."""
+        heights, counts, least, greatest = np.array(numbers, np.int64).T
+        own = 1 + heights.max(), counts.sum(), least.min(), greatest.max()
+        return cls(children, offsets_of(counts), least.copy(), Summary(kind, *map(int, own)))
 
     @property
     def memory(self) -> int:
@@ -88,14 +87,17 @@ Page = Runs | Branch
 
 
 def load(nodes: Sequence[Node], reader: Reader) -> list[Page]:
+    """The stored ones among the nodes are of one kind."""
+    kind = next((node.kind for node in nodes if not isinstance(node.page, Page)), "rows")
     stored = [node.page for node in nodes if not isinstance(node.page, Page)]
-    loaded = iter(reader.pages(stored, _parse))
+    loaded = iter(reader.pages(stored, _PARSERS[kind]))
     return [n.page if isinstance(n.page, Page) else _as_said(n, next(loaded)) for n in nodes]
 
 
 def load_one(node: Node, reader: Reader) -> Page:
-    page = node.page
-    return page if isinstance(page, Page) else _as_said(node, reader.page(page, _parse))
+    if isinstance(node.page, Page):
+        return node.page
+    return _as_said(node, reader.page(node.page, _PARSERS[node.kind]))
 
 
 def _as_said(node: Node, page: Page) -> Page:
@@ -103,8 +105,18 @@ def _as_said(node: Node, page: Page) -> Page:
     return page
 
 
-def _parse(record: dict[str, Any]) -> Page:
-    return (Branch if "children" in record else Runs).from_record(record)
+def _parser(kind: Kind) -> Callable[[dict[str, Any]], Page]:
+    def parse(record: dict[str, Any]) -> Page:
+        if "children" not in record:
+            return Runs.from_record(record)
+        children = record["children"]
+        return Branch.of(kind, Entries(children, parse_child), [child[:4] for child in children])
+
+    parse_child = partial(Node.from_record, kind)
+    return parse
+
+
+_PARSERS = {kind: _parser(kind) for kind in get_args(Kind)}
 
 
 def save(node: Node, pack: Pack, reader: Reader, *, root: bool = False) -> Node:
@@ -120,7 +132,7 @@ def save(node: Node, pack: Pack, reader: Reader, *, root: bool = False) -> Node:
     else:
         return node
     address = pack.add(record, may_inline=root)
-    reader.remember(address, _parse, page)
+    reader.remember(address, _PARSERS[node.kind], page)
     return replace(node, page=address)
 
 
@@ -151,6 +163,6 @@ def _leaf_node(runs: Runs) -> Node:
 
 
 def _branch_node(children: Sequence[Node]) -> Node:
-    page = Branch.of(children, [child.summary for child in children])
+    page = Branch.of(children[0].kind, children, [child.summary[1:] for child in children])
     nbytes = sum(child.nbytes for child in children)
     return Node(*page.summary, nbytes, Bounds.union(child.bounds for child in children), page)

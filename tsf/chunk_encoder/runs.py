@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +23,13 @@ END = 2**63 - 1
 _MOST_IDS = 2**48  # In one run.
 
 
+Kind = Literal["rows", "cells", "receipts"]
+
+
 class Summary(NamedTuple):
     """What a page and the node that points to it must agree on."""
 
+    kind: Kind
     height: int
     rows: int
     least_id: int
@@ -98,7 +102,8 @@ class Runs:
     @cached_property
     def summary(self) -> Summary:
         least, stop = self.ids.min(initial=END), (self.ids + self.counts).max(initial=0)
-        return Summary(0, int(self.offsets[-1]), int(least), int(stop) - 1)
+        kind: Kind = "cells" if self.chunks else "receipts" if self.places.shape[1] else "rows"
+        return Summary(kind, 0, int(self.offsets[-1]), int(least), int(stop) - 1)
 
     @property
     def memory(self) -> int:

@@ -13,7 +13,7 @@ from tsf.chunk_encoder.pack import Pack
 from tsf.chunk_encoder.pages import Branch, Node, Page
 from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.records import Ints, sorting_order
-from tsf.chunk_encoder.runs import END, Runs
+from tsf.chunk_encoder.runs import END, Kind, Runs
 
 
 class Reach(NamedTuple):
@@ -56,8 +56,8 @@ class Tree(ABC):
         return self.root.to_record() if self.root else None
 
     @classmethod
-    def from_record(cls, reader: Reader, record: list[Any] | None) -> Self:
-        return cls(reader, Node.from_record(record) if record else None)
+    def from_record(cls, reader: Reader, kind: Kind, record: list[Any] | None) -> Self:
+        return cls(reader, Node.from_record(kind, record) if record else None)
 
     def shares_root_with(self, other: Self) -> bool:
         return (self.root and self.root.identity) == (other.root and other.root.identity)

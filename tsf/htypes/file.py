@@ -11,6 +11,7 @@ from pathlib import Path
 from tsf.errors import NotFoundError, StorageError
 from tsf.storage import Bytes, Store, open_store
 from tsf.storage.local import path_of_file_url
+from tsf.storage.redact import redact
 
 _PICTURES = {
     "jpeg": rb"\xff\xd8\xff",
@@ -110,9 +111,9 @@ def read(path_or_bytes: str | os.PathLike[str] | Bytes) -> File:
     path = os.fspath(path_or_bytes)
     protocol, is_url, place = path.partition("://")
     if is_url and protocol != "file":
-        root, _, key = place.partition("/") if protocol == "s3" else place.rpartition("/")
+        root = place.split("/")[0] if protocol == "s3" else place.split("?")[0].rpartition("/")[0]
         store = _store(f"{protocol}://{root}", os.environ.get("AWS_ENDPOINT_URL"))
-        return File(store.get(key), f"{store.url}/{key}")
+        return File(store.get(place.removeprefix(f"{root}/")), redact(path))
     path = path_of_file_url(place) if is_url else path
     try:
         return File(Path(path).expanduser().read_bytes(), path)

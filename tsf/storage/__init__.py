@@ -7,6 +7,7 @@ from typing import Any
 
 from tsf.errors import SchemaError
 from tsf.storage.local import LocalStore, path_of_file_url
+from tsf.storage.redact import redact
 from tsf.storage.store import Bytes, Store
 
 __all__ = ["Bytes", "Store", "open_store"]
@@ -34,8 +35,10 @@ def open_store(url: str | os.PathLike[str], options: Mapping[str, Any] | None = 
 
             return MemoryStore(place)
         case "s3" | "s3a":
+            if re.match(r"(?!arn:)[^/]*[:@]", place):
+                raise SchemaError("An S3 URL takes no credentials. Give them as storage_options.")
             if "//" in place.rstrip("/"):
-                raise SchemaError(f"{url!r} has an empty part, which servers treat differently.")
+                raise SchemaError(f"{redact(url)!r} has an empty part, on which servers differ.")
             from tsf.storage.s3 import S3Store
 
             return S3Store(url, options or {})

@@ -4,20 +4,18 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-_PASSWORD = re.compile(r"(://[^/:@\s]*):([^/\s]*)@")
+# A password may hold a slash, so only digits tell a port from one.
+_PASSWORD = re.compile(r"(://[^/:@\s\[]*):([^/\s]*|(?!\d+/)\S*?)@")
+_TOKEN = re.compile(r"(https?://)[^/:@\s]+@")
 _QUERY = re.compile(r"\?[\w.-]+=\S*")
 _SECRET_OPTION = re.compile(r"secret|pass|token|key|credential|connection_string", re.IGNORECASE)
 _SHORTEST_SECRET = 6  # Anything shorter would be found inside ordinary words.
 
 
-def without_password(url: str) -> str:
-    return _PASSWORD.sub(r"\1:***@", url)
-
-
-def redact(message: str, url: str, options: Mapping[str, Any]) -> str:
-    """A library's message, less passwords, signed queries, and the secrets among `options`."""
-    message = _QUERY.sub("?***", without_password(message))
-    for secret in (*(password for _, password in _PASSWORD.findall(url)), *_secrets(options)):
+def redact(message: str, url: str = "", options: Mapping[str, Any] | None = None) -> str:
+    """Less any URL's password or query, and the secrets that `url` and `options` have."""
+    message = _TOKEN.sub(r"\1***@", _PASSWORD.sub(r"\1:***@", _QUERY.sub("?***", message)))
+    for secret in (*(password for _, password in _PASSWORD.findall(url)), *_secrets(options or {})):
         if len(secret) >= _SHORTEST_SECRET:
             message = message.replace(secret, "***")
     return message

@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 from tsf.errors import Error, NotFoundError, ReadOnlyError, StorageError
 from tsf.storage.failures import too_short
 from tsf.storage.per_process import PerProcess
-from tsf.storage.redact import redact, without_password
+from tsf.storage.redact import redact
 from tsf.storage.retry import TransientError, retrying
 from tsf.storage.store import Bytes, Store
 
@@ -45,7 +45,7 @@ class RemoteStore(Store, Generic[AnyClient]):
     remote = True
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        self.url = without_password(url if url.endswith("://") else url.rstrip("/"))
+        self.url = redact(url if url.endswith("://") else url.rstrip("/"))
         self._full_url = url
         self._options = dict(options)
         self._client: PerProcess[AnyClient] = PerProcess()
@@ -106,7 +106,7 @@ class RemoteStore(Store, Generic[AnyClient]):
 
     def _explain(self, action: Action, key: str, error: Exception) -> Error:
         reason = redact(f"{type(error).__name__}: {error}", self._full_url, self._options)
-        message = f"cannot {action} {self.url}/{key}: {reason}"
+        message = f"cannot {action} {redact(f'{self.url}/{key}')}: {reason}"
         code = getattr(error, "errno", None)
         if isinstance(error, FileNotFoundError):
             return NotFoundError(message)

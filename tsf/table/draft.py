@@ -37,6 +37,7 @@ class Draft:
         self._visible: Snapshot | None = base  # None if there may be writes to fold.
         self._uploads = Uploads(base.reader.store)
         self._writers: dict[int, ColumnWriter] = {}
+        self._touched: dict[str, ColumnWriter] = {}  # By name, those that may have writes to fold.
         self._first_id = secrets.randbelow(2**63 - 2**48)  # Of the rows not yet folded.
         self._appended = 0
         self.stamp = _new_stamp()
@@ -78,7 +79,7 @@ class Draft:
 
     @property
     def changed(self) -> bool:
-        waiting = self._appended or any(writer.has_writes for writer in self._writers.values())
+        waiting = self._appended or any(writer.has_writes for writer in self._touched.values())
         return bool(waiting) or self._folded is not self.base
 
     @property
@@ -128,7 +129,7 @@ class Draft:
             self._appended += 1
         except BaseException:
             self._folded, self._appended = folded, appended
-            for writer in self._writers.values():
+            for writer in self._touched.values():
                 writer.retract(row_id)
             raise
 
@@ -181,8 +182,9 @@ class Draft:
     def rewind(self, snapshot: Snapshot) -> None:
         """Goes back to an earlier state. Row ids that it gives up are never used again."""
         self._folded, self._first_id, self._appended = snapshot, self.next_id, 0
-        for writer in self._writers.values():
+        for writer in self._touched.values():
             writer.forget()
+        self._touched = {}
 
     def start_from(self, base: Snapshot) -> None:
         """Drops every change."""
@@ -197,6 +199,7 @@ class Draft:
         if writer is None:
             writer = ColumnWriter(column.htype, self.base.reader, self._uploads)
             self._writers[column.id] = writer
+        self._touched[column.name] = writer
         return writer
 
     def _write(self, column: Column, row_id: int, sample: Sample | Placed | None) -> None:
@@ -221,16 +224,17 @@ class Draft:
         folded = self._folded
         if self._appended:
             folded = replace(folded, rows=folded.rows.appended(self._first_id, self._appended))
-        written = {
-            name: replace(column, cells=writer.applied_to(column.cells, self.stamp))
-            for name, column in folded.columns.items()
-            if (writer := self._writers.get(column.id)) and writer.has_writes
-        }
+        written = {name: writer for name, writer in self._touched.items() if writer.has_writes}
         if written:
-            folded = replace(folded, columns={**folded.columns, **written})
+            columns = dict(folded.columns)
+            for name, writer in written.items():
+                cells = writer.applied_to(columns[name].cells, self.stamp)
+                columns[name] = replace(columns[name], cells=cells)
+            folded = replace(folded, columns=columns)
         self._folded, self._first_id, self._appended = folded, self.next_id, 0
-        for column in written.values():
-            self._writers[column.id].mark_applied()
+        for writer in written.values():
+            writer.mark_applied()
+        self._touched = {}
         return folded
 
     def _bound_memory(self) -> None:

@@ -208,7 +208,7 @@ class Snapshot:
         address = address_from_record(record["schema"])
         text = reader.page(address, str)
         schema = checked(json.loads(text), _SCHEMA)
-        maps = [CellMap.from_record(reader, cells) for cells in record["cells"]]
+        maps = [CellMap.from_record(reader, "cells", cells) for cells in record["cells"]]
         trees = record.get("receipts", [None] * len(maps)), record.get("indexes", [{}] * len(maps))
         columns = {
             tensor["name"]: Column(
@@ -219,14 +219,14 @@ class Snapshot:
                 info=checked(tensor["info"], dict),
                 lineage=checked(tensor.get("lineage"), (None, {"kind": str})),
                 cells=cells,
-                receipts=CellMap.from_record(reader, receipts) or None,
+                receipts=CellMap.from_record(reader, "receipts", receipts) or None,
                 indexes={kind: Index.from_record(cells, i) for kind, i in indexes.items()},
             )
             for tensor, cells, receipts, indexes in zip(
                 schema["tensors"], maps, *trees, strict=True
             )
         }
-        rows = RowList.from_record(reader, record["rows"])
+        rows = RowList.from_record(reader, "rows", record["rows"])
         expect(len(columns) == len(maps), "one tensor of each name")
         jobs = checked(schema.get("jobs", {}), {str: dict})
         snapshot = cls(rows, columns, schema["info"], None, (text, address), jobs)

@@ -24,7 +24,9 @@ def read(store: Store) -> bytes:
     try:
         return store.get(keys.MARKER)
     except NotFoundError as error:
-        raise NotFoundError("There is no dataset here. Make one with tsf.create().") from error
+        no_bucket = "NoSuchBucket" in str(error)
+        hint = "There is no such bucket" if no_bucket else "Make one with tsf.create()"
+        raise NotFoundError(f"There is no dataset here. {hint}.") from error
 
 
 def dataset_id_in(data: bytes) -> str:

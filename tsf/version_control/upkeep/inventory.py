@@ -1,8 +1,9 @@
 """Finds every object that some commits need."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from itertools import chain
 from math import inf
+from typing import Any, get_args
 
 from tsf import progress
 from tsf.chunk_encoder import pages
@@ -10,7 +11,7 @@ from tsf.chunk_encoder.chunk import Chunk
 from tsf.chunk_encoder.pages import Branch, Node, Page
 from tsf.chunk_encoder.reader import Address, Location, Reader, address_from_record
 from tsf.chunk_encoder.records import Parsed
-from tsf.chunk_encoder.runs import Runs
+from tsf.chunk_encoder.runs import Kind, Runs
 from tsf.errors import CorruptionError
 from tsf.storage import keys
 from tsf.table.index import Index
@@ -54,8 +55,7 @@ class Inventory:
         indexes: set[Address] = set()
         for record in (commit.snapshot for commit in commits):
             self._note_pack(address_from_record(record["schema"]))
-            roots = filter(None, [record["rows"], *record["cells"], *record.get("receipts", ())])
-            level += filter(self._is_new, map(Node.from_record, roots))
+            level += filter(self._is_new, _roots_in(record))
             for kinds in record.get("indexes", ()):
                 indexes |= {address_from_record(address) for address, _ in kinds.values()}
         self._add_indexes(indexes - self._seen)
@@ -102,3 +102,9 @@ class Inventory:
             if not self._skip_damaged:
                 raise
             return None
+
+
+def _roots_in(snapshot: Mapping[str, Any]) -> Iterator[Node]:
+    for kind in get_args(Kind):
+        roots = [snapshot[kind]] if kind == "rows" else snapshot.get(kind, ())
+        yield from (Node.from_record(kind, root) for root in roots if root)

@@ -157,7 +157,7 @@ class _Check:
 
     def _find_rows(self, commit: StoredCommit) -> None:
         record = commit.snapshot
-        rows = Node.from_record(record["rows"]) if record["rows"] else None
+        rows = Node.from_record("rows", record["rows"]) if record["rows"] else None
         every_row = range(rows.count if rows else 0)
         row_hits = self._hits_below(rows)
         for key, cause in row_hits:

@@ -1,0 +1,14 @@
+"""A program that was written against a release must keep working."""
+
+from tests import interface
+
+
+def test_nothing_that_was_promised_has_changed():
+    promised = interface.LISTING.read_text("utf-8").splitlines()
+    assert sorted(set(promised) - set(interface.listing().splitlines())) == []
+
+
+def test_all_that_is_public_is_listed_and_in_the_reference():
+    advice = "If it is to be kept for good, run: python -m tests.interface"
+    assert interface.listing() == interface.LISTING.read_text("utf-8"), advice
+    assert interface.reference() == interface.REFERENCE.read_text("utf-8"), advice
