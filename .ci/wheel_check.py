@@ -31,9 +31,11 @@ def build_wheel() -> Path:
 
 def check_contents(wheel: Path) -> None:
     assert "-cp311-abi3-" in wheel.name, f"{wheel.name} is not tagged for the stable ABI"
-    tracked = run("git", "ls-files", "tsf", ":!tsf/htypes/kernel", folder=ROOT).splitlines()
+    built = ("__pycache__", "kernel")
+    files = (path.relative_to(ROOT) for path in (ROOT / "tsf").rglob("*") if path.is_file())
+    wanted = {path.as_posix() for path in files if path.parent.name not in built}
     with ZipFile(wheel) as archive:
-        missing = {*tracked, "tsf/htypes/_kernel.abi3.so"} - set(archive.namelist())
+        missing = {*wanted, "tsf/htypes/_kernel.abi3.so"} - set(archive.namelist())
     assert not missing, f"{wheel.name} lacks {sorted(missing)}"
 
 
