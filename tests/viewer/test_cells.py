@@ -149,11 +149,16 @@ def test_damage_ends_a_sound_and_is_not_played_as_part_of_it(local_url):
 def test_a_volume_is_sliced_along_each_axis(ds, monkeypatch, most_held):
     monkeypatch.setattr(media, "_MOST_KEPT_VOXELS", most_held)
     voxels = np.random.default_rng(0).random((9, 10, 11)) > 0.5
-    ds.append({"scan": voxels.astype(np.int16)})
+    ds.append({"scan": ~voxels * np.int16(1)})
+    ds.commit("Scan")
+    ds["scan"][0] = voxels.astype(np.int16)
     with serve(ds) as viewer:
         for axis in range(3):
             plane = ask(viewer, "slice", tensor="scan", index=0, axis=axis, at=8, size=99)
             assert np.array_equal(pixels_of(plane), 255 * voxels.take(8, axis))
+        for address in {"query": "SELECT 1 - scan AS scan"}, {"against": "main", "before": 1}:
+            plane = ask(viewer, "slice", tensor="scan", index=0, axis=0, at=8, size=99, **address)
+            assert np.array_equal(pixels_of(plane), 255 * ~voxels[8])
         beyond = ask(viewer, "slice", tensor="scan", index=0, axis=0, at=9, size=99)
     assert "no slice 9" in beyond["error"]["message"]
 

@@ -17,14 +17,27 @@ class UsageError(Exception):
 
 
 class Argument:
-    """What `add_argument` takes. Its help ends with its default, or says that it may repeat."""
+    """Declared by its usage, as in `URL`, `[NAME]`, `--all` or `-n --max-count N`.
 
-    def __init__(self, *names: str, help: str, **options: Any) -> None:
-        if options.get("action") == "append":
-            help += "; may be repeated"
+    A flag that ends in `...` may be repeated, and takes one value each time, so that it never
+    swallows the arguments after it. The options are those of `add_argument`.
+    """
+
+    def __init__(self, usage: str, help: str, **options: Any) -> None:
+        words = usage.strip("[].").split()
+        flags = [word for word in words if word.startswith("-")]
+        values = tuple(words[len(flags) :])
+        if len(values) > 1:
+            options |= {"metavar": values, "nargs": len(values)}
+        elif values:
+            options |= {"metavar": values[0], "nargs": "?" if usage.startswith("[") else None}
+        elif "choices" not in options:
+            options["action"] = "store_true"
+        if usage.endswith("..."):
+            options["action"], help = "append", f"{help}; may be repeated"
         elif "default" in options:
             help += f" (default: {options['default']})"
-        self.names, self.options = names, {"help": help, **options}
+        self.names, self.options = flags or [values[0].lower()], {"help": help, **options}
 
 
 class Command(NamedTuple):
@@ -36,35 +49,19 @@ def command(*arguments: Argument) -> Callable[[Run], Command]:
     return lambda run: Command(run, arguments)
 
 
-def switch(*names: str, help: str) -> Argument:
-    return Argument(*names, action="store_true", help=help)
-
-
-def repeated(name: str, metavar: str, help: str, **options: Any) -> Argument:
-    """One value for each use, so that it never swallows the arguments after it."""
-    return Argument(name, action="append", metavar=metavar, help=help, **options)
-
-
 def count(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is no whole number from 0 up")
     return int(text)
 
 
-def pair(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not name or not equals:
-        raise argparse.ArgumentTypeError(f"{text!r} has no name and = in front")
-    return name, value
-
-
-URL = Argument("url", metavar="URL", help="the dataset: a path, s3://bucket/key or any fsspec URL")
-AT = Argument("--at", metavar="VERSION", default="main", help="the branch, tag or commit to read")
-TENSOR = repeated("--tensor", "NAME", "read this tensor, rather than all")
-ALLOW_LINKS = repeated("--allow-links", "PLACE", "follow links into this folder or URL prefix")
-SINGLE_WRITER = switch(
+URL = Argument("URL", "the dataset: a path, s3://bucket/key or any fsspec URL")
+AT = Argument("--at VERSION", "the branch, tag or commit to read", default="main")
+TENSOR = Argument("--tensor NAME ...", "read this tensor, rather than all")
+ALLOW_LINKS = Argument("--allow-links PLACE ...", "follow links into this folder or URL prefix")
+SINGLE_WRITER = Argument(
     "--single-writer",
-    help="promise that nobody else writes, which allows a server without conditional writes",
+    "promise that nobody else writes, which allows a server without conditional writes",
 )
 
 

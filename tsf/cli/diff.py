@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tsf import Diff, View
-from tsf.cli.command import ALLOW_LINKS, URL, Argument, command, count, open_dataset, switch
+from tsf.cli.command import ALLOW_LINKS, URL, Argument, command, count, open_dataset
 from tsf.cli.output import print_json, say
 from tsf.dataset.diff import CellChange
 from tsf.htypes.class_label import ClassLabel
@@ -18,10 +18,10 @@ from tsf.wording import counted, rows_text
 
 @command(
     URL,
-    Argument("old", metavar="OLD", help="the branch, tag or commit to compare from"),
-    Argument("new", metavar="NEW", nargs="?", default="main", help="the one to compare to"),
-    Argument("-n", "--max-count", type=count, default=20, metavar="N", help="show at most N cells"),
-    switch("--exit-code", help="exit with 1 if anything changed"),
+    Argument("OLD", "the branch, tag or commit to compare from"),
+    Argument("[NEW]", "the one to compare to", default="main"),
+    Argument("-n --max-count N", "show at most N cells", type=count, default=20),
+    Argument("--exit-code", "exit with 1 if anything changed"),
     ALLOW_LINKS,
 )
 def diff(arguments: argparse.Namespace) -> bool:

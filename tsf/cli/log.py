@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 
 from tsf import Commit, CorruptionError, Dataset
-from tsf.cli.command import AT, URL, Argument, command, count, open_dataset, switch
+from tsf.cli.command import AT, URL, Argument, command, count, open_dataset
 from tsf.cli.graph import Graph
 from tsf.cli.output import SHORT_ID, print_json, say
 from tsf.compute.lineage import Lineage
@@ -16,10 +16,10 @@ from tsf.compute.lineage import Lineage
 @command(
     URL,
     AT,
-    Argument("-n", "--max-count", type=count, metavar="N", help="list at most N commits"),
-    switch("--all", help="list the commits of every branch and tag"),
-    switch("--graph", help="draw how they branch and merge"),
-    switch("--oneline", help="give each commit one line"),
+    Argument("-n --max-count N", "list at most N commits", type=count),
+    Argument("--all", "list the commits of every branch and tag"),
+    Argument("--graph", "draw how they branch and merge"),
+    Argument("--oneline", "give each commit one line"),
 )
 def log(arguments: argparse.Namespace) -> None:
     """List commits, newest first."""

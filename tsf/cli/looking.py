@@ -16,8 +16,6 @@ from tsf.cli.command import (
     command,
     count,
     open_dataset,
-    repeated,
-    switch,
 )
 from tsf.cli.output import print_json, say
 from tsf.dataset.summary import describe_tensors
@@ -58,25 +56,15 @@ def info(arguments: argparse.Namespace) -> None:
     URL,
     AT,
     Argument(
-        "--port",
+        "--port N",
+        f"listen on this port of loopback (default: {USUAL_PORT} if it is free, else any)",
         type=count,
-        metavar="N",
-        help=f"listen on this port of loopback (default: {USUAL_PORT} if it is free, else any)",
     ),
-    switch("--no-browser", help="only print the address"),
+    Argument("--no-browser", "only print the address"),
     Argument(
-        "--query-seconds",
-        type=float,
-        default=QUERY_SECONDS,
-        metavar="S",
-        help="stop a query that takes longer",
+        "--query-seconds S", "stop a query that takes longer", type=float, default=QUERY_SECONDS
     ),
-    Argument(
-        "--query-memory",
-        default=QUERY_MEMORY,
-        metavar="SIZE",
-        help="stop a query that takes more memory",
-    ),
+    Argument("--query-memory SIZE", "stop a query that takes more memory", default=QUERY_MEMORY),
     ALLOW_LINKS,
 )
 def view(arguments: argparse.Namespace) -> None:
@@ -98,12 +86,11 @@ def view(arguments: argparse.Namespace) -> None:
     URL,
     AT,
     TENSOR,
-    Argument("--split", metavar="NAME", help="the tensor that names each row's split"),
-    Argument("--html", type=Path, metavar="FILE", help="also write a page with plots"),
-    switch("--strict", help="exit with 1 on any finding"),
-    repeated(
-        "--tolerate",
-        "KIND",
+    Argument("--split NAME", "the tensor that names each row's split"),
+    Argument("--html FILE", "also write a page with plots", type=Path),
+    Argument("--strict", "exit with 1 on any finding"),
+    Argument(
+        "--tolerate KIND ...",
         f"let findings of this kind pass --strict: {', '.join(KINDS)}",
         choices=KINDS,
     ),

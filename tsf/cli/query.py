@@ -6,18 +6,7 @@ import sys
 from typing import Any
 
 import tsf
-from tsf.cli.command import (
-    ALLOW_LINKS,
-    AT,
-    URL,
-    Argument,
-    UsageError,
-    command,
-    open_dataset,
-    pair,
-    repeated,
-    switch,
-)
+from tsf.cli.command import ALLOW_LINKS, AT, URL, Argument, UsageError, command, open_dataset
 from tsf.cli.output import print_json, say, say_table
 from tsf.dataset.querying import pinned
 from tsf.formats.tables import answers
@@ -29,24 +18,30 @@ from tsf.wording import counted, size_text
 _SHOWN_ROWS, _SHOWN_CHARACTERS = 40, 60
 
 
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} has no name and = in front")
+    return name, value
+
+
 @command(
     URL,
-    Argument("statement", metavar="STATEMENT", help="a SELECT, in which the dataset is ds"),
+    Argument("STATEMENT", "a SELECT, in which the dataset is ds"),
     AT,
-    repeated("--bind", "NAME=VALUE", "set :NAME to a value: JSON, or else text", type=pair),
-    repeated(
-        "--table",
-        "NAME=PLACE",
+    Argument("--bind NAME=VALUE ...", "set :NAME to a value: JSON, or else text", type=_pair),
+    Argument(
+        "--table NAME=PLACE ...",
         "name a table to join: a dataset, @VERSION of this one, or Parquet, CSV or JSON Lines",
-        type=pair,
+        type=_pair,
     ),
-    Argument("--output", metavar="PATH", help="write all the rows to this new file"),
+    Argument("--output PATH", "write all the rows to this new file"),
     Argument(
         "--format",
+        "write all the rows in this format (default: the one that PATH's extension names)",
         choices=list(answers.WRITERS),
-        help="write all the rows in this format (default: the one that PATH's extension names)",
     ),
-    switch("--explain", help="only show what would be read"),
+    Argument("--explain", "only show what would be read"),
     ALLOW_LINKS,
 )
 def query(arguments: argparse.Namespace) -> None:

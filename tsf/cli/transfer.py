@@ -14,8 +14,6 @@ from tsf.cli.command import (
     command,
     count,
     open_dataset,
-    repeated,
-    switch,
 )
 from tsf.cli.output import print_json, say
 from tsf.dataset.summary import describe_tensors
@@ -34,29 +32,26 @@ def _typed_column(text: str) -> tuple[str, str]:
 
 
 @command(
-    Argument("source", metavar="SOURCE", help="the file or folder to read, by its path or URL"),
+    Argument("SOURCE", "the file or folder to read, by its path or URL"),
     URL,
-    Argument("--format", choices=list(FORMATS), help="the source's format (default: detected)"),
-    switch("--append", help="add the rows to the dataset that is there"),
+    Argument("--format", "the source's format (default: detected)", choices=list(FORMATS)),
+    Argument("--append", "add the rows to the dataset that is there"),
     Argument(
         "--on-error",
+        "whether a bad row stops the import, or is left out",
         choices=["raise", "skip"],
         default="raise",
-        help="whether a bad row stops the import, or is left out",
     ),
-    repeated("--type", "COLUMN=TYPE", "give a column an htype or a dtype", type=_typed_column),
-    Argument("--root", metavar="FOLDER", help="where the files that the source names lie"),
-    Argument("--encoding", metavar="NAME", help="the encoding of text files, such as latin-1"),
-    Argument("--delimiter", metavar="CHARACTER", help=r"what parts CSV cells; \t is a tab"),
+    Argument("--type COLUMN=TYPE ...", "give a column an htype or a dtype", type=_typed_column),
+    Argument("--root FOLDER", "where the files that the source names lie"),
+    Argument("--encoding NAME", "the encoding of text files, such as latin-1"),
+    Argument("--delimiter CHARACTER", r"what parts CSV cells; \t is a tab"),
     Argument(
-        "--header-row",
-        type=count,
-        metavar="LINE",
-        help="the CSV line that names the columns; 0 if none does",
+        "--header-row LINE", "the CSV line that names the columns; 0 if none does", type=count
     ),
-    Argument("--decimal", choices=[".", ","], metavar="MARK", help="the CSV decimal mark: . or ,"),
-    Argument("--date-format", metavar="FORMAT", help="the form of CSV dates, such as %%d/%%m/%%Y"),
-    repeated("--missing", "TEXT", "what stands for no value in CSV, as an empty cell does"),
+    Argument("--decimal MARK", "the CSV decimal mark: . or ,", choices=[".", ","]),
+    Argument("--date-format FORMAT", "the form of CSV dates, such as %%d/%%m/%%Y"),
+    Argument("--missing TEXT ...", "what stands for no value in CSV, as an empty cell does"),
     SINGLE_WRITER,
 )
 def import_(arguments: argparse.Namespace) -> None:
@@ -93,12 +88,12 @@ def import_(arguments: argparse.Namespace) -> None:
 
 @command(
     URL,
-    Argument("path", metavar="PATH", help="where to write: a new or empty folder, or a new file"),
+    Argument("PATH", "where to write: a new or empty folder, or a new file"),
     AT,
     Argument(
         "--format",
+        "the format to write (default: the one that PATH's extension names)",
         choices=list(FORMATS),
-        help="the format to write (default: the one that PATH's extension names)",
     ),
     ALLOW_LINKS,
 )
@@ -119,11 +114,11 @@ def export(arguments: argparse.Namespace) -> None:
 
 
 @command(
-    Argument("source", metavar="SOURCE", help="the dataset to copy, by its path or URL"),
-    Argument("destination", metavar="DESTINATION", help="an empty place, or an earlier copy"),
-    switch("--no-history", help="copy only the newest state"),
-    repeated("--branch", "NAME", "copy this branch, rather than all"),
-    Argument("--as", dest="new_name", metavar="NAME", help="the name to give the one --branch"),
+    Argument("SOURCE", "the dataset to copy, by its path or URL"),
+    Argument("DESTINATION", "an empty place, or an earlier copy"),
+    Argument("--no-history", "copy only the newest state"),
+    Argument("--branch NAME ...", "copy this branch, rather than all"),
+    Argument("--as NAME", "the name to give the one --branch", dest="new_name"),
     SINGLE_WRITER,
 )
 def copy(arguments: argparse.Namespace) -> None:

@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 import tsf
-from tsf.cli.command import SINGLE_WRITER, URL, Argument, UsageError, command, open_dataset, switch
+from tsf.cli.command import SINGLE_WRITER, URL, Argument, UsageError, command, open_dataset
 from tsf.cli.output import SHORT_ID, print_json, say
 from tsf.errors import CorruptionError, located
 from tsf.storage import keys, open_store
@@ -21,8 +21,8 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 
 @command(
     URL,
-    Argument("--at", metavar="BRANCH", default="main", help="the branch to compact"),
-    Argument("--order-by", metavar="TENSOR", help="store rows clustered by this tensor's value"),
+    Argument("--at BRANCH", "the branch to compact", default="main"),
+    Argument("--order-by TENSOR", "store rows clustered by this tensor's value"),
     SINGLE_WRITER,
 )
 def compact(arguments: argparse.Namespace) -> None:
@@ -47,14 +47,13 @@ def _age(text: str) -> timedelta:
 @command(
     URL,
     Argument(
-        "--older-than",
+        "--older-than AGE",
+        "delete only what has not been needed for this long, such as 30m, 12h or 2w",
         type=_age,
         default="7d",
-        metavar="AGE",
-        help="delete only what has not been needed for this long, such as 30m, 12h or 2w",
     ),
-    Argument("--expire", type=_age, metavar="AGE", help="first let go of commits older than this"),
-    switch("--dry-run", help="only say what would be deleted"),
+    Argument("--expire AGE", "first let go of commits older than this", type=_age),
+    Argument("--dry-run", "only say what would be deleted"),
     SINGLE_WRITER,
 )
 def gc(arguments: argparse.Namespace) -> None:
@@ -77,8 +76,8 @@ def gc(arguments: argparse.Namespace) -> None:
 
 @command(
     URL,
-    switch("--repair", help="first mend what can be mended"),
-    Argument("--backup", metavar="URL", help="a copy for --repair to take objects from"),
+    Argument("--repair", "first mend what can be mended"),
+    Argument("--backup URL", "a copy for --repair to take objects from"),
     SINGLE_WRITER,
 )
 def verify(arguments: argparse.Namespace) -> bool:

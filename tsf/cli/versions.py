@@ -20,9 +20,9 @@ _SHOWN_CONFLICTS = 20
 
 _naming = command(
     URL,
-    Argument("name", metavar="NAME", nargs="?", help="make one of this name"),
-    Argument("version", metavar="VERSION", nargs="?", default="main", help="where to make it"),
-    Argument("-d", "--delete", metavar="NAME", help="delete the one of this name"),
+    Argument("[NAME]", "make one of this name"),
+    Argument("[VERSION]", "where to make it", default="main"),
+    Argument("-d --delete NAME", "delete the one of this name"),
     SINGLE_WRITER,
 )
 
@@ -71,15 +71,15 @@ def _edit_names(
 
 @command(
     URL,
-    Argument("version", metavar="VERSION", help="the branch, tag or commit to merge"),
-    Argument("--into", metavar="BRANCH", default="main", help="the branch that takes the merge"),
+    Argument("VERSION", "the branch, tag or commit to merge"),
+    Argument("--into BRANCH", "the branch that takes the merge", default="main"),
     Argument(
         "--on-conflict",
+        "list conflicts and exit with 1, or settle them for BRANCH or for VERSION",
         choices=["raise", "ours", "theirs"],
         default="raise",
-        help="list conflicts and exit with 1, or settle them for BRANCH or for VERSION",
     ),
-    Argument("-m", "--message", metavar="TEXT", help="the message of the merge's commit"),
+    Argument("-m --message TEXT", "the message of the merge's commit"),
     ALLOW_LINKS,
     SINGLE_WRITER,
 )

@@ -4,11 +4,10 @@ import sys
 import webbrowser
 
 from tsf.dataset.front import Front
-from tsf.dataset.source import Live
+from tsf.dataset.source import Live, Source
 from tsf.dataset.summary import describe_tensors
-from tsf.version_control.refs import Refs
-from tsf.viewer import viewer
-from tsf.viewer.viewer import QUERY_MEMORY, QUERY_SECONDS, Viewer
+from tsf.version_control.repository import Repository
+from tsf.viewer.viewer import QUERY_MEMORY, QUERY_SECONDS, Opened, Viewer
 from tsf.wording import counted, size_text
 
 _SHORT_ID = 8
@@ -27,22 +26,7 @@ class Viewable(Front):
 
         A notebook shows the result inline. Elsewhere, `browser` prints the address and opens it.
         """
-        rows, repository, version = self._source.selection(), None, None
-        title = f"View of {counted(len(rows), 'row')}"
-        if isinstance(self._source, Live):
-            workspace, title = self._source.workspace, "Uncommitted changes"
-            repository, (branch, _) = workspace.repository, workspace.version
-            if not workspace.draft.changed:
-                version = _name_of(workspace.version.commit_id, branch, repository.refs())
-        started = viewer.start(
-            rows,
-            repository,
-            version,
-            title,
-            port=port,
-            query_seconds=query_seconds,
-            query_memory=query_memory,
-        )
+        started = Viewer(_opened(self._source), port, query_seconds, query_memory)
         if browser and not _in_notebook():
             print(started.url, flush=True)
             webbrowser.open(started.url)
@@ -66,11 +50,20 @@ class Viewable(Front):
         return rows_html(title, list(filter(None, notes)), rows, table)
 
 
-def _name_of(commit_id: str | None, branch: str | None, refs: Refs) -> str | None:
-    """The branch if it is still at the commit, or else a tag, or else the id."""
-    if branch and refs.branches.get(branch, "") == commit_id:
-        return branch
-    return next((tag for tag, tagged in refs.tags.items() if tagged == commit_id), commit_id)
+def _opened(source: Source) -> Opened:
+    """A stored version goes by its branch if that is still there, or else by a tag or its id."""
+    rows = source.selection()
+    if not isinstance(source, Live):
+        repository = Repository.open(rows.snapshot.reader.store, single_writer=False)
+        repository.reader = rows.snapshot.reader  # It knows which links may be followed.
+        return Opened(repository, rows, None, f"View of {counted(len(rows), 'row')}")
+    workspace, name = source.workspace, None
+    if not workspace.draft.changed:
+        refs, commit_id = workspace.repository.refs(), workspace.version.commit_id
+        name = workspace.version.branch
+        if not name or refs.branches.get(name, "") != commit_id:
+            name = next((tag for tag, at in refs.tags.items() if at == commit_id), commit_id)
+    return Opened(workspace.repository, rows, name, "Uncommitted changes")
 
 
 def _in_notebook() -> bool:

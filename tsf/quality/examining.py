@@ -84,7 +84,7 @@ def _tally(rows: Selection, column: Column, part: range) -> Tally:
                 _objects(column, piece, tally)
             else:
                 examiner.look_at_each(piece)
-    examiner.finish()
+    examiner.pictures.finish()
     return tally
 
 

@@ -37,11 +37,11 @@ def inspect(
     names += [split] if isinstance(split, str) else []
     columns = [rows.snapshot.column(name) for name in dict.fromkeys(names)]
     checks = _Checks(rows, split)
-    profiles: list[dict[str, Any]] = []
+    profiles = {}
     found: list[Found] = []
     for column in columns:
         seen = Seen(column, examine(rows, column))
-        profiles.append(profile_of(seen))
+        profiles[column.name] = profile_of(seen)
         found += checks.within(seen)
     found += checks.across()
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any
 
 from tsf.quality import page
@@ -10,23 +11,17 @@ from tsf.quality.text import report_text
 from tsf.table.selection import Selection
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Report:
     """What each tensor holds, and what is wrong. It prints as text, or as HTML in a notebook."""
 
-    def __init__(
-        self,
-        rows: Selection,
-        profiles: list[dict[str, Any]],
-        findings: list[Finding],
-        unchecked: dict[str, str],
-    ) -> None:
-        self._rows = rows
-        self.tensors = {profile["name"]: profile for profile in profiles}
-        """By name, each tensor's gaps, shapes, range and classes, as JSON data."""
-        self.findings = findings
-        """The gravest kinds first."""
-        self.unchecked = unchecked
-        """The kinds that could not be looked for, each with what was lacking."""
+    _rows: Selection
+    tensors: dict[str, dict[str, Any]]
+    """By name, each tensor's gaps, shapes, range and classes, as JSON data."""
+    findings: list[Finding]
+    """The gravest kinds first."""
+    unchecked: dict[str, str]
+    """The kinds that could not be looked for, each with what was lacking."""
 
     @property
     def counts(self) -> dict[str, int]:

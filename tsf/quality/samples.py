@@ -42,7 +42,7 @@ Pieces = Iterable[NDArray[Any]]
 class Examiner:
     def __init__(self, htype: Htype, tally: Tally) -> None:
         self._htype, self._tally = htype, tally
-        self._pictures = Pictures(tally)
+        self.pictures = Pictures(tally)
 
     def look_at_each(self, batch: Batch) -> None:
         for row, (data, shape) in zip(batch.rows.tolist(), batch.cells.samples(), strict=True):
@@ -60,9 +60,6 @@ class Examiner:
             self._sample(huge.row, huge.shape, self._played(file) if is_file else slabs(huge))
 
         self._guarded(huge.row, partial(huge.cell.read_parts, look))
-
-    def finish(self) -> None:
-        self._pictures.finish()
 
     def _guarded(self, row: int, look: Callable[[], None]) -> None:
         try:
@@ -125,10 +122,10 @@ class Examiner:
         if is_flat and (not colours or ends_if_flat(np.concatenate(colours)) is not None):
             tally.flag("blank", _BLANK[type(htype)], row)
         elif strips:
-            self._pictures.add_huge(row, strips)
+            self.pictures.add_huge(row, strips)
 
     def _picture(self, row: int, data: memoryview, shape: Shape) -> None:
         pixels = image_decoding.decode(data, strict=True)
         if pixels.shape != shape:
             raise DecodeError(f"The image's header says {shape}, but it holds {pixels.shape}.")
-        self._pictures.add(row, pixels)
+        self.pictures.add(row, pixels)

@@ -18,7 +18,7 @@ from tsf.storage.store import in_parallel
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
 from tsf.viewer import media, overlays
-from tsf.viewer.texts import shape_text, text_of
+from tsf.viewer.texts import text_of
 from tsf.wording import counted
 
 CellData = dict[str, Any]
@@ -28,6 +28,7 @@ MOST_BYTES = 1 << 30
 """A sample that is larger when decoded is only described."""
 
 _MOST_BRIEF_BYTES, _MOST_LABELS, _LEAST_SIDE, _CELLS_AT_ONCE = 1 << 20, 1000, 8, 8
+_ROWS_LOOKED_AT = 16
 
 _KINDS = {
     "image": "picture",
@@ -67,7 +68,17 @@ class Detail(NamedTuple):
     """Whether annotations are to be drawn, and not only counted."""
 
 
-def kind_of(htype: Htype, shape: Shape | None) -> str:
+def kind_in(rows: Selection, column: Column) -> str:
+    """How most of the tensor's samples are shown. For a stored one, nothing is read."""
+    root = column.cells.root
+    shape = root.bounds.greatest if root else None
+    if root is None:
+        with suppress(Error):  # The cells will tell of it.
+            shape = next(filter(None, rows[:_ROWS_LOOKED_AT].shapes(column)), None)
+    return _kind_of(column.htype, shape)
+
+
+def _kind_of(htype: Htype, shape: Shape | None) -> str:
     """Plain arrays that have the shape of a picture or a volume are shown as one."""
     if htype.name in _KINDS:
         return _KINDS[htype.name]
@@ -115,7 +126,7 @@ def _cells(rows: Selection, column: Column, detail: Detail) -> list[CellData]:
 
     def read_part(row: int) -> None:
         preview = _READ_IN_PART[cells[row]["kind"]]
-        cells[row] |= preview(rows[row], column.name, shapes[row], detail.size)
+        cells[row] |= preview(rows.cell(column, row), shapes[row], detail.size)
 
     in_parallel(read_part, sorted({*wanted} - {*whole}), _CELLS_AT_ONCE)
     return cells
@@ -126,8 +137,9 @@ def _described(column: Column, shape: Shape | None, detail: Detail) -> CellData:
     if shape is None:
         return {"kind": "none", "text": "None"}
     htype = column.htype
-    kind = kind_of(htype, shape)
-    text = counted(shape[0], _NOUNS[kind]) if kind in _NOUNS else shape_text(shape)
+    kind = _kind_of(htype, shape)
+    sides = " \N{MULTIPLICATION SIGN} ".join(map(str, shape))
+    text = counted(shape[0], _NOUNS[kind]) if kind in _NOUNS else sides
     if not detail.drawn and kind in ("masks", "segments", "polygons", "keypoints"):
         return {"kind": "unread", "text": text}
     elements = math.prod(shape)

@@ -8,6 +8,7 @@ import numpy as np
 
 from tsf.chunk_encoder.id_set import IdSet
 from tsf.errors import NotFoundError, SchemaError
+from tsf.table.cell import Cell
 from tsf.table.positions import expanded
 from tsf.table.selection import Selection
 from tsf.version_control.changes import Changes
@@ -36,9 +37,6 @@ class Comparison:
             raise SchemaError(f"change is {' or '.join(self.parts)}, not {change!r}.")
         return change or next((name for name, rows in self.parts.items() if len(rows)), "updated")
 
-    def has_before(self, change: str) -> bool:
-        return self.part_named(change) == "updated"
-
     def updated_in(self, name: str) -> Selection:
         return Selection(self._changes.new, self._updated[name])
 
@@ -65,12 +63,11 @@ class Comparison:
 
         return list(old.reader.store.map(of_tensor, names))
 
-    def old_cell(self, row: Selection, name: str) -> tuple[Selection, str]:
-        """The row as it was, and the tensor's name then."""
+    def old_cell(self, row: Selection, name: str) -> Cell:
         column = self._changes.old.counterpart(self._changes.new.column(name))
         if column is None or not len(self._changes.old.rows.find(IdSet.of(row.row_ids()))):
             raise NotFoundError("The old version has no such cell.")
-        return self._as_they_were(row), column.name
+        return self._as_they_were(row).cell(column, 0)
 
     def _as_they_were(self, rows: Selection) -> Selection:
         old, ids = self._changes.old, rows.row_ids()

@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -13,6 +12,7 @@ from tsf.errors import SchemaError
 from tsf.htypes.class_label import ClassLabel
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
+from tsf.viewer.cells import kind_in
 from tsf.viewer.texts import text_of
 
 Chart = dict[str, Any]
@@ -39,8 +39,9 @@ def has_charts(column: Column, kind: str) -> bool:
     return kind in ("labels", *_AXES) or (kind == "number" and column.htype.dtype.kind in "biuf")
 
 
-def charts(rows: Selection, name: str, kind: str, of_all: bool) -> dict[str, Any]:
+def charts(rows: Selection, name: str, of_all: bool) -> dict[str, Any]:
     column = rows.snapshot.column(name)
+    kind = kind_in(rows, column)
     if not has_charts(column, kind):
         raise SchemaError("This tensor has no histogram.").at(tensor=name)
     counted = rows if of_all or len(rows) <= MOST_COUNTED_ROWS else rows[_sample(len(rows))]
@@ -54,10 +55,10 @@ def charts(rows: Selection, name: str, kind: str, of_all: bool) -> dict[str, Any
         made = [_numbers("Value", np.array([v for v in values if v is not None]), tensor)]
     else:
         shapes = [shape for shape in counted.shapes(column) if shape is not None]
-        made = [
-            _numbers(title, _lengths(shapes, axis), f"shape({tensor})[{axis}]")
-            for axis, title in _AXES[kind]
-        ]
+        made = []
+        for axis, title in _AXES[kind]:
+            lengths = np.array([shape[axis] for shape in shapes if len(shape) > axis], np.int64)
+            made.append(_numbers(title, lengths, f"shape({tensor})[{axis}]"))
     return {"charts": [chart for chart in made if chart["bars"]], "counted": len(counted)}
 
 
@@ -65,10 +66,6 @@ def _sample(count: int) -> NDArray[np.int64]:
     """Stretches of neighbours, since those are read together."""
     starts = np.linspace(0, count - _STRETCH_ROWS, _STRETCHES).astype(np.int64)
     return (starts[:, None] + np.arange(_STRETCH_ROWS)).ravel()
-
-
-def _lengths(shapes: Sequence[tuple[int, ...]], axis: int) -> NDArray[np.int64]:
-    return np.array([shape[axis] for shape in shapes if len(shape) > axis], np.int64)
 
 
 def _classes(rows: Selection, column: Column, tensor: str) -> Chart:
@@ -96,11 +93,7 @@ def _texts(rows: Selection, column: Column, tensor: str) -> list[Chart]:
         if len(counts) > _MOST_TEXTS:
             return []
     bars = [
-        {
-            "label": text_of(text),
-            "count": count,
-            "filter": f"{tensor} = {_literal(text)}",
-        }
+        {"label": text_of(text), "count": count, "filter": f"{tensor} = {_literal(text)}"}
         for text, count in counts.most_common()
     ]
     return [{"title": "Rows with each value", "ordered": False, "bars": bars}]

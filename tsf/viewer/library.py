@@ -13,25 +13,15 @@ from tsf.table.selection import Selection
 from tsf.version_control import saved_views
 from tsf.version_control.changes import Changes
 from tsf.version_control.refs import Refs
-from tsf.version_control.repository import Repository
 from tsf.viewer.address import Address
 from tsf.viewer.comparison import Comparison
 from tsf.viewer.inspection import Inspection, described
-from tsf.viewer.sandbox import Limits, Sandbox
+from tsf.viewer.sandbox import Sandbox
+from tsf.viewer.viewer import Opened
 
 Result = TypeVar("Result")
 
 _KEPT_BYTES, _LEAST_WEIGHT = 512 << 20, 8 << 20
-
-
-class Opened(NamedTuple):
-    """What the viewer was opened on."""
-
-    repository: Repository
-    rows: Selection
-    version: str | None
-    """The name of these rows, if they are a whole, stored version."""
-    title: str
 
 
 class Shown(NamedTuple):
@@ -45,9 +35,8 @@ class Shown(NamedTuple):
 
 
 class Library:
-    def __init__(self, opened: Opened, limits: Limits) -> None:
-        self.opened, self.repository = opened, opened.repository
-        self.sandbox = Sandbox(opened.repository.reader, limits)
+    def __init__(self, opened: Opened, sandbox: Sandbox) -> None:
+        self.opened, self.repository, self.sandbox = opened, opened.repository, sandbox
         self._kept = LRU(_KEPT_BYTES)
         self._inspections: dict[tuple[str, str], Inspection] = {}
 

@@ -12,17 +12,15 @@ from tsf.errors import SchemaError
 from tsf.htypes.media.audio import Audio
 from tsf.quality import thumbnails
 from tsf.table.cell import Cell
-from tsf.table.selection import Selection
 
 _BARS, _MOST_SOUND_FRAMES = 96, 1 << 21
 _POINTS_A_PIXEL, _MOST_POINTS = 12, 150_000
 _MOST_KEPT_VOXELS = 1 << 27
 
 
-def rate_of(rows: Selection, name: str) -> int | None:
-    column = rows.snapshot.column(name)
-    assert isinstance(column.htype, Audio)
-    return rows.cell(column, 0).read_parts(column.htype.rate_of)
+def rate_of(cell: Cell) -> int | None:
+    assert isinstance(cell.column.htype, Audio)
+    return cell.read_parts(cell.column.htype.rate_of)
 
 
 def levels(frames: NDArray[Any]) -> NDArray[np.float32]:
@@ -37,26 +35,26 @@ def levels(frames: NDArray[Any]) -> NDArray[np.float32]:
     return level
 
 
-def sound(row: Selection, name: str, shape: Shape, size: int) -> dict[str, Any]:
+def sound(cell: Cell, shape: Shape, size: int) -> dict[str, Any]:
     """The loudness along its start, from 0 to 1."""
-    frames = row.cell(row.snapshot.column(name), 0).value((slice(_MOST_SOUND_FRAMES),))
+    frames = cell.value((slice(_MOST_SOUND_FRAMES),))
     parts = np.array_split(levels(frames), _BARS)
     peaks = np.array([float(np.ptp(part)) if part.size else 0 for part in parts])
     described = {"peaks": (peaks / (peaks.max() or 1)).round(2).tolist()}
-    if rate := rate_of(row, name):
+    if rate := rate_of(cell):
         return described | {"text": f"{shape[0] / rate:,.1f} s at {rate:,} Hz"}
     return described
 
 
-def video(row: Selection, name: str, shape: Shape, size: int) -> dict[str, Any]:
-    return thumbnails.thumbnail(row.cell(row.snapshot.column(name), 0).value((0,)), size)
+def video(cell: Cell, shape: Shape, size: int) -> dict[str, Any]:
+    return thumbnails.thumbnail(cell.value((0,)), size)
 
 
-def volume(row: Selection, name: str, shape: Shape, size: int) -> dict[str, Any]:
+def volume(cell: Cell, shape: Shape, size: int) -> dict[str, Any]:
     """The middle slice across the shortest axis."""
     axis = int(np.argmin(shape[:3]))
     at = shape[axis] // 2
-    plane = row.cell(row.snapshot.column(name), 0).value(_crop(shape, axis, at))
+    plane = cell.value(_crop(shape, axis, at))
     return thumbnails.thumbnail(plane, size, thumbnails.window_of(plane)) | {"axis": axis, "at": at}
 
 
@@ -71,8 +69,7 @@ class Volume(NamedTuple):
     window: thumbnails.Window | None = None
 
     @classmethod
-    def of(cls, row: Selection, name: str) -> "Volume":
-        cell = row.cell(row.snapshot.column(name), 0)
+    def of(cls, cell: Cell) -> "Volume":
         shape = cell.shape() or ()
         if len(shape) < 3 or not math.prod(shape):
             raise SchemaError(f"A sample of shape {shape} has no slices.")

@@ -1,11 +1,9 @@
 """What the page shows around the rows: their tensors, and the dataset's versions."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from tsf.errors import Error
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
 from tsf.version_control.commit import Commit
@@ -14,25 +12,13 @@ from tsf.version_control.repository import Repository
 from tsf.viewer import cells, histograms
 from tsf.viewer.texts import text_of
 
-_ROWS_LOOKED_AT = 16
-
 
 def tensors(rows: Selection) -> list[dict[str, Any]]:
     return [_tensor(rows, column) for column in rows.snapshot.columns.values()]
 
 
-def kind_in(rows: Selection, column: Column) -> str:
-    """How most of the tensor's samples are shown. For a stored one, nothing is read."""
-    root = column.cells.root
-    shape = root.bounds.greatest if root else None
-    if root is None:
-        with suppress(Error):  # The cells will tell of it.
-            shape = next(filter(None, rows[:_ROWS_LOOKED_AT].shapes(column)), None)
-    return cells.kind_of(column.htype, shape)
-
-
 def _tensor(rows: Selection, column: Column) -> dict[str, Any]:
-    kind, htype = kind_in(rows, column), column.htype
+    kind, htype = cells.kind_in(rows, column), column.htype
     return {
         "name": column.name,
         "htype": htype.name,

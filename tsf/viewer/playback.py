@@ -17,7 +17,6 @@ from tsf.htypes.media.ranged_file import RangedFile
 from tsf.htypes.media.video import Video
 from tsf.quality import thumbnails
 from tsf.table.cell import Cell
-from tsf.table.selection import Selection
 from tsf.viewer import media
 
 MOST_SOUND_FRAMES, MOST_VIDEO_FRAMES, VIDEO_SIZE = 1 << 24, 900, 640
@@ -32,25 +31,26 @@ _CONTENT_TYPES = {
 }
 
 
-def stored_file(row: Selection, name: str) -> tuple[str | None, int]:
+def stored_file(cell: Cell) -> tuple[str | None, int]:
     """Its content type, or None if no browser plays it; and its size."""
-    found = _cell(row, name).read_parts(lambda stored: (RangedFile(stored).format, stored.size))
+    if not isinstance(cell.column.htype, Audio | Video):
+        raise SchemaError("Only audio and video can be played.").at(tensor=cell.column.name)
+    found = cell.read_parts(lambda stored: (RangedFile(stored).format, stored.size))
     if found is None:
         raise NotFoundError("The sample is None.")
     return _CONTENT_TYPES.get(found[0] or ""), found[1]
 
 
-def stored_range(row: Selection, name: str, start: int, stop: int) -> bytes:
-    return _cell(row, name).read_parts(lambda stored: bytes(stored.read(start, stop))) or b""
+def stored_range(cell: Cell, start: int, stop: int) -> bytes:
+    return cell.read_parts(lambda stored: bytes(stored.read(start, stop))) or b""
 
 
-def converted(row: Selection, name: str) -> tuple[str, bytes]:
+def converted(cell: Cell) -> tuple[str, bytes]:
     """The start of the sample as WAV, or as silent WebM."""
-    cell = _cell(row, name)
     htype = cell.column.htype
     if not isinstance(htype, Video):
         frames = cell.value((slice(MOST_SOUND_FRAMES), slice(2)))
-        return "audio/wav", _wav(frames, media.rate_of(row, name) or USUAL_RATE)
+        return "audio/wav", _wav(frames, media.rate_of(cell) or USUAL_RATE)
 
     def convert(stored: StoredSample) -> bytes:
         file = RangedFile(stored)
@@ -58,13 +58,6 @@ def converted(row: Selection, name: str) -> tuple[str, bytes]:
         return _webm(htype.pictures(file, range(min(stored.shape[0], MOST_VIDEO_FRAMES))), rate)
 
     return "video/webm", cell.read_parts(convert) or b""
-
-
-def _cell(row: Selection, name: str) -> Cell:
-    column = row.snapshot.column(name)
-    if not isinstance(column.htype, Audio | Video):
-        raise SchemaError("Only audio and video can be played.").at(tensor=name)
-    return row.cell(column, 0)
 
 
 def _wav(frames: NDArray[Any], rate: int) -> bytes:

@@ -8,7 +8,7 @@ from typing import Any
 from aiohttp import web
 
 from tsf.errors import Error
-from tsf.table.selection import Selection
+from tsf.table.cell import Cell
 from tsf.viewer import cells, histograms, media, overview, playback
 from tsf.viewer.address import Address, number, texts
 from tsf.viewer.library import Library, Shown, index_of
@@ -60,8 +60,8 @@ class Api:
             "positions": list(map(int, rows.positions)),
             "cells": await self._library.read(shown, cells.read, rows, names, detail),
         }
-        comparison = shown.comparison
-        if comparison and comparison.has_before(given.get("change", "")) and not shown.is_computed:
+        comparison = None if shown.is_computed else shown.comparison
+        if comparison and comparison.part_named(given.get("change", "")) == "updated":
             data["before"] = await asyncio.to_thread(comparison.before, rows, names, detail)
         return web.json_response(data)
 
@@ -72,23 +72,21 @@ class Api:
     async def histogram(self, request: web.Request) -> web.Response:
         library, shown = self._library, await self._shown(request)
         name, of_all = request.query.get("tensor", ""), "all" in request.query
-        column = shown.rows.snapshot.column(name)
-        kind = await library.read(shown, overview.kind_in, shown.rows, column)
         run = library.sandbox.call if of_all else partial(library.read, shown)
         return web.json_response(
             await library.kept(
                 ("histogram", Address.of(request.query), name, of_all),
-                lambda: run(histograms.charts, shown.rows, name, kind, of_all),
+                lambda: run(histograms.charts, shown.rows, name, of_all),
             )
         )
 
     async def slice(self, request: web.Request) -> web.Response:
         library, given, shown = self._library, request.query, await self._shown(request)
-        row, name = await _cell(shown, given)
+        cell = await _cell(shown, given)
         place = number(given, "axis"), number(given, "at"), number(given, "size", MOST_PIXELS, 1)
         volume = await library.kept(
-            ("volume", row.snapshot.id, name, int(row.positions[0])),
-            lambda: library.read(shown, media.Volume.of, row, name),
+            ("volume", cell.snapshot.id, cell.column.name, cell.position),
+            lambda: library.read(shown, media.Volume.of, cell),
             lambda volume: volume.nbytes,
         )
         read = asyncio.to_thread if volume.nbytes else partial(library.read, shown)
@@ -96,13 +94,13 @@ class Api:
 
     async def play(self, request: web.Request) -> web.StreamResponse:
         library, given, shown = self._library, request.query, await self._shown(request)
-        row, name = await _cell(shown, given)
-        content_type, size = await library.read(shown, playback.stored_file, row, name)
+        cell = await _cell(shown, given)
+        content_type, size = await library.read(shown, playback.stored_file, cell)
         copy = None
         if content_type is None or "convert" in given:
             content_type, copy = await library.kept(
-                ("converted", row.snapshot.id, name, int(row.positions[0])),
-                lambda: library.read(shown, playback.converted, row, name),
+                ("converted", cell.snapshot.id, cell.column.name, cell.position),
+                lambda: library.read(shown, playback.converted, cell),
                 lambda converted: len(converted[1]),
             )
             size = len(copy)
@@ -112,7 +110,7 @@ class Api:
             for start in wanted[::_PLAYED_BYTES] if request.method == "GET" else ():
                 stop = min(start + _PLAYED_BYTES, wanted.stop)
                 await response.write(
-                    await library.read(shown, playback.stored_range, row, name, start, stop)
+                    await library.read(shown, playback.stored_range, cell, start, stop)
                     if copy is None
                     else copy[start:stop]
                 )
@@ -140,12 +138,12 @@ class Api:
         return await self._library.shown(Address.of(request.query))
 
 
-async def _cell(shown: Shown, given: Mapping[str, str]) -> tuple[Selection, str]:
-    """One row, as it is or, with `before`, as it was; and a tensor's name in that row."""
+async def _cell(shown: Shown, given: Mapping[str, str]) -> Cell:
+    """As it is or, with `before`, as it was."""
     row, name = shown.rows[number(given, "index", len(shown.rows) - 1)], given.get("tensor", "")
     if "before" in given and shown.comparison:
         return await asyncio.to_thread(shown.comparison.old_cell, row, name)
-    return row, name
+    return row.cell(row.snapshot.column(name), 0)
 
 
 def _ranged(request: web.Request, content_type: str, size: int) -> tuple[web.StreamResponse, range]:

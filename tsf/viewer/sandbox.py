@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import psutil  # type: ignore[import-untyped, unused-ignore]
 
@@ -19,12 +19,6 @@ Result = TypeVar("Result")
 _WORKERS = 2
 _WATCH_EVERY_S = 0.01
 _GRACE_S = 1  # A call that nobody waits for may finish, which is cheaper than a new process.
-
-
-class Limits(NamedTuple):
-    seconds: float
-    memory: int
-    """Beyond what a process holds before its first query."""
 
 
 @dataclass
@@ -56,8 +50,9 @@ class _Worker:
 
 
 class Sandbox:
-    def __init__(self, reader: Reader, limits: Limits) -> None:
-        self._reader, self._limits = reader, limits
+    def __init__(self, reader: Reader, seconds: float, memory: int) -> None:
+        """`memory` counts beyond what a process holds before its first query."""
+        self._reader, self._seconds, self._memory = reader, seconds, memory
         self._turns = asyncio.Semaphore(_WORKERS)
         self._idle: list[_Worker] = []
         self._calls: set[asyncio.Task[Any]] = set()
@@ -68,12 +63,12 @@ class Sandbox:
     def prepare(self) -> None:
         """Starts a process, which takes about a second, for a query that is likely to come."""
         if not self._idle and not self._calls:
-            self._preparing = self._started(int, ())
+            self._preparing = self._started(int)
 
     async def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         if self._preparing:
             await asyncio.wait([self._preparing])
-        task = self._started(function, arguments)
+        task = self._started(function, *arguments)
         try:
             outcome: Result = await asyncio.shield(task)
         except asyncio.CancelledError:
@@ -90,9 +85,7 @@ class Sandbox:
         while self._idle:
             await self._idle.pop().stop()
 
-    def _started(
-        self, function: Callable[..., Any], arguments: tuple[Any, ...]
-    ) -> asyncio.Task[Any]:
+    def _started(self, function: Callable[..., Any], *arguments: Any) -> asyncio.Task[Any]:
         task = asyncio.create_task(self._call(function, arguments))
         self._calls.add(task)
         task.add_done_callback(self._calls.discard)
@@ -108,7 +101,7 @@ class Sandbox:
                     await ours.exchange(await asyncio.to_thread(worker.packed, self._reader, None))
                     ours.idle_bytes = ours.memory()
                 reply = await self._watched(ours, request)
-                is_fit = ours.memory() < self._limits.memory / 2
+                is_fit = ours.memory() < self._memory / 2
             except QueryError as error:
                 return error
             finally:
@@ -136,15 +129,15 @@ class Sandbox:
 
     async def _watched(self, ours: _Worker, request: bytes) -> bytes:
         loop, reply = asyncio.get_running_loop(), asyncio.create_task(ours.exchange(request))
-        deadline = loop.time() + self._limits.seconds
+        deadline = loop.time() + self._seconds
         try:
             while not (await asyncio.wait([reply], timeout=_WATCH_EVERY_S))[0]:
-                if ours.memory() > self._limits.memory:
+                if ours.memory() > self._memory:
                     raise self._too_large()
                 if loop.time() > deadline:
                     raise QueryError(
                         f"The query was stopped at the viewer's limit of time, "
-                        f"{self._limits.seconds:g} s. Narrow it, or raise --query-seconds."
+                        f"{self._seconds:g} s. Narrow it, or raise --query-seconds."
                     )
             return reply.result()
         finally:
@@ -154,5 +147,5 @@ class Sandbox:
     def _too_large(self) -> QueryError:
         return QueryError(
             f"The query was stopped at the viewer's limit of memory, "
-            f"{self._limits.memory / 1e6:,.0f} MB. Narrow it, or raise --query-memory."
+            f"{self._memory / 1e6:,.0f} MB. Narrow it, or raise --query-memory."
         )

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from tsf.chunk_encoder.shapes import Shape
 from tsf.quality.text import clipped
 from tsf.version_control.changes import SchemaChange
 
@@ -37,10 +36,6 @@ def change_text(change: SchemaChange) -> str:
     what = {"renamed": "name", "info": f"info[{change.key!r}]"}.get(change.kind, change.kind)
     owner = "" if change.tensor is None else f"{change.tensor}: "
     return f"{owner}{what} {text_of(old)} → {text_of(new)}"
-
-
-def shape_text(shape: Shape) -> str:
-    return " \N{MULTIPLICATION SIGN} ".join(map(str, shape))
 
 
 def _array(array: np.ndarray[Any, Any], full: bool) -> str:

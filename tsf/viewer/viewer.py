@@ -1,21 +1,18 @@
 """A running viewer: a server on loopback, on a thread of its own."""
 
 import atexit
-import html
 import secrets
 import socket
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import TYPE_CHECKING, Self
+from typing import NamedTuple, Self
 
 from tsf.errors import SchemaError, StorageError
 from tsf.extras import require
+from tsf.quality.markup import tag
 from tsf.table.selection import Selection
 from tsf.version_control.repository import Repository
-
-if TYPE_CHECKING:
-    from tsf.viewer.library import Library
 
 USUAL_PORT = 8737
 QUERY_SECONDS, QUERY_MEMORY = 30, "2GB"
@@ -23,19 +20,38 @@ QUERY_SECONDS, QUERY_MEMORY = 30, "2GB"
 _HOST = "127.0.0.1"
 
 
+class Opened(NamedTuple):
+    """What the viewer was opened on."""
+
+    repository: Repository
+    rows: Selection
+    version: str | None
+    """The name of these rows, if they are a whole, stored version."""
+    title: str
+
+
 class Viewer:
     """Made by `visualize`. It serves until it is closed or the process ends."""
 
-    def __init__(self, library: "Library", port: int | None) -> None:
+    def __init__(self, opened: Opened, port: int | None, seconds: float, memory: int | str) -> None:
+        """`seconds` and `memory` limit each query."""
+        for module in ("aiohttp.web", "psutil"):
+            require(module, "viewer")
+        from tsf.loader.sizes import parse_size
+        from tsf.viewer.library import Library
+        from tsf.viewer.sandbox import Sandbox
         from tsf.viewer.server import serve
 
+        if not isinstance(seconds, int | float) or not seconds > 0:
+            raise SchemaError(f"query_seconds is a number above 0, not {seconds!r}.")
+        sandbox = Sandbox(opened.repository.reader, seconds, parse_size(memory, "query_memory"))
         listener, token = _listening(port), secrets.token_urlsafe(24)
         self.url = f"http://{_HOST}:{listener.getsockname()[1]}/{token}/"
         """With the token, so whoever has it on this host can read the dataset."""
         self._closing: Future[None] = Future()
         self._thread = threading.Thread(
             target=serve,
-            args=[library, listener, token, self._closing],
+            args=[Library(opened, sandbox), listener, token, self._closing],
             name="tsf-viewer",
             daemon=True,
         )
@@ -46,12 +62,9 @@ class Viewer:
         return f"Viewer({self.url!r})"
 
     def _repr_html_(self) -> str:
-        url = html.escape(self.url)
         style = "width:100%;height:680px;border:1px solid #8884;border-radius:8px"
-        return (
-            f'<iframe src="{url}" title="tsf viewer" style="{style}" allow="fullscreen"></iframe>'
-            f'<a href="{url}" target="_blank" rel="noreferrer">Open in a tab</a>'
-        )
+        frame = tag("iframe", src=self.url, title="tsf viewer", style=style, allow="fullscreen")
+        return frame + tag("a", "Open in a tab", href=self.url, target="_blank", rel="noreferrer")
 
     def __enter__(self) -> Self:
         return self
@@ -69,32 +82,6 @@ class Viewer:
         if not self._closing.done():
             self._closing.set_result(None)
         self._thread.join(5)
-
-
-def start(
-    rows: Selection,
-    repository: Repository | None,
-    version: str | None,
-    title: str,
-    *,
-    port: int | None,
-    query_seconds: float,
-    query_memory: int | str,
-) -> Viewer:
-    """`version` names the rows if they are a whole, stored version. If not, `title` does."""
-    for module in ("aiohttp.web", "psutil"):
-        require(module, "viewer")
-    from tsf.loader.sizes import parse_size
-    from tsf.viewer.library import Library, Opened
-    from tsf.viewer.sandbox import Limits
-
-    if not isinstance(query_seconds, int | float) or not query_seconds > 0:
-        raise SchemaError(f"query_seconds is a number above 0, not {query_seconds!r}.")
-    limits = Limits(query_seconds, parse_size(query_memory, "query_memory"))
-    if repository is None:
-        repository = Repository.open(rows.snapshot.reader.store, single_writer=False)
-        repository.reader = rows.snapshot.reader  # It knows which links may be followed.
-    return Viewer(Library(Opened(repository, rows, version, title), limits), port)
 
 
 def _listening(port: int | None) -> socket.socket:

@@ -1,18 +1,11 @@
 // Requests to the server.
 
-class Failure extends Error {
-  constructor({ kind, message, position }) {
-    super(message);
-    Object.assign(this, { kind, position });
-  }
-}
-
 export function urlOf(name, parameters) {
   const given = Object.entries(parameters).filter(([, value]) => value !== false && value !== "");
   return `api/${name}?${new URLSearchParams(given)}`;
 }
 
-/** Throws a `Failure`. A request that was aborted never settles, so its caller just stops. */
+/** Throws an error with the server's `kind`. An aborted request never settles, so its caller just stops. */
 export async function get(name, parameters, signal) {
   let response, data;
   try {
@@ -23,7 +16,7 @@ export async function get(name, parameters, signal) {
     data = { error: { kind: "Gone", message: "The viewer does not answer. Is it still running?" } };
   }
   if (signal?.aborted) return new Promise(() => {});
-  if (data?.error) throw new Failure(data.error);
+  if (data?.error) throw Object.assign(new Error(), data.error);
   return data;
 }
 

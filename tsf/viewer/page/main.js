@@ -112,14 +112,10 @@ async function goToRow(event) {
 
 const setLayout = (name) => address.go({ layout: name === "table" ? name : null }, { replace: true });
 
-function setTheme(theme) {
-  document.documentElement.dataset.theme = theme;
-}
-
 function switchTheme() {
   const isDark = getComputedStyle(document.documentElement).colorScheme === "dark";
-  remember("theme", isDark ? "light" : "dark");
-  setTheme(isDark ? "light" : "dark");
+  document.documentElement.dataset.theme = isDark ? "light" : "dark";
+  remember("theme", document.documentElement.dataset.theme);
 }
 
 /** Returns whether the key did anything. */
@@ -147,7 +143,7 @@ for (const element of document.querySelectorAll("[data-icon]")) {
   element.prepend(icon(element.dataset.icon));
   if (element.matches("button")) element.title = element.ariaLabel;
 }
-setTheme(recall("theme") ?? "");
+document.documentElement.dataset.theme = recall("theme") ?? "";
 remember("path", location.pathname); // For bookmarks from earlier runs; see guard.py.
 sizer.value = recall("tile-size") ?? 230;
 sizer.oninput = () => {
