@@ -10,16 +10,12 @@ import argparse
 import os
 from pathlib import Path
 
-import numpy as np
+import digits
 import torch
 import torch.distributed as dist
-from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 import tsf
-
-GLOBAL_BATCH = 48
-STEPS_A_CHECKPOINT = 10
 
 
 def main():
@@ -32,21 +28,17 @@ def main():
     args = parser.parse_args()
 
     device = join_process_group()
-    batch_size, rest = divmod(GLOBAL_BATCH, dist.get_world_size())
-    if rest:
-        parser.error(f"The number of ranks must divide {GLOBAL_BATCH}.")
+    world_size = dist.get_world_size()
+    if digits.GLOBAL_BATCH % world_size:
+        parser.error(f"The number of ranks must divide {digits.GLOBAL_BATCH}.")
 
     saved = torch.load(args.checkpoint, map_location="cpu") if args.checkpoint.exists() else None
     # The branch may have moved since, so a resumed run goes back to the commit that it began on.
     ds = tsf.open(args.url, version=saved["loader"]["commit"] if saved else newest_commit(args.url))
-    held_out = np.arange(len(ds)) % 5 == 0
-    options = {"batch_size": batch_size, "return_index": True, "device": device}
-    training = ds[~held_out].pytorch(
-        shuffle=True, decode={"images": tsf.RandomResizedCrop(16)}, **options
-    )
-    testing = ds[held_out].pytorch(decode={"images": tsf.Resize(16)}, **options)
+    training = digits.loader(ds, training=True, world_size=world_size, device=device)
+    testing = digits.loader(ds, training=False, world_size=world_size, device=device)
 
-    model = small_model(classes=len(ds["labels"].class_names)).to(device)
+    model = digits.small_model(ds).to(device)
     optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
     parts = {"model": model, "optimizer": optimizer, "loader": training}
     if saved:
@@ -60,14 +52,19 @@ def main():
     step = saved["step"] if saved else 0
     while training.epoch < args.epochs:
         for batch in training:
-            train_on(batch, parallel_model, optimizer)
+            optimizer.zero_grad()
+            digits.loss(parallel_model, batch, world_size).backward()
+            optimizer.step()
             step += 1
-            if step % STEPS_A_CHECKPOINT == 0:
+            if step % digits.STEPS_A_CHECKPOINT == 0:
                 save(args.checkpoint, parts, step)
         say(f"Finished epoch {training.epoch} of {args.epochs}")
     save(args.checkpoint, parts, step)
 
-    evaluate(model, testing, device)
+    with torch.no_grad():
+        counts = sum(digits.counts(model.eval(), batch) for batch in testing)
+    dist.all_reduce(counts)
+    say(digits.accuracy_text(counts))
     dist.destroy_process_group()
 
 
@@ -84,42 +81,9 @@ def join_process_group():
 
 def newest_commit(url):
     """Rank 0 picks it, so that all ranks read the same version while others write."""
-    commit = [None]
-    if dist.get_rank() == 0:
-        if not tsf.exists(url):
-            create_digits(url)
-        commit = [tsf.open(url).commit_id]
+    commit = [digits.open_or_create(url).commit_id if dist.get_rank() == 0 else None]
     dist.broadcast_object_list(commit)
     return commit[0]
-
-
-def create_digits(url):
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
-    images = (digits.images[..., np.newaxis] * 15).astype(np.uint8)  # from 0-16 to 0-240
-    with tsf.create(url) as ds:
-        ds.create_tensor("images", htype="image")
-        ds.create_tensor("labels", htype="class_label", class_names=[str(n) for n in range(10)])
-        ds.extend({"images": images, "labels": digits.target})
-
-
-def small_model(classes):
-    torch.manual_seed(0)
-    return nn.Sequential(
-        nn.Flatten(), nn.Linear(3 * 16 * 16, 128), nn.ReLU(), nn.Linear(128, classes)
-    )
-
-
-def train_on(batch, model, optimizer):
-    scores = model(batch["images"] / 255)
-    losses = nn.functional.cross_entropy(scores, batch["labels"], reduction="none")
-    # DDP averages over ranks, so each row weighs the same on any number of them. A filler weighs
-    # nothing, but its rank still joins the all-reduce.
-    loss = losses[batch["index"] >= 0].sum() * dist.get_world_size() / GLOBAL_BATCH
-    optimizer.zero_grad()
-    loss.backward()
-    optimizer.step()
 
 
 def save(path, parts, step):
@@ -132,19 +96,6 @@ def save(path, parts, step):
             file.flush()
             os.fsync(file.fileno())
         unfinished.replace(path)
-
-
-@torch.no_grad()
-def evaluate(model, loader, device):
-    model.eval()
-    counts = torch.zeros(2, dtype=torch.int64, device=device)
-    for batch in loader:
-        real = batch["index"] >= 0
-        right = model(batch["images"] / 255).argmax(dim=1) == batch["labels"]
-        counts += torch.stack([right[real].sum(), real.sum()])
-    dist.all_reduce(counts)
-    correct, rows = counts.tolist()
-    say(f"Held-out accuracy: {correct / rows:.1%} of {rows:,} images")
 
 
 def say(message):

@@ -10,9 +10,9 @@ import tempfile
 import time
 from pathlib import Path
 
+import digits
 import numpy as np
 import torch
-from sklearn.datasets import load_digits
 from torch import nn
 
 import tsf
@@ -28,7 +28,7 @@ def main():
             add_photos(ds, folder.expanduser())
             for_training, for_testing = tsf.RandomResizedCrop(64), tsf.CenterCrop(64, resize=72)
         else:
-            add_digits(ds)
+            digits.add_to(ds)
             for_training = for_testing = tsf.Resize(16)
         first_version = ds.commit("Import the images")
         print(f"Committed {len(ds):,} images as {first_version[:8]}")
@@ -46,14 +46,6 @@ def main():
         model = small_model(classes=len(ds["labels"].class_names))
         train(model, ds[training_rows], for_training)
         evaluate(model, ds[held_out_rows], for_testing)
-
-
-def add_digits(ds):
-    digits = load_digits()
-    images = (digits.images[..., np.newaxis] * 15).astype(np.uint8)  # from 0-16 to 0-240
-    ds.create_tensor("images", htype="image")
-    ds.create_tensor("labels", htype="class_label", class_names=[str(n) for n in range(10)])
-    ds.extend({"images": images, "labels": digits.target})
 
 
 def add_photos(ds, folder):

@@ -9,16 +9,12 @@ put there.
 import argparse
 from pathlib import Path
 
+import digits
 import lightning
-import numpy as np
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
-from torch import nn
 
 import tsf
-
-GLOBAL_BATCH = 48
-STEPS_A_CHECKPOINT = 10
 
 
 class Images(lightning.LightningDataModule):
@@ -36,52 +32,37 @@ class Images(lightning.LightningDataModule):
         self.commit = state["commit"]
 
     def train_dataloader(self):
-        return self.loader(
-            held_out=False, shuffle=True, decode={"images": tsf.RandomResizedCrop(16)}
-        )
+        return self.loader(training=True)
 
     def val_dataloader(self):
-        return self.loader(held_out=True, decode={"images": tsf.Resize(16)})
+        return self.loader(training=False)
 
-    def loader(self, held_out, **options):
+    def loader(self, training):
         ds = tsf.open(self.url, version=self.trainer.strategy.broadcast(self.commit))
-        rows = (np.arange(len(ds)) % 5 == 0) == held_out
-        batch_size = GLOBAL_BATCH // self.trainer.world_size
-        return ds[rows].pytorch(batch_size=batch_size, return_index=True, **options)
+        return digits.loader(ds, training=training, world_size=self.trainer.world_size)
 
 
 class Classifier(lightning.LightningModule):
-    def __init__(self, classes):
+    def __init__(self, ds):
         super().__init__()
-        self.layers = nn.Sequential(
-            nn.Flatten(), nn.Linear(3 * 16 * 16, 128), nn.ReLU(), nn.Linear(128, classes)
-        )
-
-    def forward(self, images):
-        return self.layers(images / 255)
+        self.model = digits.small_model(ds)
 
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters(), lr=3e-3)
 
     def training_step(self, batch):
-        losses = nn.functional.cross_entropy(
-            self(batch["images"]), batch["labels"], reduction="none"
-        )
-        # DDP averages over ranks, so each row weighs the same, and a filler nothing.
-        return losses[batch["index"] >= 0].sum() * self.trainer.world_size / GLOBAL_BATCH
+        return digits.loss(self.model, batch, self.trainer.world_size)
 
     def on_validation_epoch_start(self):
-        self.counts = torch.zeros(2, dtype=torch.int64, device=self.device)
+        self.counts = 0
 
     def validation_step(self, batch):
-        real = batch["index"] >= 0
-        right = self(batch["images"]).argmax(dim=1) == batch["labels"]
-        self.counts += torch.stack([right[real].sum(), real.sum()])
+        self.counts += digits.counts(self.model, batch)
 
     def on_validation_epoch_end(self):
-        correct, rows = self.trainer.strategy.reduce(self.counts, reduce_op="sum").tolist()
+        counts = self.trainer.strategy.reduce(self.counts, reduce_op="sum")
         if not self.trainer.sanity_checking:
-            self.print(f"Held-out accuracy: {correct / rows:.1%} of {rows:,} images")
+            self.print(digits.accuracy_text(counts))
 
 
 def main():
@@ -94,12 +75,10 @@ def main():
     parser.add_argument("--devices", type=int, default=1)
     args = parser.parse_args()
 
-    if not tsf.exists(args.url):  # Lightning starts the other ranks later, in fit().
-        create_digits(args.url)
-    torch.manual_seed(0)
-    model = Classifier(classes=len(tsf.open(args.url)["labels"].class_names))
+    # Lightning starts the other ranks later, in fit(), so only one creates the dataset.
+    model = Classifier(digits.open_or_create(args.url))
     checkpoints = ModelCheckpoint(
-        args.folder, every_n_train_steps=STEPS_A_CHECKPOINT, save_last=True
+        args.folder, every_n_train_steps=digits.STEPS_A_CHECKPOINT, save_last=True
     )
     trainer = lightning.Trainer(
         max_epochs=args.epochs,
@@ -110,17 +89,6 @@ def main():
     )
     last = args.folder / "last.ckpt"
     trainer.fit(model, Images(args.url), ckpt_path=last if last.exists() else None)
-
-
-def create_digits(url):
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
-    images = (digits.images[..., np.newaxis] * 15).astype(np.uint8)  # from 0-16 to 0-240
-    with tsf.create(url) as ds:
-        ds.create_tensor("images", htype="image")
-        ds.create_tensor("labels", htype="class_label", class_names=[str(n) for n in range(10)])
-        ds.extend({"images": images, "labels": digits.target})
 
 
 if __name__ == "__main__":

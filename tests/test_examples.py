@@ -1,6 +1,8 @@
-"""The demo, run as a user runs it."""
+"""The examples that need one process, run as a user runs them."""
 
+import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -9,17 +11,20 @@ import numpy as np
 import pytest
 from PIL import Image
 
-DEMO = Path(__file__).parent.parent / "examples" / "demo.py"
+EXAMPLES = Path(__file__).parent.parent / "examples"
 RED, BLUE = (200, 40, 40), (40, 40, 200)
 
 
-def run_demo(*args):
-    return subprocess.run([sys.executable, DEMO, *args], capture_output=True, text=True)
-
-
-def accuracy(result):
+def output_of(example, *args):
+    """With one thread, since on busy cores torch's spend their time waiting for each other."""
+    command, settings = [sys.executable, EXAMPLES / example, *args], {"OMP_NUM_THREADS": "1"}
+    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | settings)
     assert result.returncode == 0, result.stderr
-    return float(re.search(r"Held-out accuracy: ([\d.]+)%", result.stdout)[1])
+    return result.stdout
+
+
+def accuracy(output):
+    return float(re.search(r"Held-out accuracy: ([\d.]+)%", output)[1])
 
 
 def save_photos(folder, colour, names):
@@ -32,12 +37,12 @@ def save_photos(folder, colour, names):
 
 
 def test_learns_digits_from_the_first_version():
-    result = run_demo()
+    output = output_of("demo.py")
 
-    assert accuracy(result) >= 90
-    assert "Row 0 on the branch: 1" in result.stdout
-    assert "Row 0 back at the first version: 0" in result.stdout
-    assert "samples a second" in result.stdout
+    assert accuracy(output) >= 90
+    assert "Row 0 on the branch: 1" in output
+    assert "Row 0 back at the first version: 0" in output
+    assert "samples a second" in output
 
 
 def test_learns_an_untidy_folder_and_names_what_it_skips(tmp_path):
@@ -49,24 +54,63 @@ def test_learns_an_untidy_folder_and_names_what_it_skips(tmp_path):
     for name in clutter:
         (folder / name).write_text("not an image")
 
-    result = run_demo(folder)
+    output = output_of("demo.py", folder)
 
-    assert accuracy(result) == 100
-    assert "Committed 8 images" in result.stdout
-    assert f"Files skipped: {len(clutter)}" in result.stdout
-    assert all(name in result.stdout for name in clutter)
+    assert accuracy(output) == 100
+    assert "Committed 8 images" in output
+    assert f"Files skipped: {len(clutter)}" in output
+    assert all(name in output for name in clutter)
 
 
 @pytest.mark.parametrize(
     ("folder", "message"),
     [("missing", "is not a folder"), ("empty", "No photos"), ("one class", "two classes")],
 )
-def test_explains_a_folder_that_it_cannot_use(tmp_path, folder, message):
+def test_explains_a_folder_that_it_cannot_use(tmp_path, monkeypatch, folder, message):
     (tmp_path / "empty").mkdir()
     save_photos(tmp_path / "one class" / "red", RED, ["a.jpg", "b.jpg"])
 
-    result = run_demo(tmp_path / folder)
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.setattr(sys, "argv", ["", str(tmp_path / folder)])
 
-    assert result.returncode == 1
-    assert message in result.stderr
-    assert "Traceback" not in result.stderr
+    with pytest.raises(SystemExit, match=message):
+        runpy.run_path(str(EXAMPLES / "demo.py"), run_name="__main__")
+
+
+def output_of_a_step(*args):
+    output = output_of("detector.py", *args)
+    before, after = re.search(r"step: ([\d.]+), and after: ([\d.]+)", output).groups()
+    assert float(after) < float(before)
+    assert int(re.search(r"8 crops holds (\d+) objects", output)[1]) > 0
+    return output
+
+
+def test_a_step_on_a_made_up_folder_lowers_the_loss():
+    assert "Imported 16 images of 3 classes" in output_of_a_step()
+
+
+def test_a_step_on_real_coco_lowers_the_loss(samples):
+    assert "Imported 8 images of 80 classes" in output_of_a_step(samples / "coco")
+
+
+@pytest.fixture
+def model():
+    pytest.importorskip("onnxruntime")
+    pytest.importorskip("tokenizers", minversion="1")
+    hub = pytest.importorskip("huggingface_hub")
+    for file in "tokenizer.json", "onnx/model.onnx":
+        try:
+            hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", file)
+        except OSError as error:
+            pytest.skip(f"all-MiniLM-L6-v2 cannot be downloaded: {error}")
+
+
+def test_embeds_searches_and_embeds_only_the_edits_again(model):
+    lines = output_of("embed_texts.py").splitlines()
+
+    assert lines[0] == "Embedded 100 of 100 texts"
+    assert lines[2] == "  Heavy rain floods the streets in Oslo"
+    assert lines[5].endswith("; 10 stale rows")
+    assert lines[6] == "Embedded 10 of 100 texts"
+    assert lines[7].endswith("; 0 stale rows")
+    assert lines[9] == "  A tiger escapes from the zoo in Osaka"

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from pathlib import Path
 
 import lightning
 import numpy as np
@@ -10,7 +11,10 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 import tsf
-from examples import lightning_resume as example
+
+with pytest.MonkeyPatch.context() as patch:
+    patch.syspath_prepend(Path(__file__).parents[2] / "examples")
+    import lightning_resume as example
 
 TRAINING_ROWS, HELD_OUT_ROWS = 400, 100
 EPOCHS, STEPS_AN_EPOCH = 3, 9
@@ -25,6 +29,15 @@ TRAINERS = {
     "no validation": {"limit_val_batches": 0},
     "validation within epochs": {"val_check_interval": 3},
 }
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """On busy cores, torch's threads spend many times the work in waiting for each other."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
 
 
 class Preempted(Exception):
@@ -77,8 +90,7 @@ def fit(ds, memory_url, tmp_path):
             **options,
         )
         checkpoint = resume_after and tmp_path / f"step={resume_after}.ckpt"
-        torch.manual_seed(0)
-        trainer.fit(example.Classifier(3), example.Images(memory_url), ckpt_path=checkpoint)
+        trainer.fit(example.Classifier(ds), example.Images(memory_url), ckpt_path=checkpoint)
         return watcher
 
     return fit
@@ -89,18 +101,14 @@ def assert_goes_on(resumed, unbroken, after):
     torch.testing.assert_close(resumed.weights, unbroken.weights, rtol=0, atol=0)
 
 
-def test_each_epoch_takes_each_row_once_in_a_new_order(fit):
+def test_each_epoch_and_each_validation_takes_each_row_once(fit):
     run = fit()
     epochs = [run.rows_of(epoch) for epoch in range(EPOCHS)]
 
     assert [sorted(rows) for rows in epochs] == [list(range(TRAINING_ROWS))] * EPOCHS
     assert len(set(map(tuple, epochs))) == EPOCHS
-
-
-def test_validation_starts_over_after_the_sanity_check(fit):
-    sanity_check, *validations = fit().validations
-
-    assert sanity_check == list(range(2 * example.GLOBAL_BATCH))
+    sanity_check, *validations = run.validations
+    assert sanity_check == list(range(2 * example.digits.GLOBAL_BATCH))
     assert validations == [list(range(HELD_OUT_ROWS))] * EPOCHS
 
 

@@ -105,18 +105,19 @@ def test_epochs_leave_nothing_behind(numbered, traced):
 
 @on_linux
 def test_a_workers_own_memory_grows_neither_with_the_rows_nor_with_time(numbered):
+    """A forked worker goes on tracing, and so also counts what it inherits of the loader."""
     script = """
-        import psutil
-        batches = iter(tsf.open(sys.argv[1]).batches(batch_size=500, collate_fn=len, num_workers=4))
-        sizes = []
-        for step in range(200):
-            next(batches)
-            if step in (49, 199):
-                sizes.append(max(p.memory_full_info().uss for p in psutil.Process().children()))
-        print(sizes)
+        import itertools, multiprocessing, tracemalloc
+        multiprocessing.set_start_method("fork")
+        tracemalloc.start()
+        loader = tsf.open(sys.argv[1]).batches(
+            batch_size=200, collate_fn=lambda _: tracemalloc.get_traced_memory()[0], num_workers=4
+        )
+        print(list(itertools.islice(loader, 100)))
     """
-    with child(script, numbered(100_001).url) as few, child(script, numbered(2**21).url) as many:
-        assert np.ptp([*result_of(few), *result_of(many)]) < 3e6
+    with child(script, numbered(20_001).url) as few, child(script, numbered(2**21).url) as many:
+        for sizes in map(result_of, (few, many)):
+            assert len(sizes) == 100 and max(sizes) < 1e6
 
 
 @pytest.fixture

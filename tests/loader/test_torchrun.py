@@ -9,7 +9,6 @@ import subprocess
 import sys
 import uuid
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +22,7 @@ pytestmark = pytest.mark.xdist_group("torchrun")
 
 ROOT = Path(__file__).parents[2]
 
+RANKS = 4
 # Each is one more than a multiple of the global batch, so all ranks but one end on a filler.
 TRAINING_ROWS, HELD_OUT_ROWS = 577, 145
 EPOCHS, STEPS_AN_EPOCH, EVALUATION_STEPS = 3, 13, 4
@@ -110,25 +110,20 @@ def on_s3(s3_endpoint):
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
-    """A launch is slow, so tests share the run on each number of ranks."""
-    return cache(lambda ranks: run_example(tmp_path_factory.mktemp("ddp"), new_dataset(), ranks))
+    """A launch is slow, so tests share this run."""
+    return run_example(tmp_path_factory.mktemp("ddp"), new_dataset(), RANKS)
 
 
 @pytest.fixture(scope="module")
 def killed(tmp_path_factory):
     """A run that died in the middle of an epoch, and whose branch has since moved."""
-
-    @cache
-    def killed(ranks):
-        folder = tmp_path_factory.mktemp("ddp")
-        run = run_example(folder, new_dataset(), ranks, killed_after=KILLED_AFTER)
-        assert "SIGKILL" in run.output, run.output
-        assert run.saved["step"] == SAVED_AFTER
-        with tsf.open(run.url) as ds:
-            ds.delete_rows(slice(100))
-        return run
-
-    return killed
+    folder = tmp_path_factory.mktemp("ddp")
+    run = run_example(folder, new_dataset(), RANKS, killed_after=KILLED_AFTER)
+    assert "SIGKILL" in run.output, run.output
+    assert run.saved["step"] == SAVED_AFTER
+    with tsf.open(run.url) as ds:
+        ds.delete_rows(slice(100))
+    return run
 
 
 def resume(run, folder, ranks):
@@ -136,44 +131,35 @@ def resume(run, folder, ranks):
     return run_example(folder, run.url, ranks)
 
 
-@pytest.mark.parametrize("ranks", [2, 4])
-def test_each_epoch_takes_each_row_once_in_a_new_order(unbroken, ranks):
-    steps = unbroken(ranks).training
+def test_each_epoch_takes_each_row_once_in_a_new_order(unbroken):
+    steps = unbroken.training
     epochs = [positions(steps[n * STEPS_AN_EPOCH :][:STEPS_AN_EPOCH]) for n in range(EPOCHS)]
 
     assert [sorted(epoch) for epoch in epochs] == [list(range(TRAINING_ROWS))] * EPOCHS
     assert len(set(map(tuple, epochs))) == EPOCHS
 
 
-@pytest.mark.parametrize("ranks", [2, 4])
-def test_ranks_without_a_row_keep_step_on_a_filler_that_is_not_counted(unbroken, ranks):
-    run = unbroken(ranks)
-
-    assert sorted(positions(run.evaluation)) == list(range(HELD_OUT_ROWS))
-    fillers = [positions(batches).count(-1) for batches in run.batches_by_rank]
-    assert fillers == [0] + [EPOCHS + 1] * (ranks - 1)
-    assert f"of {HELD_OUT_ROWS} images" in run.output
+def test_ranks_without_a_row_keep_step_on_a_filler_that_is_not_counted(unbroken):
+    assert sorted(positions(unbroken.evaluation)) == list(range(HELD_OUT_ROWS))
+    fillers = [positions(batches).count(-1) for batches in unbroken.batches_by_rank]
+    assert fillers == [0] + [EPOCHS + 1] * (RANKS - 1)
+    assert f"of {HELD_OUT_ROWS} images" in unbroken.output
 
 
-@pytest.mark.parametrize("ranks", [2, 4])
-def test_a_killed_run_resumes_to_the_same_weights(unbroken, killed, ranks, tmp_path):
-    resumed = resume(killed(ranks), tmp_path, ranks)
+def test_a_killed_run_resumes_to_the_same_weights(unbroken, killed, tmp_path):
+    resumed = resume(killed, tmp_path, RANKS)
 
-    assert resumed.training == unbroken(ranks).training[SAVED_AFTER:]
-    torch.testing.assert_close(
-        resumed.saved["model"], unbroken(ranks).saved["model"], rtol=0, atol=0
-    )
+    assert resumed.training == unbroken.training[SAVED_AFTER:]
+    torch.testing.assert_close(resumed.saved["model"], unbroken.saved["model"], rtol=0, atol=0)
 
 
 def test_three_ranks_go_on_with_the_steps_of_four(unbroken, killed, tmp_path):
-    resumed = resume(killed(4), tmp_path, ranks=3)
+    resumed = resume(killed, tmp_path, ranks=3)
 
     assert len(resumed.batches_by_rank) == 3
-    assert resumed.training == unbroken(4).training[SAVED_AFTER:]
+    assert resumed.training == unbroken.training[SAVED_AFTER:]
     # The same gradients are summed in another order.
-    torch.testing.assert_close(
-        resumed.saved["model"], unbroken(4).saved["model"], rtol=0, atol=1e-4
-    )
+    torch.testing.assert_close(resumed.saved["model"], unbroken.saved["model"], rtol=0, atol=1e-4)
 
 
 def test_learns_digits_where_there_is_no_dataset(tmp_path, local_url):

@@ -37,4 +37,5 @@ if __name__ == "__main__":
     _, folder, batches, *sys.argv = sys.argv
     with Path(folder, f"{os.environ['RANK']}.jsonl").open("w") as log:
         watch(log, float(batches))
+        sys.path.insert(0, str(Path(sys.argv[0]).parent))  # As Python does for a script.
         runpy.run_path(sys.argv[0], run_name="__main__")

@@ -5,6 +5,7 @@ They are daemons, unlike an executor's, so that reads queued far ahead never del
 
 import os
 import queue
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -51,7 +52,7 @@ class Pool:
                 thread.join(max(0, deadline - time.monotonic()))
 
     def _work(self) -> None:
-        if hasattr(os, "SCHED_BATCH"):  # So that waking this thread never displaces the caller.
+        if sys.platform == "linux":  # So that waking this thread never displaces the caller.
             with suppress(OSError):
                 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         while self._run_next():
