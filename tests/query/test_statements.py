@@ -467,8 +467,8 @@ def test_files_can_be_neither_read_nor_written(pets, tmp_path):
     for text in (form.format(path) for form in forms):
         with pytest.raises(tsf.QueryError, match=r"was bound|must be a SELECT"):
             pets.sql(text)
-    with engine.session(serial=False) as session, pytest.raises(Exception, match="disabled"):
-        session.run(f"FROM read_csv('{path}')", {}, None)
+    with pytest.raises(Exception, match="disabled"):
+        engine.answer(f"FROM read_csv('{path}')", {}, {}, {}, serial=False, seed=None)
     assert path.read_text() == "a\n1\n"
 
 

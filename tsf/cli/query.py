@@ -46,7 +46,7 @@ def _pair(text: str) -> tuple[str, str]:
 )
 def query(arguments: argparse.Namespace) -> None:
     """Run a SELECT on a dataset, and print its answer or write it to a file."""
-    from tsf.query.explaining import explain, preview  # DuckDB is slow to import.
+    from tsf.query.running import explain, preview  # DuckDB is slow to import.
 
     format = _format(arguments)
     ds, text = open_dataset(arguments, arguments.at), arguments.statement

@@ -120,10 +120,13 @@ class Files:
         self, listed: Iterable[tuple[str, int]]
     ) -> Iterator[tuple[str, Callable[[], File]]]:
         """For each key, a call that gives the file. Remote ones are fetched many at a time."""
+
+        def read(key: str, fetched: Callable[[], dict[str, File]]) -> File:
+            return fetched().get(key) or self.read(key)
+
         for group in _groups(listed, _FETCHED_AT_ONCE if self.store.remote else 1):
-            fetched = cache(partial(self._try_all, group))  # Not until one of them is wanted.
-            for key in group:
-                yield key, partial(self._unless_fetched, key, fetched)
+            fetched = cache(partial(self._fetched, group))  # Not until one of them is wanted.
+            yield from ((key, partial(read, key, fetched)) for key in group)
 
     def fingerprint(self) -> str:
         """Of the files' names and sizes, and of their times or ETags."""
@@ -161,16 +164,15 @@ class Files:
             return Listed(key, found.st_size, str(found.st_mtime_ns))
         return Listed(key, 0)
 
-    def _try_all(self, keys: list[str]) -> dict[str, File | None]:
-        return dict(zip(keys, self.store.map(self._try, keys), strict=True)) if keys[1:] else {}
+    def _fetched(self, keys: list[str]) -> dict[str, File]:
+        files = {}
 
-    def _try(self, key: str) -> File | None:
-        with suppress(Error):  # The second try raises it, when the file's turn has come.
-            return self.read(key)
-        return None
+        def fetch(key: str) -> None:
+            with suppress(Error):  # The second try raises it, when the file's turn has come.
+                files[key] = self.read(key)
 
-    def _unless_fetched(self, key: str, fetched: Callable[[], dict[str, File | None]]) -> File:
-        return fetched().get(key) or self.read(key)
+        self.store.map(fetch, keys if keys[1:] else [])
+        return files
 
     def _open(self, key: str) -> IO[bytes]:
         if not self.is_local:

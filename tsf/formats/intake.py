@@ -90,18 +90,17 @@ class Intake:
         values = {name: self._renumbered(name, row.get(name)) for name in columns}
         writing.append(self._draft, values)
 
-    def add_columns(self, columns: Mapping[str, Any], origin_of: Callable[[int], str]) -> None:
-        """Many rows at once. A value may be a call that gives it, which is made in its turn."""
-        count = max(map(len, columns.values()), default=0)
+    def add_columns(self, columns: Mapping[str, Any], unit: str, numbers: Sequence[int]) -> None:
+        """Many rows at once. The origin of each is `unit`, such as "a.csv, line", and a number."""
         if not any(isinstance(values, Deferred) for values in columns.values()):
             try:
                 names = self._draft.schema.columns
-                whole = {name: self._column(name, columns, count) for name in names}
+                whole = {name: self._column(name, columns, len(numbers)) for name in names}
                 return writing.extend(self._draft, whole)
             except BAD_INPUT:
                 pass  # Row by row finds which it was.
-        for row in range(count):
-            with self.guard(origin_of(row)):
+        for row, number in enumerate(numbers):
+            with self.guard(f"{unit} {number}"):
                 self.add({name: values[row] for name, values in columns.items()})
         return None
 

@@ -4,7 +4,7 @@ A reader tells of its progress between rows, and each time is a step. Run again,
 same steps, but nothing is added until it comes to the one that was staged.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -43,9 +43,9 @@ class StagingIntake(Intake):
         if self._staged is None:
             super().add(row)
 
-    def add_columns(self, columns: Mapping[str, Any], origin_of: Callable[[int], str]) -> None:
+    def add_columns(self, columns: Mapping[str, Any], unit: str, numbers: Sequence[int]) -> None:
         if self._staged is None:
-            super().add_columns(columns, origin_of)
+            super().add_columns(columns, unit, numbers)
 
     def has_staged(self, key: str) -> bool:
         self._trail.update(ascii(key).encode())

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from tsf import htypes
@@ -39,7 +39,7 @@ class Schema:
     infos: Mapping[str, Mapping[str, Any]]
     info: Mapping[str, Any]
     format: str
-    notes: Mapping[str, Any] = field(default_factory=dict)
+    notes: Mapping[str, Any]
     """Whatever else the format needs to read its own files exactly."""
 
     @classmethod

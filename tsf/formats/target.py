@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import posixpath
 import re
 import shutil
 import tempfile
@@ -69,10 +68,6 @@ class Target:
 
     def write_schema(self, schema: Schema) -> None:
         self.write(self.file_name + SUFFIX if self.file_name else FOLDER_KEY, schema.to_bytes())
-
-    def folder_of_files(self) -> str:
-        """For the pictures and other media that a table names."""
-        return f"{posixpath.splitext(self.file_name)[0]}_files" if self.file_name else "files"
 
 
 @contextmanager

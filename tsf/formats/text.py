@@ -62,11 +62,6 @@ def read_text(files: Files, key: str, encoding: str | None = None) -> str:
         return stream.read()
 
 
-def decoded(data: bytes) -> str:
-    """For a small file of numbers, in which any other byte is wrong anyway."""
-    return data.decode(json.detect_encoding(data), errors="replace")
-
-
 def parse_json(text: str | bytes) -> Any:
     try:
         return _DECODER.decode(text if isinstance(text, str) else text.decode("utf-8-sig"))

@@ -79,10 +79,7 @@ def _nested(values: Array, kind: Kind) -> Any:
 
 def to_blocks(array: Any, kind: Kind) -> Blocks:
     if kind.dtype is None:
-        values = array.to_pylist()
-        if kind.is_json:
-            values = [None if text is None else json.loads(text) for text in values]
-        return blocks.of_objects(enumerate(values))
+        return blocks.of_objects(enumerate(_loaded(array) if kind.is_json else array.to_pylist()))
     rows = np.flatnonzero(array.is_valid().to_numpy(zero_copy_only=False))
     return _unnested(rows, array.drop_null(), (), kind)
 
@@ -113,7 +110,7 @@ def to_values(array: Any, kind: Kind) -> Any:
     if kind.dtype is not None and kind.ndim:
         return blocks.listed(to_blocks(array, kind), len(array))
     if kind.is_json:
-        return [None if text is None else json.loads(text) for text in array.to_pylist()]
+        return _loaded(array)
     if pa.types.is_interval(array.type) or pa.types.is_time(array.type):
         raise mistake("A tensor holds neither months nor a time of day. CAST it to VARCHAR.")
     array = array.cast(pa.float64()) if pa.types.is_decimal(array.type) else array
@@ -125,6 +122,10 @@ def to_values(array: Any, kind: Kind) -> Any:
     values = np.ma.array(np.zeros(len(array), present.dtype), mask=True)
     values[array.is_valid().to_numpy(zero_copy_only=False)] = present
     return values
+
+
+def _loaded(array: Any) -> list[Any]:
+    return [None if text is None else json.loads(text) for text in array.to_pylist()]
 
 
 def plain(column: Any) -> Any:
@@ -143,7 +144,7 @@ def plain(column: Any) -> Any:
 
 def of_json(column: Any) -> Any:
     """Numbers, texts or booleans if all the values are that, and else None."""
-    values = [None if text is None else json.loads(text) for text in column.to_pylist()]
+    values = _loaded(column)
     kinds = set(map(type, values)) - {type(None)}
     if kinds in ({int}, {float}, {int, float}, {str}, {bool}):
         with suppress(OverflowError, pa.ArrowInvalid):

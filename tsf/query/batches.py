@@ -1,6 +1,6 @@
 """Evaluates a formula for any number of rows, in batches that fit in memory."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,13 +78,14 @@ class Lazy:
     text: str
 
     def values(self, rows: Selection) -> list[Any]:
-        with pointing(text=self.text):
-            found = (
-                blocks.listed(self.formula.evaluate(batch), batch.length)
-                for batch in self._batches(rows)
-            )
-            # A crop must not keep its whole picture in memory.
-            return [x.copy() if isinstance(x, np.ndarray) else x for part in found for x in part]
+        slots, values = self.formula.slots, []
+        step = batch_rows(weight(self.formula, dict.fromkeys(slots, rows)))
+        for part in (rows[start : start + step] for start in range(0, len(rows), step)):
+            with pointing(text=self.text):
+                found = self.formula.evaluate(Batch(len(part), dict.fromkeys(slots, part)))
+            each = blocks.listed(found, len(part))  # A crop must not keep its whole picture.
+            values += [x.copy() if isinstance(x, np.ndarray) else x for x in each]
+        return values
 
     def shapes(self, rows: Selection) -> list[Shape | None]:
         """Only for a steady formula."""
@@ -95,9 +96,3 @@ class Lazy:
                 for row in block.rows:
                     shapes[row] = block.values.shape[1:]
         return shapes
-
-    def _batches(self, rows: Selection) -> Iterator[Batch]:
-        slots = self.formula.slots
-        step = batch_rows(weight(self.formula, dict.fromkeys(slots, rows)))
-        for part in (rows[start : start + step] for start in range(0, len(rows), step)):
-            yield Batch(len(part), dict.fromkeys(slots, part))

@@ -17,9 +17,7 @@ _SCALARS = (str, bytes, bool, int, float, decimal.Decimal, datetime.date, dateti
 
 
 def is_table(value: object) -> bool:
-    if isinstance(value, Selection):
-        return True
-    return hasattr(value, "columns") or hasattr(value, "schema")
+    return isinstance(value, Selection) or hasattr(value, "columns") or hasattr(value, "schema")
 
 
 def as_parameter(name: str, value: Any) -> Any:

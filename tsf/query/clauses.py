@@ -1,15 +1,19 @@
-"""WHERE, GROUP BY, DISTINCT, ORDER BY and LIMIT."""
+"""The select list, USING SAMPLE, WHERE, GROUP BY, DISTINCT, ORDER BY and LIMIT."""
 
 from functools import partial
+from typing import NamedTuple
 
+import numpy as np
 from sqlglot import exp
 
+from tsf.chunk_encoder.records import Ints
+from tsf.limits import MAX_NAME_LENGTH
 from tsf.query import combining
 from tsf.query.expressions import Expressions, connected
 from tsf.query.mistakes import mistake, pointing
 from tsf.query.parsing import span_of
 from tsf.query.results import Result
-from tsf.query.scopes import Field, Key, matching
+from tsf.query.scopes import Field, Key, field_named, matching
 from tsf.query.terms import Term, cast, column, cost_of, percentage, whole_number, written
 
 _MOST_ROWS = 1 << 61  # A LIMIT and an OFFSET that DuckDB can add up.
@@ -141,3 +145,93 @@ def _limit(expressions: Expressions, select: exp.Select, done: exp.Select) -> bo
         else:
             done.set(name, clause(expression=term.sql()))
     return bool(done.args.get("limit") or done.args.get("offset"))
+
+
+def selected(expressions: Expressions, item: exp.Expr) -> list[Field]:
+    """An item's alias can be used by those after it, and by the other clauses."""
+    if item.is_star and isinstance(item, exp.Star | exp.Column):
+        return _starred(expressions, item)
+    field = Field(_name(expressions.plan.text, item), expressions.term(item.unalias()))
+    if isinstance(item, exp.Column) and (formula := field.term.formula):  # In its own case.
+        own = (name for name, term in expressions.scope.fields if term.formula is formula)
+        return [field._replace(name=next(own, field.name))]
+    if isinstance(item, exp.Alias):
+        expressions.scope.aliases.append(field)
+    return [field]
+
+
+def _name(text: str, item: exp.Expr) -> str:
+    if isinstance(item, exp.Alias | exp.Column):
+        return item.output_name
+    start, stop = span_of(item) or (0, len(text))
+    return text[start:stop][:MAX_NAME_LENGTH]
+
+
+def _starred(expressions: Expressions, item: exp.Expr) -> list[Field]:
+    scope, star = expressions.scope, item if isinstance(item, exp.Star) else item.this
+    fields = list(scope.fields if item is star else scope.table(item.args["table"]))
+    if star.args.get("ilike"):
+        raise mistake("Name the columns, or use * with EXCLUDE.", span_of(item))
+
+    def place(name: exp.Expr) -> int:
+        table = name.args.get("table")
+        return fields.index(field_named(name, scope.table(table) if table else fields))
+
+    for alias in star.args.get("replace") or []:
+        number = place(alias.args["alias"])
+        fields[number] = Field(fields[number].name, expressions.term(alias.this))
+    for alias in star.args.get("rename") or []:
+        number = place(alias.this)
+        fields[number] = fields[number]._replace(name=alias.alias)
+    for name in star.args.get("except_") or []:
+        del fields[place(name)]
+    return [Field(name, term.like(term.sql)) for name, term in fields]
+
+
+def distinct_names(fields: list[Field]) -> list[str]:
+    """A name that repeats gains a number."""
+    taken: dict[str, None] = {}
+    wanted = {name for name, _ in fields}
+    for name, _ in fields:
+        number, own = 0, name
+        while own in taken or (number and own in wanted):
+            own = f"{name}_{(number := number + 1)}"
+        taken[own] = None
+    return list(taken)
+
+
+class Sample(NamedTuple):
+    """A draw by the row, which is the same every time for one seed."""
+
+    rows: int | None
+    percent: float
+    seed: int
+    is_exact: bool = False
+    """Whether just that percentage is taken, rather than each row with that chance."""
+
+    @classmethod
+    def of(cls, node: exp.Expr, expressions: Expressions) -> "Sample":
+        given = {name: node.args.get(name) for name in ("size", "percent", "seed")}
+        size, percent, seed = (x and expressions.term(x) for x in given.values())
+        number = whole_number(seed, "A seed") if seed else 0
+        if size:
+            return cls(whole_number(size, "A sample's size"), 0, number)
+        if not percent:
+            raise mistake("A sample is some ROWS, or some PERCENT.", span_of(node))
+        is_exact = node.text("method").upper() == "RESERVOIR"
+        return cls(None, percentage(percent, "A sample"), number, is_exact)
+
+    def among(self, count: int) -> Ints:
+        """NumPy keeps a bit generator's raw output the same in every version."""
+        draws = np.random.PCG64(self.seed).random_raw(count)
+        if self.rows is None and not self.is_exact:
+            return np.flatnonzero(draws >> 11 < self.percent / 100 * 2**53)
+        rows = int(self.percent * count / 100) if self.rows is None else self.rows
+        return np.sort(draws.argpartition(rows)[:rows]) if rows < count else np.arange(count)
+
+    def written(self) -> exp.TableSample:
+        seed, number = exp.Literal.number(self.seed % 2**31), exp.Literal.number
+        if self.rows is None:
+            method = exp.var("RESERVOIR" if self.is_exact else "BERNOULLI")
+            return exp.TableSample(method=method, percent=number(self.percent), seed=seed)
+        return exp.TableSample(method=exp.var("RESERVOIR"), size=number(self.rows), seed=seed)

@@ -3,10 +3,10 @@
 import os
 import secrets
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 import pyarrow as pa
@@ -31,6 +31,7 @@ _NO_EXTENSIONS = {
     "autoload_known_extensions": False,
     "allow_community_extensions": False,
 }
+_BY_BATCH = {"type": "arrow", "null_handling": "special"}
 
 # To start one takes longer than most statements. The serial one gives the same answer every time.
 _databases: dict[bool, PerProcess[Any]] = {False: PerProcess(), True: PerProcess()}
@@ -82,81 +83,64 @@ def functions() -> dict[str, str]:
         return dict(cursor.sql(f"{listed} WHERE {kinds}").fetchall())
 
 
-class Session:
-    """One statement's tables and functions."""
+class Function(NamedTuple):
+    """It maps one Arrow array to another. The types are SQL's."""
 
-    def __init__(self, cursor: Any) -> None:
-        self._cursor = cursor
-        self.failures: list[BaseException] = []
-        """DuckDB would pass on only their text."""
-        self.functions: list[str] = []
-        self.streams: list[Any] = []
+    call: Callable[[Any], Any]
+    takes: str
+    gives: str
+
+
+def answer(
+    text: str,
+    parameters: Mapping[str, Any],
+    tables: Mapping[str, Any],
+    functions: Mapping[str, Function],
+    *,
+    serial: bool,
+    seed: int | None,
+) -> Any:
+    """The tables are scans or Arrow's. What a scan or a function raises is raised as it is."""
+    failures: list[BaseException] = []  # DuckDB would pass on only their text.
 
     @contextmanager
-    def noting_failure(self) -> Iterator[None]:
+    def noted() -> Iterator[None]:
         try:
             yield
         except GeneratorExit:
             raise
         except BaseException as error:
-            self.failures.append(error)
+            failures.append(error)
             raise
 
-    def add_table(self, name: str, table: Any) -> None:
-        self._cursor.register(name, table)
+    def batches(scan: Scan) -> Generator[Any, None, None]:
+        with noted():
+            yield from scan.batches()
 
-    def add_scan(self, scan: Scan, *, may_stop: bool) -> None:
-        def batches() -> Iterator[Any]:
-            with self.noting_failure():
-                yield from scan.batches(may_stop=may_stop)
+    def opened(scan: Scan) -> Iterator[Any]:
+        return stack.enter_context(closing(batches(scan)))
 
-        def reader() -> Any:
-            self.streams.append(stream := batches())
-            return pa.RecordBatchReader.from_batches(scan.schema, stream)
-
-        self.add_table(scan.name, _Stream(scan, reader))
-
-    def add_function(
-        self, name: str, function: Callable[[Any], Any], takes: str, gives: str
-    ) -> None:
-        def call(column: Any) -> Any:
-            with self.noting_failure():
-                return function(column)
-
-        self._cursor.create_function(
-            name, call, [takes], gives, type="arrow", null_handling="special"
-        )
-        self.functions.append(name)
-
-    def run(self, text: str, parameters: Mapping[str, Any], seed: int | None) -> Any:
+    with _cursor(serial=serial or seed is not None) as cursor, ExitStack() as stack:
+        for name, table in tables.items():
+            cursor.register(name, _Stream(table, opened) if isinstance(table, Scan) else table)
+        for name, (call, takes, gives) in functions.items():
+            cursor.create_function(name, noted()(call), [takes], gives, **_BY_BATCH)
+            stack.callback(cursor.remove_function, name)
         try:
             if seed is not None:
-                self._cursor.execute("SELECT setseed(?)", [seed % 2**31 / 2**31]).fetchall()
-            return self._cursor.sql(text, params=dict(parameters) or None).to_arrow_table()
+                cursor.execute("SELECT setseed(?)", [seed % 2**31 / 2**31]).fetchall()
+            return cursor.sql(text, params=dict(parameters) or None).to_arrow_table()
         except (duckdb.Error, pa.ArrowException, OSError):
-            if not self.failures:
+            if not failures:
                 raise
-        raise self.failures[0]
-
-
-@contextmanager
-def session(*, serial: bool) -> Iterator[Session]:
-    with _cursor(serial=serial) as cursor:
-        opened = Session(cursor)
-        try:
-            yield opened
-        finally:
-            for name in opened.functions:
-                cursor.remove_function(name)
-            for stream in opened.streams:
-                stream.close()
+        raise failures[0]
 
 
 class _Stream(_Source):
     """It can be read any number of times."""
 
-    def __init__(self, scan: Scan, reader: Callable[[], Any]) -> None:
-        self.obj, self._scan, self._reader = self, scan, reader
+    def __init__(self, scan: Scan, opened: Callable[[Scan], Iterator[Any]]) -> None:
+        self.obj, self._scan, self._opened = self, scan, opened
 
     def rows(self) -> int:
         return len(self._scan)
@@ -165,4 +149,5 @@ class _Stream(_Source):
         return self._scan.schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._reader().__arrow_c_stream__()
+        reader = pa.RecordBatchReader.from_batches(self._scan.schema, self._opened(self._scan))
+        return reader.__arrow_c_stream__()

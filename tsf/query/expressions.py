@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sqlglot import exp
 
-from tsf.query import aggregates, calls, coercions, membership, operations, sql_functions
+from tsf.query import aggregates, coercions, membership, operations, sql_functions
 from tsf.query.bindings import as_parameter
 from tsf.query.coercions import comparable
 from tsf.query.functions import BUILT_IN, OPERATORS
@@ -190,7 +190,7 @@ class Expressions:
                 named[argument.this.name] = self.term(argument.expression)
             else:
                 terms.append(self.term(argument))
-        return calls.call(self.plan, name, terms, named, span_of(node))
+        return operations.call_by_name(self.plan, name, terms, named, span_of(node))
 
     def _operator(self, node: exp.Expr) -> Term:
         operator, span, right = _OPERATORS[type(node)], span_of(node), node.expression
@@ -249,7 +249,7 @@ class Expressions:
         if len(items) == 1 and items[0].is_constant and items[0].kind.ndim:
             return membership.in_values(plan, term, items[0].value)
         if whole:
-            return calls.call(plan, "contains", [items[0], term], {}, span_of(node))
+            return operations.call_by_name(plan, "contains", [items[0], term], {}, span_of(node))
         return Term(
             lambda: exp.In(this=term.operand(), expressions=[x.sql() for x in items]), BOOLEAN
         )

@@ -237,9 +237,8 @@ class Index(Formula):
     def crop(self) -> Crop | None:
         """The index, if it is the same for all rows and takes no arrays."""
         fixed = [x for x in self.operands[1:] if isinstance(x, Constant) and not x.kind.ndim]
-        return (
-            self.filled([x.value for x in fixed]) if len(fixed) == len(self.operands) - 1 else None
-        )
+        is_fixed = len(fixed) == len(self.operands) - 1
+        return self.filled([x.value for x in fixed]) if is_fixed else None
 
     @property
     def steady(self) -> bool:

@@ -11,10 +11,10 @@ from tsf.htypes.json import Json
 from tsf.htypes.text import Text
 from tsf.query import arrows
 from tsf.query.batches import Lazy, picked
+from tsf.query.clauses import distinct_names
 from tsf.query.formulas import Formula, Index, Outside, Stored, UserCall
 from tsf.query.kinds import Kind
 from tsf.query.mistakes import mistake, pointing
-from tsf.query.outputs import distinct_names
 from tsf.query.results import Result
 from tsf.query.scopes import Field
 from tsf.query.terms import Term

@@ -15,7 +15,8 @@ from tsf.table.scan import scan_samples, scan_shapes
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
 
-THREADS = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 4)
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+THREADS = min(8, _CORES or 1)
 
 
 def row_bytes(column: Column) -> float:

@@ -1,10 +1,11 @@
-"""Runs a statement, for the rows that it selects or for a table."""
+"""Runs a statement: for the rows that it selects, for a table, or to see what it would read."""
 
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import duckdb
 import pyarrow as pa
@@ -13,16 +14,19 @@ from sqlglot import exp
 from tsf.errors import QueryError
 from tsf.query import arrows, engine
 from tsf.query.batches import for_inputs
+from tsf.query.clauses import distinct_names
+from tsf.query.coercions import class_names
 from tsf.query.formulas import Formula, Stored
 from tsf.query.mistakes import mistake, pointing
-from tsf.query.outputs import distinct_names
+from tsf.query.operations import shape_of
 from tsf.query.parsing import parse
 from tsf.query.plans import Plan
 from tsf.query.projecting import Viewing
 from tsf.query.results import Result
+from tsf.query.scopes import Field
 from tsf.query.statements import Statements
 from tsf.query.tables import DATASET
-from tsf.query.terms import text_of
+from tsf.query.terms import text_of, written
 from tsf.table.selection import Selection
 
 
@@ -79,25 +83,22 @@ def execute(result: Result) -> Any:
     plan = result.plan
     used = {node.name for node in result.node.find_all(exp.Placeholder)}
     parameters = {name: value for name, value in plan.parameters.items() if name in used}
+    functions = {name: _function(plan, formula) for formula, name in plan.functions.items()}
+    tables = {scan.name: replace(scan, may_stop=plan.may_stop) for scan in plan.scans} | plan.tables
+    text, seed = text_of(result.node), plan.seed
     try:
-        with engine.session(serial=plan.serial or plan.seed is not None) as session:
-            for scan in plan.scans:
-                session.add_scan(scan, may_stop=plan.may_stop)
-            for name, bound in plan.tables.items():
-                session.add_table(name, bound)
-            for formula, name in plan.functions.items():
-                fields = (f"s{slot} {term.kind.sql}" for slot, term in plan.inputs(formula).items())
-                gives = "VARCHAR" if formula.kind.is_json else formula.kind.sql
-                session.add_function(
-                    name, partial(_call, plan, formula), f"STRUCT({', '.join(fields)})", gives
-                )
-            return session.run(text_of(result.node), parameters, plan.seed)
+        return engine.answer(text, parameters, tables, functions, serial=plan.serial, seed=seed)
     except duckdb.Error as error:
         raise _from_duckdb(plan, error) from None
 
 
-def _call(plan: Plan, formula: Formula, struct: Any) -> Any:
-    return for_inputs(formula, plan.sources(formula), struct.combine_chunks().flatten())
+def _function(plan: Plan, formula: Formula) -> engine.Function:
+    def call(struct: Any) -> Any:
+        return for_inputs(formula, plan.sources(formula), struct.combine_chunks().flatten())
+
+    fields = ", ".join(f"s{slot} {term.kind.sql}" for slot, term in plan.inputs(formula).items())
+    gives = "VARCHAR" if formula.kind.is_json else formula.kind.sql
+    return engine.Function(call, f"STRUCT({fields})", gives)
 
 
 def _from_duckdb(plan: Plan, error: Exception) -> QueryError:
@@ -108,3 +109,55 @@ def _from_duckdb(plan: Plan, error: Exception) -> QueryError:
     quoted = (a or b for a, b in re.findall(r"""'([^'(]+)|"([^"]+)\"""", message))
     found = (re.search(rf"(?<!\w){re.escape(word)}(?!\w)", plan.text, re.I) for word in quoted)
     return mistake(" ".join(message.split()), next((x.span() for x in found if x), None))
+
+
+@dataclass(frozen=True)
+class Read:
+    table: str
+    tensor: str
+    reads: Literal["shapes", "samples"]
+    of: Literal["every row", "rows that get that far"]
+    most_bytes: int
+    """About how many, before any chunk compression."""
+
+
+def explain(rows: Selection, text: str, bindings: Mapping[str, Any]) -> list[Read]:
+    """For `table`. It reads no sample."""
+    with planned(rows, text, bindings, for_view=False) as result:
+        result.expose_all()
+    plan = result.plan
+    scanned = [formula for scan in plan.scans for formula in scan.columns]
+    reads = [read for formula in scanned for read in _reads(plan, formula, not plan.may_stop)]
+    reads += [read for formula in plan.functions for read in _reads(plan, formula, False)]
+    return list(dict.fromkeys(reads))
+
+
+def _reads(plan: Plan, formula: Formula, is_whole: bool) -> list[Read]:
+    sampled, reads = set(formula.sampled()), []
+    for leaf in formula.walk():
+        if isinstance(leaf, Stored) and (scan := plan.slots[leaf.slot].scan) is not None:
+            nbytes = len(scan) * scan.rows.snapshot.columns[leaf.name].mean_bytes
+            reads.append(
+                Read(
+                    table=plan.names[scan.name],
+                    tensor=leaf.name,
+                    reads="samples" if leaf in sampled else "shapes",
+                    of="every row" if is_whole else "rows that get that far",
+                    most_bytes=round(nbytes) if leaf in sampled else 0,
+                )
+            )
+    return reads
+
+
+def preview(rows: Selection, text: str, bindings: Mapping[str, Any], most: int) -> Any:
+    """Up to `most` rows unless it has a LIMIT, with classes' names, and large arrays' shapes."""
+    with planned(rows, text, bindings, for_view=False, most=most) as result:
+        plan = result.plan
+        for number, (name, term) in enumerate(result.fields):
+            formula, kind = term.formula if result.rows else None, term.kind
+            if kind.labels and kind.labels.class_names and kind.ndim < 2 and not kind.blank:
+                result.fields[number] = Field(name, class_names(plan, term))
+            elif formula and (not kind.type or (kind.ndim and plan.is_heavy(formula))):
+                shape = shape_of(plan, term, None)
+                result.fields[number] = Field(name, written("'shape ' || {0}::VARCHAR", shape))
+        return table_of(result)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
-from tsf.query import aggregates, calls, coercions, engine, operations
+from tsf.query import aggregates, coercions, engine, operations
 from tsf.query.coercions import JSON_TEXT, as_number, as_text, is_loose
 from tsf.query.functions import BUILT_IN_NAMES, OPERATORS, REGISTERED
 from tsf.query.kinds import Kind
@@ -134,7 +134,7 @@ def _of_one(plan: Plan, node: exp.Expr, terms: list[Term]) -> Term | None:
         if isinstance(node, exp.Cast) and (dtype := _FLOATS.get(node.to.this)):
             return operations.call(plan, OPERATORS["CAST"], [first], span_of(node), dtype=dtype)
         if isinstance(node, exp.ArrayContains):
-            return calls.call(plan, "contains", terms[:2], {}, span_of(node))
+            return operations.call_by_name(plan, "contains", terms[:2], {}, span_of(node))
         if isinstance(node, exp.Length) or (isinstance(node, exp.ArraySize) and len(terms) == 1):
             shape = operations.shape_of(plan, first, span_of(node))
             return operations.subscript(plan, shape, ["i"], [plan.constant(0)], span_of(node))

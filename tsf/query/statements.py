@@ -15,7 +15,6 @@ from tsf.query.aggregates import is_aggregate, is_windowed
 from tsf.query.expressions import Expressions
 from tsf.query.kinds import Kind
 from tsf.query.mistakes import mistake
-from tsf.query.outputs import selected
 from tsf.query.parsing import span_of
 from tsf.query.plans import Plan
 from tsf.query.results import Result
@@ -55,23 +54,21 @@ class Statements:
         if isinstance(node, exp.Select):
             result = own._select(node, outer, top)
         else:
-            whole = own._combined(node, outer) if isinstance(node, exp.SetOperation) else None
             modifiers = {name: node.args.get(name) for name in _MODIFIERS}
             select = exp.Select(expressions=[exp.Star()], **modifiers)
-            result = own._select(select, outer, top, whole or own._wrapped(node, outer))
+            result = own._select(select, outer, top, own._rows_of(node, outer))
         if clause:
             result.node.set("with_", clause)
         return result
 
-    def _wrapped(self, node: exp.Expr, outer: Scope | None) -> Relation:
+    def _rows_of(self, node: exp.Expr, outer: Scope | None) -> Relation:
+        if isinstance(node, exp.SetOperation):
+            sides = [self.query(side, outer) for side in (node.this, node.expression)]
+            return combining.combined(self.plan, node, *sides)
         if not isinstance(node, exp.Subquery | exp.Values):
             raise mistake("A SELECT is expected here.", span_of(node))
         bare = exp.Subquery(this=node.this) if isinstance(node, exp.Subquery) else node
         return self._tables(outer).joined(bare, [])[0]
-
-    def _combined(self, node: exp.SetOperation, outer: Scope | None) -> Relation:
-        sides = [self.query(side, outer) for side in (node.this, node.expression)]
-        return combining.combined(self.plan, node, *sides)
 
     def _with(self, clause: exp.With, outer: Scope | None) -> tuple["Statements", exp.With]:
         own, done = self, []
@@ -121,7 +118,7 @@ class Statements:
         groups = bool(aggregates or node.args.get("group") or node.args.get("having"))
         scope = Scope(relation.fields, relation.tables, outer, order=relation.order, groups=groups)
         expressions = self._expressions(scope)
-        items = [(item, selected(expressions, item)) for item in node.expressions]
+        items = [(item, clauses.selected(expressions, item)) for item in node.expressions]
         result = Result(self.plan, done, [each for _, fields in items for each in fields])
         if where := node.args.get("where"):
             done.set("where", exp.Where(this=clauses.row_filter(expressions, where.this, done)))

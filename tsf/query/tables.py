@@ -1,6 +1,6 @@
 """A FROM clause: its tables and joins."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -9,7 +9,7 @@ import duckdb
 import pyarrow as pa
 from sqlglot import exp
 
-from tsf.query import engine, sampling, sieves
+from tsf.query import clauses, engine
 from tsf.query.bindings import as_table, is_table
 from tsf.query.coercions import comparable
 from tsf.query.expressions import Expressions, connected
@@ -19,7 +19,7 @@ from tsf.query.mistakes import mistake, pointing
 from tsf.query.parsing import span_of
 from tsf.query.plans import Plan
 from tsf.query.results import Result
-from tsf.query.scans import Scan
+from tsf.query.scans import Scan, Sieve
 from tsf.query.scopes import Field, Key, Relation, Scope, field_named, matching, only
 from tsf.query.sql_functions import translated
 from tsf.query.terms import Term, alias, blanked, column, subquery_named, written
@@ -90,11 +90,11 @@ class Tables:
         """For a join that keeps only the rows that have a partner."""
         plan = self.plan
         scans = [scan for scan in map(self._whole_scan, sides) if scan is not None]
-        for scan, (own, other) in product(scans, sieves.equal_columns(on)):
+        for scan, (own, other) in product(scans, _equal_columns(on)):
             integers = (name for formula, name in scan.columns.items() if formula.kind.is_whole)
-            keys = plan.held.get(other)
-            if own in integers and keys is not None and sieves.is_worthwhile(keys, len(scan)):
-                scan.sieves[own] = sieves.Sieve(keys)
+            keys = plan.held.get(other, pa.nulls(0))
+            if own in integers and 4 * len(keys) <= len(scan) and pa.types.is_integer(keys.type):
+                scan.sieves[own] = Sieve(keys)
 
     def _whole_scan(self, relation: Relation) -> Scan | None:
         """The scan that the relation is, if nothing has been done to its rows."""
@@ -126,7 +126,7 @@ class Tables:
 
     def sample(self, relation: Relation, sample: exp.Expr, holder: exp.Expr) -> None:
         scan = self._whole_scan(relation)
-        wanted = sampling.Sample.of(sample, self.expressions(Scope()))
+        wanted = clauses.Sample.of(sample, self.expressions(Scope()))
         if scan is not None and scan.sample is None:
             scan.sample = wanted.among(len(scan.rows))
         else:
@@ -217,3 +217,15 @@ class Tables:
             Term(partial(column, n, table), kind) for n, (_, kind) in zip(own, kinds, strict=True)
         ]
         return Relation(node, list(map(Field, (name for name, _ in kinds), terms)))
+
+
+def _equal_columns(condition: exp.Expr) -> Iterator[tuple[str, str]]:
+    """The names of those that are equal wherever it holds, both ways round."""
+    condition = condition.unnest()
+    if isinstance(condition, exp.And):
+        for part in condition.flatten():
+            yield from _equal_columns(part)
+    elif isinstance(condition, exp.EQ):
+        left, right = condition.left.unnest(), condition.right.unnest()
+        if isinstance(left, exp.Column) and isinstance(right, exp.Column):
+            yield from ((left.name, right.name), (right.name, left.name))

@@ -10,11 +10,11 @@ from typing import IO, Any
 import numpy as np
 
 from tsf.errors import DecodeError
-from tsf.formats.pictures import naming
 from tsf.formats.pictures.coco import BOXES, box_around
 from tsf.formats.pictures.coco_index import Record
 from tsf.formats.pictures.coco_masks import mask_of, segmentation_of
-from tsf.formats.pictures.objects import Departures, Row, converted_boxes, records_checked, size_of
+from tsf.formats.pictures.departures import Departures, file_name
+from tsf.formats.pictures.objects import Row, converted_boxes, records_checked, size_of
 from tsf.formats.target import Target
 from tsf.table.selection import Selection
 
@@ -135,9 +135,7 @@ def _add(
     image["id"] = split.ids["images"].take(wanted)
     image["file_name"] = row.get("paths") or image.get("file_name") or f"{number:09}"
     if file is not None:
-        name = naming.file_name(
-            row.get("paths"), number, file, lambda n: target.has(f"{folder}/{n}")
-        )
+        name = file_name(row.get("paths"), number, file, lambda n: target.has(f"{folder}/{n}"))
         target.write(f"{folder}/{name}", file.data)
         image["file_name"] = name
         image["height"], image["width"] = size_of(file)

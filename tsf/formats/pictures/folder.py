@@ -14,7 +14,7 @@ from tsf.formats.files import Files, readable, suffix_of
 from tsf.formats.intake import Intake
 from tsf.formats.media_files import TENSOR_NAMES, kind_by_bytes, kind_by_name
 from tsf.formats.options import Options
-from tsf.formats.pictures import naming
+from tsf.formats.pictures.departures import file_name, main_tensor, split_of, tensor_of
 from tsf.formats.schema import FOLDER_KEY, Schema
 from tsf.formats.splits import is_split
 from tsf.formats.tables import csv, jsonl
@@ -142,8 +142,8 @@ def _class_name(folder: str) -> str:
 
 def write(selection: Selection, target: Target) -> None:
     """Beside the folders, a table keeps the rows' order and all their other values."""
-    main = naming.main_tensor(selection, "folder")
-    labels = naming.tensor_of(selection, "class_label", "labels")
+    main = main_tensor(selection, "folder")
+    labels = tensor_of(selection, "class_label", "labels")
     schema = Schema.of(selection, "folder", table=_TABLE, main=main)
     class_names = getattr(schema.htypes.get(labels or ""), "class_names", ())
     taken = distinct_names([_TABLE, FOLDER_KEY, *map(safe_name, class_names)])
@@ -151,7 +151,7 @@ def write(selection: Selection, target: Target) -> None:
     with target.path(_TABLE).open("x", encoding="utf-8", newline="") as table:
         for number, row in enumerate(cells.rows_of(selection)):
             label, file = row.get(labels or ""), row.pop(main)
-            parts = [naming.split_of(row, schema.htypes)]
+            parts = [split_of(row, schema.htypes)]
             if label is not None and not label.ndim:
                 parts.append(folders[label] if folders else str(label))
             key = _write_file(target, "/".join(filter(None, parts)), row.get("paths"), number, file)
@@ -166,6 +166,6 @@ def _write_file(
     if file is None:
         return None
     own = path.rpartition("/")[2] if isinstance(path, str) else None
-    name = naming.file_name(own, number, file, lambda n: target.has(posixpath.join(folder, n)))
+    name = file_name(own, number, file, lambda n: target.has(posixpath.join(folder, n)))
     target.write(key := posixpath.join(folder, name), file.data)
     return key

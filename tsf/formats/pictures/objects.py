@@ -1,26 +1,22 @@
 """What COCO and YOLO share: pictures whose objects have classes, boxes and perhaps more."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tsf import htypes
-from tsf.errors import DecodeError, Error, SchemaError, ShapeError, located
+from tsf.errors import DecodeError, Error
 from tsf.formats import cells
 from tsf.formats.intake import Intake
-from tsf.formats.pictures import naming
 from tsf.formats.schema import Schema
-from tsf.htypes import image_decoding, image_encoding
+from tsf.htypes import image_decoding
 from tsf.htypes.bbox import BBox, convert_boxes
 from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.file import File
 from tsf.htypes.htype import Htype
-from tsf.table.selection import Selection
 
 Row = dict[str, Any]
 
@@ -101,85 +97,3 @@ def converted_boxes(boxes: Any, old: BBox, new: BBox, size: tuple[int, int] | No
         to_unit=new.box_unit,
         image_shape=size,
     )
-
-
-_ROLES = {
-    "boxes": "bbox",
-    "labels": "class_label",
-    "masks": "binary_mask",
-    "keypoints": "keypoints",
-    "polygons": "polygon",
-}
-_BY_NAME = {"iscrowd": "generic", "image_id": "generic", "captions": "json", "coco": "json"}
-_BY_NAME |= {"paths": "text", "split": "text"}
-
-
-@dataclass(frozen=True)
-class Departures:
-    """A selection's tensors by the roles that a format has for them. The others are extras."""
-
-    selection: Selection
-    tensors: dict[str, str]
-    schema: Schema
-
-    @classmethod
-    def of(cls, selection: Selection, format: str, roles: Collection[str]) -> "Departures":
-        columns = selection.snapshot.columns
-        tensors = {"images": naming.main_tensor(selection, format)}
-        for role in roles:
-            if role in _ROLES and (name := naming.tensor_of(selection, _ROLES[role], role)):
-                tensors[role] = name
-            elif role in columns and columns[role].htype.name == _BY_NAME.get(role):
-                tensors[role] = role
-        if "boxes" not in tensors and "boxes" in columns:
-            raise SchemaError(
-                "The tensor 'boxes' does not say how its boxes are meant. Give it htype='bbox'."
-            ).at(dataset=selection.snapshot.url)
-        if not tensors.keys() & {"boxes", "masks", "polygons", "keypoints"}:
-            tensors.pop("labels", None)  # They are the pictures', not their objects'.
-        return cls(selection, tensors, Schema.of(selection, format, tensors=tensors))
-
-    def htype(self, role: str) -> Any:
-        return self.schema.htypes.get(self.tensors.get(role, ""))
-
-    @cached_property
-    def most_keypoints(self) -> int:
-        column = self.selection.snapshot.columns[self.tensors["keypoints"]]
-        return (self.selection.bounds(column).greatest or (0, 0))[1]
-
-    def rows(self) -> Iterator[tuple[int, Row, Row]]:
-        """Each one's number, its values by role, and its extras as JSON data."""
-        names = set(self.tensors.values())
-        for number, row in enumerate(cells.rows_of(self.selection)):
-            by_role = {role: row[name] for role, name in self.tensors.items()}
-            rest = {n: v for n, v in row.items() if (v is None) == (n in names)}
-            extras = {name: cells.to_json(self.schema.htypes[name], v) for name, v in rest.items()}
-            if by_role["images"] is not None and by_role["images"].format == "npy":
-                pixels = image_decoding.decode(by_role["images"].data)
-                by_role["images"] = File(image_encoding.encode(pixels, "png"))
-            if by_role.get("labels") is not None and by_role["labels"].ndim != 1:
-                self.keep("labels", by_role, extras)
-                labels = by_role.pop("labels")  # One for the whole picture is each object's.
-                shape = labels.size if labels.ndim else self._most_objects(by_role)
-                by_role["labels"] = np.resize(labels, shape)
-            by_role["folder"] = naming.split_of(row, self.schema.htypes)
-            yield number, by_role, extras
-
-    def keep(self, role: str, row: Row, extras: Row) -> None:
-        """For a value that the format's own fields would not give back exactly."""
-        extras[self.tensors[role]] = cells.to_json(self.htype(role), row[role])
-
-    def _most_objects(self, row: Row) -> int:
-        return max((len(row[role]) for role in _ROLES if row.get(role) is not None), default=0)
-
-    def count_objects(self, row: Row) -> int:
-        counts = {role: len(row[role]) for role in _ROLES if row.get(role) is not None}
-        if len(set(counts.values())) > 1:
-            raise ShapeError(f"An object needs one of each, but the row has {counts}.")
-        return max(counts.values(), default=0)
-
-    @contextmanager
-    def at(self, number: int) -> Iterator[None]:
-        selection = self.selection
-        with located(dataset=selection.snapshot.url, row=int(selection.positions[number])):
-            yield

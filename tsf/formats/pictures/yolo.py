@@ -1,5 +1,6 @@
 """YOLO in: pictures, and for each a text file with a line for each of its objects."""
 
+import json
 import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
@@ -109,7 +110,8 @@ def _lines(files: Files, picture: Picture) -> Lines | None:
     spellings = [beside(key), beside(key, suffix=".TXT"), beside(key, "Labels")]
     for key in dict.fromkeys([*spellings, posixpath.splitext(picture.key)[0] + ".txt"]):
         with suppress(NotFoundError):
-            lines = text.decoded(files.read(key).data).splitlines()
+            data = files.read(key).data  # In a file of numbers, any odd byte is wrong anyway.
+            lines = data.decode(json.detect_encoding(data), errors="replace").splitlines()
             numbered = enumerate((line.partition("#")[0].split() for line in lines), 1)
             return [(f"{files.url(key)}, line {n}", words) for n, words in numbered if words]
     return None

@@ -8,8 +8,8 @@ import numpy as np
 
 from tsf.errors import SchemaError
 from tsf.extras import require
-from tsf.formats.pictures import naming
-from tsf.formats.pictures.objects import Departures, Row, converted_boxes, size_of
+from tsf.formats.pictures.departures import Departures, file_name, tensor_of
+from tsf.formats.pictures.objects import Row, converted_boxes, size_of
 from tsf.formats.pictures.yolo import BOXES, box_of
 from tsf.formats.pictures.yolo_layout import ORDER_KEY, beside
 from tsf.formats.splits import is_split
@@ -57,7 +57,7 @@ def write(selection: Selection, target: Target) -> None:
 
 def _landmarks(selection: Selection) -> list[int] | None:
     """A line has room for keypoints or an outline, so they are written only if they are alone."""
-    name = naming.tensor_of(selection, "keypoints", "keypoints")
+    name = tensor_of(selection, "keypoints", "keypoints")
     kinds = {column.htype.name for column in selection.snapshot.columns.values()}
     if name is None or "bbox" not in kinds or kinds & {"polygon", "binary_mask"}:
         return None
@@ -74,7 +74,7 @@ def _write_picture(number: int, row: Row, objects: list[Any], folder: str, targe
     def is_taken(name: str) -> bool:
         return target.has(f"{folder}/{name}") or target.has(beside(f"{folder}/{name}"))
 
-    name = naming.file_name(own, number, file, is_taken)
+    name = file_name(own, number, file, is_taken)
     target.write(f"{folder}/{name}", file.data)
     lines = (" ".join(map(str, numbers)) + "\n" for numbers in objects)
     target.write(beside(f"{folder}/{name}"), "".join(lines).encode())

@@ -19,8 +19,7 @@ from tsf.formats.options import Options
 from tsf.formats.schema import Schema
 from tsf.formats.tables import arrow_values
 from tsf.formats.tables.arrow_values import arrow, as_json, dtype_of, is_list, plain
-from tsf.formats.tables.named_files import FirstNames, NamedFiles
-from tsf.formats.tables.parts import check_width, implied_by
+from tsf.formats.tables.parts import FirstNames, NamedFiles, check_width, implied_by
 from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.file import File
 from tsf.htypes.htype import Htype
@@ -84,7 +83,7 @@ def read(parts: Sequence[Part], options: Options, intake: Intake) -> None:
         for count, values in _converted(part, columns, intake):
             values |= {name: [value] * count for name, value in implied.items()}
             values |= {name: whole[first : first + count] for name, whole in part.objects.items()}
-            intake.add_columns(values, partial(_origin, part, first))
+            intake.add_columns(values, f"{part.origin}, row", range(first, first + count))
             first += count
             intake.report(done + first, total)
         done += part.rows
@@ -101,10 +100,6 @@ def _converted(
                 row += count
     except DecodeError as error:
         intake.refuse(f"{part.origin}, from row {row} on", error)
-
-
-def _origin(part: Part, first: int, row: int) -> str:
-    return f"{part.origin}, row {first + row}"
 
 
 class _Survey:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from tsf import htypes, progress
@@ -16,8 +15,7 @@ from tsf.formats.options import Options
 from tsf.formats.schema import Schema
 from tsf.formats.tables.csv_layout import Layout, Row, exported_layout, layout_of
 from tsf.formats.tables.csv_types import GAPS, GAPS_AMONG_NUMBERS, Reading, Survey, reading_as
-from tsf.formats.tables.named_files import NamedFiles
-from tsf.formats.tables.parts import implied_by, parts_of
+from tsf.formats.tables.parts import NamedFiles, implied_by, parts_of
 from tsf.formats.tables.text_export import unescaped
 from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.htype import Htype
@@ -28,6 +26,8 @@ SUFFIXES = (".csv", ".tsv")
 _BATCH_ROWS, _BATCH_CHARACTERS = 2048, 4 << 20
 
 Convert = Callable[[Sequence[str]], Sequence[Any]]
+Batch = tuple[Sequence[int], Sequence[Sequence[str]]]
+"""Line numbers, and at least as many columns as have names."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,8 @@ class _Part:
         layout = layout_of(files, key, options)
         return cls(files, key, layout, _distinct(layout.names), None)
 
-    def batches(self, intake: Intake | None) -> Iterator[tuple[list[int], list[Sequence[str]]]]:
-        """Line numbers and columns. Bad rows are left to `intake`, in the pass that has one."""
+    def batches(self, intake: Intake | None) -> Iterator[Batch]:
+        """Bad rows are left to `intake`, in the pass that has one."""
         width, rows, size = len(self.names), list[Row](), 0
         for row in self.layout.rows(self.files, self.key):
             line, cells, problem = row
@@ -71,10 +71,10 @@ class _Part:
                 rows.append(row)
                 size += len(joined) + 8 * width
             if len(rows) == _BATCH_ROWS or size > _BATCH_CHARACTERS:
-                yield _transposed(rows, width)
+                yield _transposed(rows)
                 rows, size = [], 0
         if rows:
-            yield _transposed(rows, width)
+            yield _transposed(rows)
 
     def origin(self, line: int) -> str:
         return f"{self.files.url(self.key)}, line {line}"
@@ -101,7 +101,7 @@ def read(files: Files, options: Options, intake: Intake, main: str | None = None
         for lines, raw in part.batches(intake):
             values = {name: convert(raw[number]) for name, (number, convert) in columns.items()}
             values |= {name: [value] * len(lines) for name, value in implied.items()}
-            intake.add_columns(values, partial(_origin, part, lines))
+            intake.add_columns(values, f"{files.url(part.key)}, line", lines)
             intake.report(done := done + len(lines), total)
 
 
@@ -112,7 +112,7 @@ def _survey(part: _Part, surveys: dict[str, Survey], options: Options) -> int:
     count = 0
     for lines, columns in part.batches(None):
         count += len(lines)
-        for name, column in zip(part.names, columns, strict=True):
+        for name, column in zip(part.names, columns, strict=False):
             if name in surveys:
                 surveys[name].see(column)
     return count
@@ -218,13 +218,9 @@ def _parsed(raw: Sequence[str], reading: Reading, gaps: frozenset[str]) -> Any:
     return [None if cell in gaps else next(remaining) for cell in filled]
 
 
-def _origin(part: _Part, lines: list[int], row: int) -> str:
-    return part.origin(lines[row])
-
-
-def _transposed(rows: list[Row], width: int) -> tuple[list[int], list[Sequence[str]]]:
+def _transposed(rows: list[Row]) -> Batch:
     lines, cells, _ = zip(*rows, strict=True)
-    return list(lines), list(islice(zip(*cells, strict=False), width))
+    return lines, list(zip(*cells, strict=False))
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tsf.errors import DecodeError
 from tsf.formats.options import Options
-from tsf.formats.tables.named_files import FirstNames
+from tsf.formats.tables.parts import FirstNames
 
 GAPS = frozenset(["NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "\\N"])
 GAPS_AMONG_NUMBERS = GAPS | {"NaN", "nan", "NAN", "null", "None", "na", "NaT", "-", "?", "."}

@@ -11,7 +11,7 @@ from tsf.formats.intake import Intake
 from tsf.formats.options import Options
 from tsf.formats.tables import arrow
 from tsf.formats.tables.arrow_values import arrow as pyarrow
-from tsf.formats.tables.named_files import NamedFiles
+from tsf.formats.tables.parts import NamedFiles
 
 _BATCH_ROWS = 8192
 

@@ -15,7 +15,7 @@ from tsf.formats.options import Options
 from tsf.formats.tables import arrow, parquet
 from tsf.formats.tables.arrow_export import Batches
 from tsf.formats.tables.arrow_values import arrow as pyarrow
-from tsf.formats.tables.named_files import NamedFiles
+from tsf.formats.tables.parts import NamedFiles
 from tsf.formats.target import Target
 from tsf.table.selection import Selection
 

@@ -1,14 +1,15 @@
 """JSON Lines in, or one JSON array of records: a pass to decide types, and one to store."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
-from tsf.errors import DecodeError
+from tsf import htypes
+from tsf.errors import DecodeError, Error
 from tsf.formats import cells, text
 from tsf.formats.files import Files
 from tsf.formats.intake import Deferred, Intake, converted
@@ -16,15 +17,15 @@ from tsf.formats.media_files import holds_files
 from tsf.formats.options import Options
 from tsf.formats.schema import Schema
 from tsf.formats.tables.csv_types import time_of
-from tsf.formats.tables.json_types import JsonSurvey
-from tsf.formats.tables.named_files import NamedFiles
-from tsf.formats.tables.parts import check_width, implied_by, parts_of
+from tsf.formats.tables.parts import FirstNames, NamedFiles, check_width, implied_by, parts_of
 from tsf.htypes.htype import Htype
 from tsf.htypes.json import json_data
+from tsf.htypes.undecided import Undecided
 
 SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 _BATCH_ROWS, _BATCH_CHARACTERS = 4096, 2 << 20
+_MOST_AXES = 8
 
 Record = dict[str, Any]
 Convert = Callable[[list[Any]], Sequence[Any]]
@@ -37,28 +38,28 @@ class _Part:
     encoding: str
     schema: Schema | None
 
-    def batches(self, intake: Intake | None) -> Iterator[tuple[list[str], list[Record]]]:
-        """Origins and records. Bad lines are left to `intake`, in the pass that has one."""
-        origins: list[str] = []
-        records: list[Record] = []
-        url, size = self.files.url(self.key), 0
-        for place, record, length in self._records():
-            if not isinstance(record, dict):
-                problem = DecodeError(f"A row is a JSON object, not {str(record)[:40]!r}.")
-                if intake:
-                    intake.refuse(
-                        url + place, record if isinstance(record, DecodeError) else problem
-                    )
-                continue
-            origins.append(url + place)
-            records.append(record)
-            size += length
+    def batches(self, intake: Intake | None) -> Iterator[dict[int, Record]]:
+        """Records by their numbers. Bad ones are left to `intake`, in the pass that has one."""
+        records, size = dict[int, Record](), 0
+        for number, record, length in self._records():
+            if isinstance(record, dict):
+                records[number] = record
+                size += length
+            elif intake:
+                other = DecodeError(f"A row is a JSON object, not {str(record)[:40]!r}.")
+                problem = record if isinstance(record, Error) else other
+                intake.refuse(f"{self.unit} {number}", problem)
             if len(records) == _BATCH_ROWS or size > _BATCH_CHARACTERS:
-                yield origins, records
-                origins, records, size = [], [], 0
+                yield records
+                records, size = {}, 0
         if records:
-            yield origins, records
+            yield records
 
+    @property
+    def unit(self) -> str:
+        return f"{self.files.url(self.key)}, {'record' if self._is_one_array else 'line'}"
+
+    @cached_property
     def _is_one_array(self) -> bool:
         """It is not if the first line is a whole array, and more follow."""
         with text.opened(self.files, self.key, self.encoding) as stream:
@@ -69,11 +70,11 @@ class _Part:
             return not (rest.strip() and isinstance(text.parse_json(first), list))
         return True
 
-    def _records(self) -> Iterator[tuple[str, Any, int]]:
+    def _records(self) -> Iterator[tuple[int, Any, int]]:
         with text.opened(self.files, self.key, self.encoding) as stream:
-            if self._is_one_array():
+            if self._is_one_array:
                 for number, record in enumerate(text.parse_json(stream.read()), 1):
-                    yield f", record {number}", record, 0
+                    yield number, record, 0
                 return
             for number, line in enumerate(stream if self.schema else text.lines_of(stream), 1):
                 if line.isspace():
@@ -82,21 +83,21 @@ class _Part:
                     record = text.parse_json(line.lstrip("\ufeff"))
                 except DecodeError as error:
                     record = error
-                yield f", line {number}", record, len(line)
+                yield number, record, len(line)
 
 
 def read(files: Files, options: Options, intake: Intake, main: str | None = None) -> None:
     """`main` is the tensor for the key `file_name`, in a folder that a table describes."""
-    surveys: dict[str, JsonSurvey] = defaultdict(JsonSurvey)
+    surveys: dict[str, _Survey] = defaultdict(_Survey)
     parts, total, done = [], 0, 0
     for key in parts_of(files, SUFFIXES, intake):
         with intake.guard(files.url(key)):
             schema = Schema.beside(files, key)
             encoding = "utf-8" if schema else options.encoding or text.encoding_of(files, key)
             part = _Part(files, key, encoding, schema)
-            for _, records in part.batches(None):
+            for records in part.batches(None):
                 total += len(records)
-                for name, values in _columns(records, schema, main).items():
+                for name, values in _columns(records.values(), schema, main).items():
                     if not schema or name not in schema.htypes:
                         surveys[name].see(values)
                 check_width(len(surveys))
@@ -111,23 +112,21 @@ def read(files: Files, options: Options, intake: Intake, main: str | None = None
             )
         known = [*surveys, *(schema.htypes if schema else ())]
         implied = implied_by(files, part.key, known, intake)
-        for origins, records in part.batches(intake):
+        for records in part.batches(intake):
             columns = {}
-            for name, values in _columns(records, schema, main).items():
+            for name, values in _columns(records.values(), schema, main).items():
                 if schema and (htype := schema.htypes.get(name)):
                     convert = _exported(htype, named if main in (None, name) else None)
                 else:
                     convert = _foreign(name, surveys[name], named, options, intake)
                 columns[name] = intake.with_classes(name, convert(values))
             columns |= {name: [value] * len(records) for name, value in implied.items()}
-            if not columns:
-                columns = {name: [None] * len(records) for name in intake.declared}
-            intake.add_columns(columns, origins.__getitem__)
+            intake.add_columns(columns, part.unit, list(records))
             intake.report(done := done + len(records), total)
 
 
 def _columns(
-    records: list[Record], schema: Schema | None, main: str | None
+    records: Collection[Record], schema: Schema | None, main: str | None
 ) -> dict[str, list[Any]]:
     names = dict.fromkeys(chain.from_iterable(records))
     check_width(len(names))
@@ -145,25 +144,87 @@ def _exported(htype: Htype, named: NamedFiles | None) -> Convert:
 
 
 def _foreign(
-    name: str, survey: JsonSurvey, named: NamedFiles, options: Options, intake: Intake
+    name: str, survey: "_Survey", named: NamedFiles, options: Options, intake: Intake
 ) -> Convert:
     """Only if the user chose the dtype may `true` become 1, or a time lose its zone."""
-    htype, is_chosen = intake.htype(name), name in options.types
+    htype, is_chosen = intake.htype(name) or Undecided(), name in options.types
+    if holds_files(htype):
+        return partial(Deferred, make=named.read)
+    are_times = htype.dtype.kind == "M"
+    takes_zone = is_chosen or "timezone" in intake.info(name)
 
     def element(value: Any) -> Any:
         if isinstance(value, list):
             return list(map(element, value))
         if isinstance(value, bool) and not is_chosen:
             raise DecodeError("A boolean would become a number. If that is meant, see types=.")
-        if htype and htype.dtype.kind == "M" and type(value) is int:
-            return cells.from_json(htype, value)
-        if htype and htype.dtype.kind == "M" and isinstance(value, str):
-            return time_of(value, takes_zone=is_chosen or "timezone" in intake.info(name))
-        return value
+        if are_times and isinstance(value, str):
+            return time_of(value, takes_zone=takes_zone)
+        return cells.from_json(htype, value) if are_times else value
 
-    if htype and holds_files(htype):
-        return partial(Deferred, make=named.read)
-    is_numbers = htype is not None and htype.holds_arrays and htype.dtype.kind != "b"
-    if htype and (htype.dtype.kind == "M" or (is_numbers and survey.has_booleans)):
-        return lambda values: converted(values, lambda value: element(json_data(value)))
+    if are_times or (bool in survey.kinds and htype.holds_arrays and htype.dtype.kind != "b"):
+        return partial(converted, make=lambda value: element(json_data(value)))
     return list
+
+
+class _Survey:
+    """What a column holds, judged by all of its values. What fits no type stays JSON."""
+
+    def __init__(self) -> None:
+        self.kinds: set[type] = set()  # Of the values or, in lists, of their elements.
+        self._depths: set[int] = set()
+        self._least = self._greatest = 0
+        self._names = FirstNames()
+
+    def see(self, values: Iterable[Any]) -> None:
+        present = [value for value in values if value is not None]
+        self._names.see(value for value in present if isinstance(value, str))
+        self._see_elements([value for value in present if not isinstance(value, list)], 0)
+        for value in present:
+            if isinstance(value, list) and dict not in self.kinds:
+                self._see_list(value)
+
+    def htype(self, named: NamedFiles) -> Htype:
+        kinds, is_even = self.kinds, len(self._depths) == 1
+        if not kinds:
+            return Undecided()
+        if kinds == {str} and self._depths == {0}:
+            return htypes.declare(self._names.kind(named) or "text")
+        if list in kinds and 0 not in self._depths:
+            kinds = kinds - {list}  # An empty list fits among any arrays.
+        dtype = None
+        if kinds == {bool}:
+            dtype = "bool"
+        elif kinds == {int} and self._least >= -(2**63) and self._greatest < 2**63:
+            dtype = "int64"
+        elif kinds == {int} and self._least >= 0 and self._greatest < 2**64:
+            dtype = "uint64"
+        elif kinds in ({float}, {int, float}) and max(-self._least, self._greatest) <= 2**53:
+            dtype = "float64"
+        return (
+            htypes.declare("generic", dtype=dtype) if dtype and is_even else htypes.declare("json")
+        )
+
+    def _see_list(self, value: list[Any]) -> None:
+        """Only nested lists of equal lengths are an array."""
+        level, depth = value, 1
+        while level and isinstance(level[0], list):
+            is_even = all(isinstance(item, list) and len(item) == len(level[0]) for item in level)
+            if not is_even or not level[0] or depth == _MOST_AXES:
+                self.kinds.add(dict)
+                return
+            level, depth = [element for item in level for element in item], depth + 1
+        if not level:
+            self.kinds.add(list)
+        elif any(isinstance(element, list) for element in level):
+            self.kinds.add(dict)
+        self._see_elements(level, depth)
+
+    def _see_elements(self, elements: Sequence[Any], depth: int) -> None:
+        if not elements:
+            return
+        self._depths.add(depth)
+        self.kinds.update(kinds := set(map(type, elements)))
+        if int in kinds:
+            integers = [self._least, self._greatest, *(e for e in elements if type(e) is int)]
+            self._least, self._greatest = min(integers), max(integers)

@@ -9,8 +9,7 @@ from tsf.formats.intake import Intake
 from tsf.formats.options import Options
 from tsf.formats.tables import arrow
 from tsf.formats.tables.arrow_export import Batches
-from tsf.formats.tables.named_files import NamedFiles
-from tsf.formats.tables.parts import parts_of
+from tsf.formats.tables.parts import NamedFiles, parts_of
 from tsf.formats.target import Target
 from tsf.table.selection import Selection
 

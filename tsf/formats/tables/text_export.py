@@ -2,6 +2,7 @@
 
 import csv
 import json
+import posixpath
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -77,11 +78,12 @@ def _is_text(selection: Selection, column: Column) -> bool:
 
 def _json_rows(selection: Selection, target: Target) -> Iterator[dict[str, Any]]:
     columns = selection.snapshot.columns
+    root = f"{posixpath.splitext(target.file_name)[0]}_files" if target.file_name else "files"
     folders = dict(zip(columns, distinct_names(list(map(safe_name, columns))), strict=True))
     for number, row in enumerate(cells.rows_of(selection)):
         for name, value in row.items():
             if isinstance(value, File):
-                folder = f"{target.folder_of_files()}/{folders[name]}/{number // _FILES_PER_FOLDER}"
+                folder = f"{root}/{folders[name]}/{number // _FILES_PER_FOLDER}"
                 row[name] = key = f"{folder}/{number:09}{suffix_for(value)}"
                 target.write(key, value.data)
             else:

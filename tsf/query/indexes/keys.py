@@ -1,6 +1,8 @@
 """The key index, and the scan that gives the same answers: rows by a value that they hold."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from decimal import Decimal
 from itertools import pairwise
 from typing import Any
 
@@ -10,11 +12,15 @@ from numpy.typing import NDArray
 
 from tsf.chunk_encoder.id_set import IdSet
 from tsf.chunk_encoder.records import Ints, offsets_of
+from tsf.errors import SchemaError, ShapeError
+from tsf.htypes.casting import as_array, cast, without_labels
+from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.htype import Htype, Samples
-from tsf.query.indexes import given_keys, hashed
+from tsf.query.indexes import hashed
 from tsf.query.indexes.built import Built, gathered
 from tsf.query.indexes.scope import Hits, Scope, by_id
 from tsf.storage import Bytes
+from tsf.table.columns import StoredColumn
 from tsf.table.scan import scan_samples
 from tsf.table.segment import Entries, Segment
 from tsf.table.selection import Selection
@@ -117,6 +123,39 @@ def _of_strings(strings: Iterable[Bytes], owners: Ints | int) -> Entries:
 
 
 def _given(keys: Any, htype: Htype) -> Entries:
+    """As the tensor would store them. No row has None, or a number that its dtype cannot hold."""
     if htype.plain:
-        return _of_numbers(given_keys.numbers(keys, htype), 0)
-    return _of_strings(given_keys.strings(keys, htype), 0)
+        return _of_numbers(_numbers(keys, htype), 0)
+    present = (key for key in _listed(keys, htype) if key is not None)
+    return _of_strings((htype.encode(key).data for key in present), 0)
+
+
+def _numbers(keys: Any, htype: Htype) -> NDArray[Any]:
+    keys = _listed(keys, htype)
+    with suppress(SchemaError, ShapeError):  # One by one is slower, but finds the key at fault.
+        return cast(as_array(keys).ravel(), htype.dtype, may_round=True)
+    each = (_numbers_in(key, htype) for key in keys if key is not None)
+    return np.concatenate([np.empty(0, htype.dtype), *each])
+
+
+def _listed(keys: Any, htype: Htype) -> Any:
+    keys = keys.values_for(htype) if isinstance(keys, StoredColumn) else without_labels(keys)
+    if isinstance(keys, str | Bytes) or not isinstance(keys, Iterable):
+        return [keys]
+    return np.ma.asanyarray(keys).compressed() if hasattr(keys, "ndim") else list(keys)
+
+
+def _numbers_in(key: Any, htype: Htype) -> NDArray[Any]:
+    if isinstance(key, list | tuple | np.ndarray):
+        return _numbers(key, htype)
+    if isinstance(htype, ClassLabel) and isinstance(key, str):
+        return np.frombuffer(htype.encode(key).data, htype.dtype)
+    if isinstance(key, Decimal):  # SQL's sums are.
+        key = int(key) if key.is_finite() and key == int(key) else float(key)
+    given = "i" if isinstance(key, int) else as_array(key).dtype.kind
+    is_of_its_kind = given == htype.dtype.kind or {given, htype.dtype.kind} <= set("biufc")
+    if htype.known_dtype is not None and not is_of_its_kind:
+        raise SchemaError(f"The key {key!r} is no value of the dtype {htype.dtype}.")
+    with suppress(SchemaError):
+        return cast(as_array(key).ravel(), htype.dtype, may_round=True)
+    return np.empty(0, htype.dtype)

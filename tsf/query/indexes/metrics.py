@@ -20,11 +20,6 @@ METRICS = get_args(Metric)
 _BLOCK_ELEMENTS = 1 << 17  # As floats, they stay in the processor's cache.
 
 
-def check(metric: object) -> None:
-    if metric not in METRICS:
-        raise ValueError(f"metric is 'cosine', 'l2' or 'dot', not {metric!r}.")
-
-
 def vectors_in(rows: Selection, column: Column, width: int) -> Iterator[tuple[Ints, Vectors]]:
     """In parts: places among the rows, and their vectors. `None` and `[]` are left out."""
     dtype, done = column.htype.dtype, 0

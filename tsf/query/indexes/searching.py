@@ -31,7 +31,8 @@ def search(
         raise ValueError(f"k is a number of rows, not {k!r}.")
     if not effort > 0:
         raise ValueError(f"effort is more than 0, not {effort!r}.")
-    metrics.check(metric)
+    if metric not in metrics.METRICS:
+        raise ValueError(f"metric is 'cosine', 'l2' or 'dot', not {metric!r}.")
     if scores in rows.snapshot.columns:
         raise SchemaError(f"There is a tensor {scores!r} already. Give the scores another name.")
     column = rows.snapshot.column(name)
@@ -55,15 +56,10 @@ def search(
 def lookup(rows: Selection, name: str, wanted: Any) -> Selection:
     """The rows that hold any of the keys: in the keys' order, and for one key in their own."""
     column = rows.snapshot.column(name)
-
-    def find() -> Hits:
-        if not keys.holds_keys(column.htype):
-            raise SchemaError(
-                f"lookup() takes numbers, labels, text or bytes, not {column.htype.name!r}."
-            )
-        return keys.find(rows, column, wanted)
-
-    return rows[_ranked(rows, column, find).rows]
+    if not keys.holds_keys(htype := column.htype):
+        error = SchemaError(f"lookup() takes numbers, labels, text or bytes, not {htype.name!r}.")
+        raise error.at(dataset=rows.snapshot.url, tensor=name)
+    return rows[_ranked(rows, column, lambda: keys.find(rows, column, wanted)).rows]
 
 
 def also_in(rows: Selection, others: Selection) -> Selection:
