@@ -80,7 +80,8 @@ def import_from(
         with progress_shown(progress):
             intake = _read(found, options, workspace, stage, skips=on_error == "skip")
         message = f"Import {intake.rows:,} rows from {found.origin}"
-        workspace.commit(message, _metadata(found, intake), stage.check_kept)
+        metadata = {"source": found.origin, "format": found.format, **intake.account()}
+        workspace.commit(message, metadata, stage.check_kept)
     except BaseException as failure:
         ds.reset()
         if isinstance(failure, BAD_INPUT):  # Otherwise the same call may well succeed.
@@ -143,15 +144,3 @@ def _read(
     except SourceChanged:
         workspace.reset()
     return read(resumes=False)
-
-
-def _metadata(source: _Source, intake: Intake) -> dict[str, Any]:
-    return {
-        "source": source.origin,
-        "format": source.format,
-        "rows": intake.rows,
-        "skipped": intake.skipped.listed,
-        "skipped_count": intake.skipped.count,
-        "ignored": intake.ignored.listed,
-        "ignored_count": intake.ignored.count,
-    }

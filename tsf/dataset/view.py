@@ -13,7 +13,6 @@ from tsf.dataset.info import Info
 from tsf.dataset.inspecting import Inspectable
 from tsf.dataset.querying import Queryable
 from tsf.dataset.saving import save_view
-from tsf.dataset.searching import Searchable
 from tsf.dataset.source import Pinned, Source, edit
 from tsf.dataset.summary import Summary, summarise
 from tsf.dataset.tensor import Tensor
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
     from tsf.dataset.dataset import Dataset
 
 
-class Readable(Streamable, Queryable, Searchable, Inspectable, Viewable, Exportable):
+class Readable(Streamable, Queryable, Inspectable, Viewable, Exportable):
     """A table whose columns are tensors. It is also a map-style torch dataset."""
 
     def __init__(self, source: Source) -> None:

@@ -40,6 +40,12 @@ class Intake:
     def rows(self) -> int:
         return self._draft.next_position - self._first_row
 
+    def account(self) -> dict[str, Any]:
+        """For the commit's metadata."""
+        counts = {"skipped_count": self.skipped.count, "ignored_count": self.ignored.count}
+        lists = {"skipped": self.skipped.listed, "ignored": self.ignored.listed}
+        return {"rows": self.rows, **counts, **lists}
+
     def htype(self, name: str) -> Htype | None:
         """That of a tensor that is there already, if it has been decided."""
         column = self._draft.schema.columns.get(name)

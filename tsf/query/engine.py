@@ -4,7 +4,7 @@ import os
 import secrets
 import tempfile
 from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -54,11 +54,9 @@ def _cursor(*, serial: bool = True) -> Any:
 @lru_cache(1024)
 def type_of(expression: str) -> str:
     """Of an expression that names no column. Empty if it has none."""
-    with _cursor() as cursor:
-        try:
-            return str(cursor.sql(f"SELECT {expression}").types[0])
-        except duckdb.Error:
-            return ""
+    with _cursor() as cursor, suppress(duckdb.Error):
+        return str(cursor.sql(f"SELECT {expression}").types[0])
+    return ""
 
 
 def types_in(schema: Any) -> list[str]:

@@ -3,7 +3,7 @@ import pytest
 
 import tsf
 from tests.support.searching import best, bm25
-from tsf.query.indexes.terms import terms_of
+from tsf.query.indexes.text import terms_of
 
 
 @pytest.mark.parametrize(

@@ -13,13 +13,14 @@ from tsf.formats.intake import Intake
 from tsf.formats.options import Options
 from tsf.formats.pictures.coco_index import Index, Picture, Record
 from tsf.formats.pictures.coco_masks import mask_of
-from tsf.formats.pictures.objects import Arrivals, Row, boxes_htype, records_checked, size_of
+from tsf.formats.pictures.objects import Arrivals, Row, records_checked, size_of
 from tsf.formats.schema import Schema
+from tsf.htypes.bbox import BBox
 from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.file import File
 from tsf.htypes.htype import Htype
 
-BOXES = boxes_htype("ltwh", "pixels")
+BOXES = BBox.declare(dtype="float64", box_format="ltwh", box_unit="pixels")
 
 _MOST_MASK_PIXELS = 1 << 32
 _USUAL_BYTES = 1 << 20

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tsf import htypes
 from tsf.errors import DecodeError, Error
 from tsf.formats import cells
 from tsf.formats.intake import Intake
@@ -79,13 +78,6 @@ class Arrivals:
         if schema := self._schema:
             named |= {name: cells.from_json(schema.htypes[name], v) for name, v in extras.items()}
         self._intake.add(named)
-
-
-def boxes_htype(box_format: str, box_unit: str) -> BBox:
-    """Doubles, which hold a file's decimals as its other readers do."""
-    htype = htypes.declare("bbox", dtype="float64", box_format=box_format, box_unit=box_unit)
-    assert isinstance(htype, BBox)
-    return htype
 
 
 def converted_boxes(boxes: Any, old: BBox, new: BBox, size: tuple[int, int] | None) -> NDArray[Any]:

@@ -17,12 +17,13 @@ from tsf.formats import text
 from tsf.formats.files import Files, inside, readable, suffix_of
 from tsf.formats.intake import Intake
 from tsf.formats.options import Options
-from tsf.formats.pictures.objects import Arrivals, Row, boxes_htype, records_checked, size_of
+from tsf.formats.pictures.objects import Arrivals, Row, records_checked, size_of
 from tsf.formats.pictures.yolo_layout import MOST_CLASSES, ORDER_KEY, Layout, Picture, beside
 from tsf.formats.schema import Schema
+from tsf.htypes.bbox import BBox
 from tsf.htypes.htype import Htype
 
-BOXES = boxes_htype("ccwh", "fractions")
+BOXES = BBox.declare(dtype="float64", box_format="ccwh", box_unit="fractions")
 
 _FETCHED_AT_ONCE = 256
 

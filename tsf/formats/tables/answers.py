@@ -1,6 +1,5 @@
 """A query's answer out as a file, and files in as a table to join."""
 
-import base64
 import csv
 import decimal
 import io
@@ -11,6 +10,7 @@ from typing import IO, Any
 
 from tsf.errors import DecodeError, UnsupportedError
 from tsf.formats.files import Files
+from tsf.formats.tables.arrow_values import as_json
 from tsf.formats.tables.text_export import escaped, json_line
 
 _BATCH_ROWS = 1024
@@ -47,40 +47,30 @@ def _rows(table: Any) -> Iterator[dict[str, Any]]:
             yield row | {name: json.loads(row[name]) for name in encoded if row[name] is not None}
 
 
-def _data(value: Any) -> Any:
-    """As JSON holds it. That has no NaN or infinity, so those are null; bytes go in base64."""
-    if isinstance(value, list | tuple):
-        return list(map(_data, value))
-    if isinstance(value, dict):
-        return {name: _data(item) for name, item in value.items()}
+def _number(value: Any) -> Any:
+    """JSON has no NaN or infinity, so those are null."""
     if isinstance(value, decimal.Decimal):
         return int(value) if value == value.to_integral() else float(value)
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if value is None or isinstance(value, str | int | float):
-        return value
-    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+    return value if math.isfinite(value) else None
 
 
 def _write_json(table: Any, file: IO[bytes]) -> None:
     file.write(b"[")
     for number, row in enumerate(_rows(table)):
-        file.write((b",\n  " if number else b"\n  ") + json.dumps(_data(row)).encode())
+        file.write((b",\n  " if number else b"\n  ") + json.dumps(as_json(row, _number)).encode())
     file.write(b"\n]\n")
 
 
 def _write_jsonl(table: Any, file: IO[bytes]) -> None:
     for row in _rows(table):
-        file.write(json_line(_data(row)).encode())
+        file.write(json_line(as_json(row, _number)).encode())
 
 
 def _write_csv(table: Any, file: IO[bytes]) -> None:
     def cell(value: Any) -> str:
         if isinstance(value, int | float | decimal.Decimal) and not isinstance(value, bool):
             return escaped("-inf") if value == -math.inf else str(value)
-        data = _data(value)
+        data = as_json(value, _number)
         if isinstance(data, str):
             return escaped(data) or "'"
         return "" if data is None else json.dumps(data, ensure_ascii=False)

@@ -1,8 +1,9 @@
 """Arrow arrays as the values that tensors take."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import date, time
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -80,14 +81,16 @@ def arrays(array: Any) -> list[NDArray[Any] | None] | None:
     return [next(rows) if is_valid else None for is_valid in array.is_valid().to_pylist()]
 
 
-def as_json(value: Any) -> Any:
-    """Bytes become Base64, and times and decimals their text."""
+def as_json(value: Any, of_number: Callable[[Any], Any] | None = None) -> Any:
+    """Bytes become Base64, and times their text. So do decimals, unless `of_number` is given."""
+    if of_number and isinstance(value, float | Decimal):
+        return of_number(value)
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, list | tuple):
-        return [as_json(item) for item in value]
+        return [as_json(item, of_number) for item in value]
     if isinstance(value, dict):
-        return {key: as_json(item) for key, item in value.items()}
+        return {key: as_json(item, of_number) for key, item in value.items()}
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     if isinstance(value, np.number):

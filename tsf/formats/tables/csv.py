@@ -153,9 +153,8 @@ class _Columns:
             htype = htypes.declare("generic", dtype=reading.dtype)
         elif htype is None:
             is_blank = survey.is_empty and survey.gaps_seen <= self._gaps(survey, is_text=True)
-            htype = (
-                Undecided() if is_blank else htypes.declare(survey.names.kind(self.named) or "text")
-            )
+            kind = survey.names.kind(self.named) or "text"
+            htype = Undecided() if is_blank else htypes.declare(kind)
         self.intake.declare(name, htype)
         if htype.name == "text" and survey.misfit and not chosen:
             self.intake.warn(

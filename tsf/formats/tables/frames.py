@@ -29,9 +29,8 @@ def read(source: Any, options: Options, intake: Intake) -> None:
         values = objects.get(name, ())
         first = next((value for value in values if value is not None), None)
         is_mixed = isinstance(first, str | int | float | list | dict)
-        intake.declare(
-            name, options.htype_of(name) or ("json" if is_mixed else htypes.infer(first))
-        )
+        htype = options.htype_of(name) or ("json" if is_mixed else htypes.infer(first))
+        intake.declare(name, htype)
 
     def batches(names: list[str]) -> Iterator[Any]:
         for start in range(0, table.num_rows, _BATCH_ROWS):

@@ -97,7 +97,7 @@ def read(files: Files, options: Options, intake: Intake, main: str | None = None
             part = _Part(files, key, encoding, schema)
             for records in part.batches(None):
                 total += len(records)
-                for name, values in _columns(records.values(), schema, main).items():
+                for name, values in _columns(records.values(), main).items():
                     if not schema or name not in schema.htypes:
                         surveys[name].see(values)
                 check_width(len(surveys))
@@ -107,14 +107,13 @@ def read(files: Files, options: Options, intake: Intake, main: str | None = None
         if schema:
             schema.declare_all(intake)
         for name, survey in surveys.items():
-            intake.declare(
-                name, options.htype_of(name) or intake.htype(name) or survey.htype(named)
-            )
-        known = [*surveys, *(schema.htypes if schema else ())]
-        implied = implied_by(files, part.key, known, intake)
+            known = options.htype_of(name) or intake.htype(name)
+            intake.declare(name, known or survey.htype(named))
+        names = [*surveys, *(schema.htypes if schema else ())]
+        implied = implied_by(files, part.key, names, intake)
         for records in part.batches(intake):
             columns = {}
-            for name, values in _columns(records.values(), schema, main).items():
+            for name, values in _columns(records.values(), main).items():
                 if schema and (htype := schema.htypes.get(name)):
                     convert = _exported(htype, named if main in (None, name) else None)
                 else:
@@ -125,14 +124,10 @@ def read(files: Files, options: Options, intake: Intake, main: str | None = None
             intake.report(done := done + len(records), total)
 
 
-def _columns(
-    records: Collection[Record], schema: Schema | None, main: str | None
-) -> dict[str, list[Any]]:
+def _columns(records: Collection[Record], main: str | None) -> dict[str, list[Any]]:
     names = dict.fromkeys(chain.from_iterable(records))
     check_width(len(names))
     renamed = {"file_name": main} if main and main not in names else {}
-    if schema and main in schema.htypes and "file_name" in schema.htypes:
-        renamed = {}
     return {renamed.get(name, name): [record.get(name) for record in records] for name in names}
 
 
@@ -201,9 +196,8 @@ class _Survey:
             dtype = "uint64"
         elif kinds in ({float}, {int, float}) and max(-self._least, self._greatest) <= 2**53:
             dtype = "float64"
-        return (
-            htypes.declare("generic", dtype=dtype) if dtype and is_even else htypes.declare("json")
-        )
+        is_array = dtype is not None and is_even
+        return htypes.declare("generic", dtype=dtype) if is_array else htypes.declare("json")
 
     def _see_list(self, value: list[Any]) -> None:
         """Only nested lists of equal lengths are an array."""

@@ -1,7 +1,9 @@
 """The text index, and the scan that gives the same scores: BM25, as Lucene has it."""
 
+import re
+import unicodedata
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import chain, count
 from typing import NamedTuple
 
@@ -15,7 +17,6 @@ from tsf.query.indexes import hashed
 from tsf.query.indexes.built import Built, gathered
 from tsf.query.indexes.hashed import Hashes
 from tsf.query.indexes.scope import Hits, Scope
-from tsf.query.indexes.terms import terms_of
 from tsf.table.derived import Derived
 from tsf.table.segment import Entries, Segment
 from tsf.table.selection import Selection
@@ -30,6 +31,16 @@ _PART_BYTES = 2 << 20  # As Python strings, the terms take twenty times as much.
 _ENTRY = np.dtype([("id", "<i8"), ("hash", "<u8"), ("count", "<u4"), ("length", "<u4")])
 """A term of a row. Each row has one more, with a count of 0, whose hash is its id's block: by
 those, the lengths of the rows that have changed are found, to take them off the totals."""
+
+_ASCII_WORD = re.compile("[a-z0-9]+")
+
+# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul: spaces do not show where their words end.
+_UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u9fff"
+    "\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
+)
+_SCRIPT_RUN = re.compile(f"([{_UNSPACED}]+)|([^{_UNSPACED}]+)")
+_VARIATION_SELECTOR = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 
 
 class _Found(NamedTuple):
@@ -148,3 +159,28 @@ def _entries_of(texts: list[str], ids: Ints) -> Entries:
 def _hashes(terms: list[str]) -> Hashes:
     """The top bit tells them from blocks of ids."""
     return np.fromiter(map(checksum, map(str.encode, terms)), np.uint64) | np.uint64(1 << 63)
+
+
+def terms_of(text: str) -> list[str]:
+    """Runs of letters, digits and their marks, in one case and one normal form.
+
+    In a script without spaces, each character and each pair of neighbours is a term.
+    Stored indexes depend on this, so it must never change.
+    """
+    if text.isascii():
+        return _ASCII_WORD.findall(text.lower())
+    text = _VARIATION_SELECTOR.sub("", text)
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    terms = []
+    for word in _word().findall(folded):
+        for unspaced, spaced in _SCRIPT_RUN.findall(word):
+            terms += [spaced] if spaced else [*unspaced, *map(str.__add__, unspaced, unspaced[1:])]
+    return terms
+
+
+@cache
+def _word() -> re.Pattern[str]:
+    """To `re`, the vowel signs of Hindi and the like are no part of a word."""
+    characters = map(chr, chain(range(0x300, 0x3100), range(0xA000, 0x1F000)))
+    marks = "".join(c for c in characters if unicodedata.category(c).startswith("M"))
+    return re.compile(rf"[^\W_]+(?:[{marks}]+[^\W_]*)*")
