@@ -166,6 +166,12 @@ def test_a_block_with_no_text_in_it_hands_on_none(data, ds):
     assert [batch["text"].tolist() for batch in batches] == [["a", "b"], [None, None]]
 
 
+def test_columns_are_selected_and_renamed_on_any_ray(data, ds):
+    ds.extend({"a": [1], "b": [2], "c": [3]})
+    rows = data.read_datasource(tsf.ray.Source(ds)).select_columns(["c", "a"])
+    assert rows.rename_columns({"a": "z"}).take_all() == [{"c": 3, "z": 1}]
+
+
 def test_blocks_of_different_types_are_written_as_a_serial_run_would(data, local_url, tmp_path):
     import pyarrow as pa
 
