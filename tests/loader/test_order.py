@@ -1,5 +1,7 @@
 """The order of an epoch, and how well it is shuffled."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -49,6 +51,23 @@ def test_the_order_never_changes(numbered, options, expected):
     for loader in ranks:
         loader.set_epoch(3)
     assert steps_of(ranks, 1) == [expected]
+
+
+def test_the_order_of_a_mix_never_changes_and_its_sources_are_not_in_step(numbered):
+    mix = tsf.mix({numbered(100): 1, numbered(100): 1})
+    assert ids(mix.batches(batch_size=6, shuffle="exact", seed=7))[0] == [48, 63, 74, 38, 44, 26]
+
+
+def test_the_draws_of_a_crop_and_of_a_transform_never_change(numbered):
+    def corner_and_draw(row):
+        return {"id": [*row["x"][:2, 0, 0], random.getrandbits(8), np.random.randint(256)]}
+
+    places = np.dstack(np.mgrid[:200, :200][[0, 1, 1]]).astype(np.uint8)
+    crop = tsf.RandomResizedCrop(20, scale=(0.01, 0.01), ratio=(1, 1))
+    options = {"batch_size": 2, "seed": 7, "decode": {"x": crop}, "transform": corner_and_draw}
+    assert ids(numbered(2, x=[places] * 2).batches(**options)) == [
+        [[17, 8, 241, 62], [53, 95, 152, 62]]
+    ]
 
 
 def test_the_order_does_not_depend_on_workers_cache_or_store(numbered, s3_url, tmp_path):

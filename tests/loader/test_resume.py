@@ -109,6 +109,17 @@ def test_the_state_outranks_seed_memory_and_batch_size(make, epochs):
     assert flat(ids(loader)) == flat(epochs[1])
 
 
+def test_the_states_seed_also_holds_for_augmentations(make):
+    options = {"transform": lambda _: {"id": np.random.random()}}
+    (loader,) = resumed([make(seed=5, **options)], saved(after(make(**options), 1)))
+    assert ids(loader) == ids(make(**options))[1:]
+
+
+def test_what_was_fetched_ahead_in_another_order_is_not_used_after_a_load(make, epochs):
+    (loader,) = resumed([after(make(seed=5), 4)], saved(after(make(), 4)))
+    assert ids(loader) == epochs[1]
+
+
 @pytest.mark.parametrize(("before", "later"), [(0, 0), (0, 2), (2, 0)])
 def test_augmentations_repeat_exactly_with_any_workers(photos, before, later):
     def augmented(num_workers):

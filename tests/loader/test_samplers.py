@@ -228,3 +228,14 @@ def test_a_generator_that_is_seeded_anew_is_followed(numbered):
 def test_a_mask_is_not_taken_for_positions(numbered, kind):
     with pytest.raises(TypeError, match="mask"):
         list(numbered(3).batches(sampler=kind([True, False, True])))
+
+
+def test_buckets_of_a_long_epoch_do_not_straddle_its_pools(numbered):
+    ds = numbered(4003, x=[np.ones(1 + i % 50) for i in range(4003)])
+    *batches, _ = ds.batches(batch_size=4, sampler=tsf.Buckets("x"))
+    assert max(np.ptp(list(map(len, batch["x"]))) for batch in batches) == 1
+
+
+def test_a_row_that_is_drawn_again_is_augmented_anew(numbered):
+    loader = numbered(1).batches(sampler=[0] * 5, transform=lambda _: {"id": np.random.random()})
+    assert len(set(flat(ids(loader)))) == 5
