@@ -166,7 +166,7 @@ def test_a_block_with_no_text_in_it_hands_on_none(data, ds):
     assert [batch["text"].tolist() for batch in batches] == [["a", "b"], [None, None]]
 
 
-def test_columns_are_selected_and_renamed_on_any_ray(data, ds):
+def test_columns_are_selected_and_renamed(data, ds):
     ds.extend({"a": [1], "b": [2], "c": [3]})
     rows = data.read_datasource(tsf.ray.Source(ds)).select_columns(["c", "a"])
     assert rows.rename_columns({"a": "z"}).take_all() == [{"c": 3, "z": 1}]

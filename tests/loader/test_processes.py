@@ -172,11 +172,20 @@ def test_a_killed_loader_takes_its_workers_along_and_leaves_no_files(
     assert flat(ids(ds.batches(**WITH_WORKERS))) == list(range(9))
 
 
-def test_batches_do_not_go_through_shared_memory(numbered, monkeypatch):
+def test_a_busy_worker_of_a_fork_server_ends_with_the_loaders_process(numbered):
+    script = "\n    import multiprocessing; multiprocessing.set_start_method('forkserver')" + STUCK
+    with child(script, numbered(9).url, 1) as process:
+        assert process.stdout.readline() == "stuck\n"
+        family = psutil.Process(process.pid).children(recursive=True)
+    eventually(lambda: all(map(is_gone, family)))
+
+
+def test_workers_need_no_shared_memory(numbered, monkeypatch):
     def full(*arguments):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr("multiprocessing.shared_memory.SharedMemory", full)
+    monkeypatch.setattr("multiprocessing.sharedctypes.RawValue", full)
     monkeypatch.setattr("torch.UntypedStorage._share_fd_cpu_", full)
     options = WITH_WORKERS | {"transform": lambda row: {"id": torch.tensor(row["id"])}}
     assert flat(ids(numbered(9).pytorch(**options))) == list(range(9))

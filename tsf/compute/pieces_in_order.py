@@ -1,4 +1,4 @@
-"""Has runner make pieces, and hands them over in order, each as a serial run would have made it.
+"""Has workers make pieces, and hands them over in order, each as a serial run would have made it.
 
 A worker is told the tensors' types as they are when its task starts. An earlier piece may settle
 them further while it runs, and if that makes a difference to it, it is run again.

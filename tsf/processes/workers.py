@@ -1,7 +1,6 @@
 """Processes that each answer one request at a time, and end when their parent does."""
 
 import contextlib
-import ctypes
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -14,7 +13,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from functools import partial
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
@@ -25,7 +24,7 @@ from tsf.processes.failures import WorkerLost, portable
 Answer = Callable[[Any], Any]
 
 _starting = threading.Lock()
-_step = ctypes.c_int64()  # In a worker, its parent shares this.
+_step = SimpleNamespace(value=-1)  # In a worker, its parent shares this.
 
 
 def tell_step(step: int) -> None:
@@ -92,7 +91,10 @@ class _Worker:
             method or multiprocessing.get_all_start_methods()[0]
         )
         forks = context.get_start_method() == "fork"
-        self._step = context.RawValue("q", -1)
+        try:
+            self._step = context.RawValue("q", -1)
+        except OSError:  # With no shared memory, a loss names only its request.
+            self._step = SimpleNamespace(value=-1)
         self._channel, theirs = socket.socketpair()
         self._channel.settimeout(None)
         # A fresh interpreter needs lambdas and notebooks' functions sent by value.

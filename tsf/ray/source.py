@@ -56,8 +56,7 @@ class Source(Datasource):
         return "Tsf"
 
     def supports_projection_pushdown(self) -> bool:
-        """Older Rays would leave it to a source to drop and to rename columns, in other ways."""
-        return hasattr(self, "get_projection_map") and not hasattr(self, "get_column_renames")
+        return True
 
     def estimate_inmemory_data_size(self) -> int:
         return round(len(self._rows) * self._row_bytes())
