@@ -68,7 +68,9 @@ def signature(function):
 
 def type_text(annotation):
     text = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
-    return re.sub(r"ForwardRef|\b(\w+\.)+", "", text).replace("('", "").replace("')", "").strip("'")
+    text = re.sub(r"ForwardRef\('(.*?)'\)", r"\1", text)
+    text = re.sub(r"\b(\w+\.)+|[~']", "", text)
+    return re.sub(r"ndarray\[.*?, dtype\[(\w+)\]\]", r"NDArray[\1]", text)  # As NumPy's vary.
 
 
 def callable_item(name, function):

@@ -12,9 +12,8 @@ def imports_between_packages():
     imports = defaultdict(set)
     for package in packages:
         for path in (ROOT / "tsf" / package).rglob("*.py"):
-            lines = re.findall(
-                r"^ *from tsf(?:\.(\w+)| import (.*))", path.read_text("utf-8"), re.M
-            )
+            source = path.read_text("utf-8")
+            lines = re.findall(r"^ *from tsf(?:\.(\w+)| import (.*))", source, re.M)
             named = {name for line in lines for name in re.findall(r"\w+", " ".join(line))}
             imports[package] |= named & packages - {package}
     return imports

@@ -161,3 +161,11 @@ def test_an_edit_rewrites_only_the_pages_on_its_path(local_url, spy):
     assert len(spy.of("read_into")) == height(tree) == 3
     assert sum(operation.bytes for operation in spy.of("put")) < 4000
     assert edited.id_at(123_456) == tree.id_at(123_457)
+
+
+def test_neighbours_in_a_chunk_keep_their_own_stamps(memory_url):
+    ids, chunk = np.array([5, 6, 7]), made_up_chunk(np.random.default_rng(0))
+    runs = Runs.of_cells(ids, np.ones_like(ids), (chunk,), 0, ids, np.array([1, 2, 2]))
+    tree = reopened(CellMap(reader_of(open_store(memory_url))).assigned(runs))
+    assert tree.stamps_of(ids).tolist() == [1, 2, 2]
+    assert len(tree.leaves()[0].runs) == 2

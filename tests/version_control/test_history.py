@@ -9,6 +9,8 @@ from tsf.storage import open_store
 from tsf.version_control import commit as commits
 from tsf.version_control.history import History
 
+EMPTY = {"id": "", "schema": b"", "rows": None, "cells": []}
+
 
 @pytest.mark.parametrize("seed", range(4))
 def test_merge_bases_and_ancestry(memory_url, seed):
@@ -19,7 +21,10 @@ def test_merge_bases_and_ancestry(memory_url, seed):
         others = [draw.choice(made)] if made and draw.random() < 0.6 else []
         for _ in range(draw.choice([1, 2, 10, 70])):
             parents = list({c.id: c for c in [heads[line], *others] if c}.values())
-            heads[line], others = commits.write(store, commits.describe("", None), parents, {}), []
+            heads[line], others = (
+                commits.write(store, commits.describe("", None), parents, EMPTY),
+                [],
+            )
             plain.add(heads[line].id, model.State(), [parent.id for parent in parents])
             made.append(heads[line])
 

@@ -316,3 +316,41 @@ def test_the_order_of_json_keys_is_no_conflict(memory_url):
         main["j"][1], side["j"][1] = {"a": 1}, {"a": True}
     with pytest.raises(tsf.ConflictError, match=r"1 conflict.*row 1"):
         main.merge("side")
+
+
+def test_their_new_rows_keep_their_order_whatever_their_ids(main, side):
+    for number in range(10, 20):  # Each handle draws its ids afresh.
+        with tsf.open(main.url, version="side") as writer:
+            writer.append({"x": number, "text": None})
+    main.merge("side")
+    assert at(main.url)["x"] == [*range(6), *range(10, 20)]
+
+
+def test_a_row_that_both_sides_brought_back_comes_once(main):
+    whole = main.commit_id
+    with main:
+        main.delete_rows(5)
+    side = fork(main)
+    side.restore(whole)
+    main.restore(whole)
+    main.merge("side")
+    assert at(main.url)["x"] == list(range(6))
+
+
+def test_a_side_that_is_behind_in_a_job_does_not_set_it_back(main):
+    def row_of(number):
+        if number == broken:
+            raise RuntimeError("Cut short")
+        return {"x": number, "text": None}
+
+    broken = 13
+    with pytest.raises(Exception, match="Cut short"):
+        main.ingest(range(10, 16), row_of, job="more", commit_every=0)
+    assert len(main) > 6
+    with fork(main) as side:
+        side["x"][0] = -1
+    broken = None
+    main.ingest(range(10, 16), row_of, job="more")
+    main.merge("side")
+    main.ingest(range(10, 16), row_of, job="more")
+    assert at(main.url)["x"] == [-1, *range(1, 6), *range(10, 16)]

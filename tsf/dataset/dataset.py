@@ -53,6 +53,7 @@ class Dataset(Indexed, Computing):
 
     @property
     def url(self) -> str:
+        """With no password or query in it."""
         return self._workspace.url
 
     def create_tensor(
@@ -84,9 +85,11 @@ class Dataset(Indexed, Computing):
         return self[name]
 
     def rename_tensor(self, old: str, new: str) -> None:
+        """Rewrites no data. Diffs and merges follow the tensor to its new name."""
         edit(self._source, lambda snapshot: snapshot.with_renamed_tensor(old, new))
 
     def delete_tensor(self, name: str) -> None:
+        """Earlier versions keep it."""
         edit(self._source, lambda snapshot: snapshot.without_tensor(name))
 
     def append(self, row: Mapping[str, Any]) -> None:

@@ -100,6 +100,7 @@ class Versioned(Readable):
             names.create_tag(repository, name, commit)
 
     def delete_branch(self, name: str) -> None:
+        """Its commits can still be opened by their ids until `gc` takes them."""
         with self._workspace.writing() as repository:
             if name in (MAIN, self.branch):
                 raise ConflictError("Neither 'main' nor the branch in use can be deleted.")

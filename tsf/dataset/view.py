@@ -65,6 +65,7 @@ class Readable(Streamable, Queryable, Inspectable, Viewable, Exportable):
 
     @property
     def tensors(self) -> dict[str, Tensor]:
+        """By name, in order."""
         columns = self._source.schema().columns
         return {name: Tensor(self._source, column) for name, column in columns.items()}
 

@@ -31,6 +31,7 @@ class LargeValue:
         return np.asarray(self.read(), dtype)
 
     def read(self) -> Any:
+        """The whole value."""
         return self._cell.value()
 
 

@@ -105,14 +105,19 @@ def read(store: Store, commit_id: str) -> StoredCommit:
         data = store.get(key)
     except NotFoundError:
         raise records.damaged(key, "is missing") from None
-    return records.unseal(data, lambda record: _parse(commit_id, record), key)
+    return records.unseal(data, lambda record: _parse(commit_id, _checked(record)), key)
 
 
-def _parse(commit_id: str, record: Mapping[str, Any]) -> StoredCommit:
+def _checked(record: Any) -> Any:
     snapshot = checked(record, _FORM)["snapshot"]
     checked(snapshot.get("receipts", []), list)
     checked(snapshot.get("indexes", []), [{str: [object, bool]}, ...])
     expect(len(record["shortcuts"]) == len(_STRIDES) or not record["depth"], "its shortcuts")
+    return record
+
+
+def _parse(commit_id: str, record: Mapping[str, Any]) -> StoredCommit:
+    snapshot = record["snapshot"]
     commit = Commit(
         id=commit_id,
         parents=tuple(record["parents"]),
