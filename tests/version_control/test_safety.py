@@ -12,7 +12,7 @@ import pytest
 import tsf
 from tests.support.versions import NO_GRACE, at, stored
 from tsf.chunk_encoder import records
-from tsf.storage import open_store
+from tsf.storage import keys, open_store
 from tsf.version_control import marker
 
 
@@ -293,3 +293,59 @@ threading.Thread(target=write).start()
 """
     subprocess.run([sys.executable, "-c", code], check=True)
     assert values(local_url) == [0]
+
+
+def once_before(spy, op, folder, action):
+    def step_in(operation):
+        if operation.op == op and operation.key.startswith(folder):
+            spy.reset()
+            action()
+
+    spy.before = step_in
+
+
+def test_a_commit_that_loses_its_race_to_a_clean_up_is_written_anew(local_url, spy):
+    ds = start(local_url)
+    ds.append({"x": 1})
+    once_before(spy, "create", "refs/", lambda: tsf.open(local_url).gc(older_than=NO_GRACE))
+    ds.commit("Add")
+    assert (values(local_url), ds.verify().ok) == ([0, 1], True)
+
+
+def test_a_dataset_that_is_replaced_during_a_commit_takes_none_of_it(local_url, spy):
+    ds = start(local_url)
+    ds.append({"x": 1})
+    once_before(spy, "put", "commits/", lambda: tsf.create(local_url, overwrite=True))
+    with pytest.raises(tsf.NotFoundError, match="replaced"):
+        ds.commit("Add")
+    ds.reset()
+    assert at(local_url) == {}
+
+
+def test_edits_after_a_commit_that_landed_unseen_build_on_it(local_url, spy):
+    def lose_the_reply(operation):
+        if operation.op == "create":
+            raise tsf.StorageError("The store failed.")
+
+    ds = start(local_url)
+    ds.extend({"x": [1, 2]})
+    spy.after = lose_the_reply
+    with pytest.raises(tsf.StorageError):
+        ds.commit("Add")
+    spy.reset()
+    landed = tsf.open(local_url).commit_id
+
+    ds["x"][1] = 10
+    ds.delete_rows(2)
+    ds.commit("Change")
+    assert values(local_url) == [0, 10]
+    assert list(ds.diff(landed).cells()) == [("x", 1, 1, 10)]
+
+
+def test_a_commit_follows_its_parent_whatever_the_clock_says(memory_url, monkeypatch):
+    ds = start(memory_url)
+    first = ds.commit_id
+    monkeypatch.setattr(keys, "now", lambda: 1)
+    second = ds.commit("From a host whose clock is behind")
+    assert [commit.id for commit in tsf.open(memory_url).log()] == [second, first]
+    assert ds.merge(first) == second

@@ -206,7 +206,7 @@ def _check_writable(store: Store, marker_data: bytes, single_writer: bool) -> No
     try:
         conditional = store.check_writable(keys.MARKER, marker_data)
     except ReadOnlyError as error:
-        raise ReadOnlyError(f"{error} To only read, open with read_only=True.") from error
+        raise ReadOnlyError(f"{error}. To only read, open with read_only=True.") from error
     if not conditional and not single_writer:
         raise UnsupportedError(
             "The server ignores conditional writes, so two writers could lose each other's "
