@@ -35,7 +35,7 @@ LARGE_SAMPLE_BLOCK = 128 << 10
 STRETCH_BYTES = 1 << 20
 
 # The format's limits, which leave room to write larger ones than today's.
-_SLOTS, _MOST_BLOCK_BYTES = range(1, 1 + (1 << 24)), 16 << 20
+_SLOTS, _BLOCK_SIZES = range(1, 1 + (1 << 24)), range(1, 1 + (16 << 20))
 _CHUNK = [NAME, SIZE, range(1, 2 * MAX_RECORD_BYTES), CHECKSUM, _SLOTS, SIZE, list]
 _INDEX = {
     "codec": (None, re.compile("lz4|zstd")),
@@ -195,9 +195,9 @@ class ChunkIndex:
     def from_record(cls, store: Store, chunk: Chunk, record: dict[str, Any]) -> "ChunkIndex":
         codec, narrow = checked(record, _INDEX)["codec"], record["narrow"]
         nbytes = chunk.nbytes - len(record.get("header", b""))
-        blocks = _offsets_in(record["block_sizes"], range(1, 1 + _MOST_BLOCK_BYTES), nbytes)
-        stored = record["stored_sizes" if codec else "block_sizes"]
-        stored = _offsets_in(stored, range(1, 1 + _MOST_BLOCK_BYTES), chunk.index_offset)
+        blocks = _offsets_in(record["block_sizes"], _BLOCK_SIZES)
+        stored = _offsets_in(record["stored_sizes"], _BLOCK_SIZES) if codec else blocks
+        expect(blocks[-1] == nbytes and stored[-1] == chunk.index_offset, "blocks that add up")
         expect(len(blocks) == len(stored) == 1 + len(record["checksums"]) / 8, "whole blocks")
         expect(narrow is None or (codec and narrowing.fits(narrow, blocks)), "whole words")
         stretches = enumerate(pairwise(_stretch_edges(blocks)))
@@ -207,7 +207,7 @@ class ChunkIndex:
             codec,
             narrow,
             blocks,
-            stored if codec else blocks,
+            stored,
             record["checksums"],
             {edges: record["stretch_checksums"][8 * i : 8 * i + 8] for i, edges in stretches},
             _sample_offsets(record["sample_sizes"], chunk),
@@ -301,18 +301,17 @@ class ChunkIndex:
         narrowing.widen_into(out, narrow, self.narrow)
 
 
-def _offsets_in(packed: bytes, allowed: range, total: int) -> Ints:
-    offsets = offsets_of(sizes := unpack_ints(packed))
-    expect(lie_in(sizes, allowed.start, allowed.stop) and offsets[-1] == total, "sizes that add up")
-    return offsets
+def _offsets_in(packed: bytes, allowed: range) -> Ints:
+    expect(lie_in(sizes := unpack_ints(packed), allowed.start, allowed.stop), "possible sizes")
+    return offsets_of(sizes)
 
 
 def _sample_offsets(sizes: int | bytes, chunk: Chunk) -> Ints | int:
     if isinstance(sizes, int):
         expect(sizes * chunk.slots == chunk.nbytes, "sizes that add up")
         return sizes
-    offsets = _offsets_in(sizes, range(1 + chunk.nbytes), chunk.nbytes)
-    expect(len(offsets) == 1 + chunk.slots, "a size for each sample")
+    offsets = _offsets_in(sizes, range(1 + chunk.nbytes))
+    expect(len(offsets) == 1 + chunk.slots and offsets[-1] == chunk.nbytes, "sizes that add up")
     return offsets
 
 

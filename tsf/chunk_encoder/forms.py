@@ -7,6 +7,7 @@ key that must be there, or `{str: form}` for any keys.
 
 import re
 import reprlib
+from itertools import repeat
 from typing import Any
 
 from tsf.errors import CorruptionError
@@ -46,7 +47,7 @@ def _fits(value: Any, form: Any) -> bool:
         each = form[:1] * len(value) if form[-1] is ... else form
         return len(each) == len(value) and all(map(_fits, value, each))
     if kind is tuple:
-        return any(_fits(value, alternative) for alternative in form)
+        return any(map(_fits, repeat(value), form))
     if kind is dict:
         if type(value) is not dict:
             return False

@@ -96,7 +96,9 @@ def unpack_ints(data: bytes) -> Ints:
 
 
 def lie_in(values: Ints, least: int, stop: int) -> bool:
-    return not len(values) or bool(least <= values.min() and values.max() < stop)
+    """In one pass, since what lies below wraps round to far above."""
+    above = (values - least if least else values).view(np.uint64)
+    return not len(values) or int(above[above.argmax()]) < stop - least
 
 
 def sorting_order(values: Ints) -> Ints:

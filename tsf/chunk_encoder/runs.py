@@ -101,7 +101,8 @@ class Runs:
 
     @cached_property
     def summary(self) -> Summary:
-        least, stop = self.ids.min(initial=END), (self.ids + self.counts).max(initial=0)
+        stops = self.ids + self.counts
+        least, stop = self.ids[self.ids.argmin()], stops[stops.argmax()]
         kind: Kind = "cells" if self.chunks else "receipts" if self.places.shape[1] else "rows"
         return Summary(kind, 0, int(self.offsets[-1]), int(least), int(stop) - 1)
 
@@ -176,9 +177,11 @@ class Runs:
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Runs":
         gaps, counts = unpack_ints(record["gaps"]), unpack_ints(record["counts"])
-        expect(len(gaps) == len(counts) and lie_in(counts, 1, _MOST_IDS), "a count for each run")
+        expect(
+            0 < len(gaps) == len(counts) and lie_in(counts, 1, _MOST_IDS), "a count for each run"
+        )
         ids = np.cumsum(gaps + counts) - counts
-        expect(lie_in(ids, 0, END - counts.max(initial=0)), "ids of 63 bits")
+        expect(lie_in(ids, 0, END) and lie_in(ids + counts, 0, END + 1), "ids of 63 bits")
         if "stamps" not in record:
             return cls.of_rows(ids, counts)
         expect(lie_in(gaps, 0, END), "cells in order of id")

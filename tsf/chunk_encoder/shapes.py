@@ -44,8 +44,8 @@ def pack_shapes(shapes: Sequence[Shape | None]) -> list[bytes]:
 def unpack_shapes(record: list[bytes]) -> Shapes:
     axes, lengths = map(unpack_ints, record)
     expect(len(axes) and lie_in(axes, 0, 2 + MAX_AXES) and lie_in(lengths, 0, SIZE.stop), "shapes")
-    expect(np.maximum(axes - 1, 0).sum() == len(lengths), "a length for each axis")
     counts, remaining = axes.tolist(), iter(lengths.tolist())
+    expect(sum(counts) - np.count_nonzero(axes) == len(lengths), "a length for each axis")
     if len(set(counts)) == 1 and counts[0] > 1:  # The usual case needs no Python for each.
         return _shared(list(zip(*[remaining] * (counts[0] - 1), strict=True)))
     return shape_array([tuple(islice(remaining, n - 1)) if n else None for n in counts])
