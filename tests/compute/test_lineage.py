@@ -13,7 +13,7 @@ from tests.support.computing import Doubler, numbers, values
 from tests.support.versions import NO_GRACE, fork, stored
 from tsf.chunk_encoder import pages
 from tsf.cli import main
-from tsf.compute import rewrites
+from tsf.compute import receipts
 from tsf.storage import keys, open_store
 
 
@@ -169,7 +169,7 @@ def test_what_cannot_be_compared_is_stale(doubled, monkeypatch, why):
         ds.expire(timedelta(0))
         ds.gc(older_than=NO_GRACE)
     else:
-        monkeypatch.setattr(rewrites, "_MOST_COMPARED_BYTES", 100)
+        monkeypatch.setattr(receipts, "_MOST_COMPARED_BYTES", 100)
 
     assert recomputed(tsf.open(ds.url)) == list(range(10))
 

@@ -13,7 +13,7 @@ import pytest
 import tsf
 from tests.support.formats import assert_same, columns, picture
 from tests.support.ray_cluster import running_ray_cluster
-from tsf.compute.engines_ray import RayRunner
+from tsf.compute.engines_ray import RayWorkers
 
 pytestmark = [pytest.mark.xdist_group("ray"), pytest.mark.timeout(600)]
 
@@ -53,14 +53,14 @@ def test_a_cluster_that_loses_a_worker_gives_what_the_local_engine_does(
             os.kill(os.getpid(), signal.SIGKILL)
         return large_row(i)
 
-    messages, submit, wait = [], RayRunner.submit, RayRunner._wait
+    messages, submit, wait = [], RayWorkers.submit, RayWorkers._wait
 
     def measured(message):
         messages.append(len(cloudpickle.dumps(message)))
         return message
 
-    monkeypatch.setattr(RayRunner, "submit", lambda self, given: submit(self, measured(given)))
-    monkeypatch.setattr(RayRunner, "_wait", lambda self, result: measured(wait(self, result)))
+    monkeypatch.setattr(RayWorkers, "submit", lambda self, given: submit(self, measured(given)))
+    monkeypatch.setattr(RayWorkers, "_wait", lambda self, result: measured(wait(self, result)))
     ds = tsf.create(proxy.url)
     ds.ingest(range(300), once_fatal, engine="ray", job="all")
     moved = sum(messages) + sum(request.bytes for request in proxy.requests)

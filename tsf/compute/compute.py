@@ -14,7 +14,7 @@ from tsf import progress
 from tsf.chunk_encoder.cell_map import CellMap
 from tsf.chunk_encoder.id_set import IdSet
 from tsf.chunk_encoder.records import Ints
-from tsf.compute import receipts, rewrites
+from tsf.compute import receipts
 from tsf.compute.compute_landing import land, overtaken
 from tsf.compute.compute_tasks import (
     Computation,
@@ -108,7 +108,7 @@ class _Run:
         self._due = receipts.due(start, held, self._inputs, request.version)
         due, self._unchanged = self._due.id_set(), IdSet()
         if old:
-            self._unchanged = rewrites.unchanged(
+            self._unchanged = receipts.unchanged(
                 workspace.repository, old, self._inputs, request.version, due
             )
         self.stale = due - self._unchanged

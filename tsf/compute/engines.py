@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Integral
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,17 +19,13 @@ SetUp = Callable[[], Answer]
 """Is called once in each worker, before its first task."""
 
 
-class Runner(Protocol):
-    count: int
+class Runner(NamedTuple):
+    workers: int
+    submit: Callable[[Any], Callable[[], Any]]
+    """Starts a task, which may run more than once. The call that it returns waits for it.
 
-    def submit(self, task: Any) -> Callable[[], Any]:
-        """Starts a task, which may run more than once. The call that it returns waits for it.
-
-        That gives the result or raises the task's error; or `WorkerLost`, if it kept dying.
-        """
-
-    def close(self) -> None:
-        """Gives up whatever has not finished."""
+    That gives the result or raises the task's error; or `WorkerLost`, if it kept dying.
+    """
 
 
 @dataclass(frozen=True)
@@ -54,17 +50,24 @@ class Engine:
 
     @contextmanager
     def started(self, set_up: SetUp) -> Iterator[Runner]:
-        runner: Runner
+        """Whatever has not finished when the block ends is given up."""
+        count, answer = int(self.num_workers), _Lazy(set_up)
         if self.name == "ray":
-            from tsf.compute.engines_ray import RayRunner
+            from tsf.compute.engines_ray import RayWorkers
 
-            runner = RayRunner(_Lazy(set_up), int(self.num_workers), self.ray_options or {})
+            with closing(RayWorkers(answer, count, self.ray_options or {})) as cluster:
+                yield Runner(cluster.count, cluster.submit)
         elif self.is_inline:
-            runner = _Inline(_Lazy(set_up))
+            yield Runner(0, lambda task: partial(answer, task))
         else:
-            runner = _Processes(_Lazy(partial(_with_own_draws, set_up)), int(self.num_workers))
-        with closing(runner):
-            yield runner
+            answer = _Lazy(partial(_with_own_draws, set_up))
+            workers = Workers(answer, count, imports_main=False, replaces=True)
+            threads = ThreadPoolExecutor(count, "tsf-engine")  # One waits on each process.
+            try:
+                yield Runner(count, lambda task: threads.submit(_ask, workers, task).result)
+            finally:
+                workers.stop()
+                threads.shutdown(cancel_futures=True)
 
 
 @dataclass
@@ -89,34 +92,7 @@ def _with_own_draws(set_up: SetUp) -> Answer:
     return set_up()
 
 
-@dataclass
-class _Inline:
-    answer: Answer
-    count: int = 0
-
-    def submit(self, task: Any) -> Callable[[], Any]:
-        return partial(self.answer, task)
-
-    def close(self) -> None:
-        pass
-
-
-class _Processes:
-    """A thread waits on each process."""
-
-    def __init__(self, answer: Answer, count: int) -> None:
-        self.count = count
-        self._workers = Workers(answer, count, imports_main=False, replaces=True)
-        self._threads = ThreadPoolExecutor(count, "tsf-engine")
-
-    def submit(self, task: Any) -> Callable[[], Any]:
-        return self._threads.submit(self._run, task).result
-
-    def close(self) -> None:
-        self._workers.stop()
-        self._threads.shutdown(cancel_futures=True)
-
-    def _run(self, task: Any) -> Any:
-        with suppress(WorkerLost):  # Once is no proof that the task is to blame.
-            return self._workers.ask(task)
-        return self._workers.ask(task)
+def _ask(workers: Workers, task: Any) -> Any:
+    with suppress(WorkerLost):  # Once is no proof that the task is to blame.
+        return workers.ask(task)
+    return workers.ask(task)

@@ -22,7 +22,7 @@ _answers: dict[str, Answer] = {}
 """In a worker, what answers for the latest run that it has served."""
 
 
-class RayRunner:
+class RayWorkers:
     def __init__(self, answer: Answer, count: int, options: Mapping[str, Any]) -> None:
         self._ray = ray = require("ray", "ray")
         if not ray.is_initialized():

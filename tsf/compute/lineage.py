@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from tsf.chunk_encoder.cell_map import CellMap
 from tsf.chunk_encoder.id_set import IdSet
-from tsf.compute import receipts, rewrites
+from tsf.compute import receipts
 from tsf.errors import located
 from tsf.table.derived import Derived
 from tsf.table.lineage import is_computed, recipe, with_source
@@ -108,7 +108,7 @@ def _stale(repository: Repository, snapshot: Snapshot, column: Column) -> IdSet:
     assert column.lineage is not None
     inputs, version = _inputs(snapshot, column), column.lineage["version"]
     due = receipts.due(snapshot, column.receipts, inputs, version).id_set()
-    return due - rewrites.unchanged(repository, column, inputs, version, due)
+    return due - receipts.unchanged(repository, column, inputs, version, due)
 
 
 def _inputs(snapshot: Snapshot, column: Column) -> list[Column]:

@@ -25,12 +25,6 @@ Fill = Callable[[Draft, Any], Any]
 _AHEAD = 2  # Tasks for each worker.
 
 
-class Made(NamedTuple):
-    task: Any
-    piece: Piece
-    note: Any
-
-
 class _Started(NamedTuple):
     task: Any
     types: Types
@@ -50,7 +44,7 @@ def makers(
 
 class Makers:
     def __init__(self, runner: Runner, draft: Draft, names: tuple[str, ...] | None) -> None:
-        self.count = runner.count
+        self.count = runner.workers
         self._runner, self._draft, self._names = runner, draft, names
         self._queue: list[_Started | Iterator[Any]] = []
 
@@ -60,19 +54,19 @@ class Makers:
 
     def made(
         self, refused: Callable[[Any], bool], instead: Callable[[Any, WorkerLost], Iterable[Any]]
-    ) -> Iterator[Made]:
-        """Add each piece to the draft before asking for the next.
+    ) -> Iterator[tuple[Any, Piece, Any]]:
+        """Each task, its piece and its note. Add a piece to the draft before asking for the next.
 
         `refused` tells from a note whether a value was left out, which other types might take.
         `instead` gives the tasks to try in place of one on which workers keep dying.
         """
         while first := self._next_started(types := self._types()):
             try:
-                made = self._finish(first, types, refused)
+                piece, note = self._finish(first, types, refused)
             except WorkerLost as how:
                 self.put_first(instead(first.task, how))
             else:
-                yield made
+                yield first.task, piece, note
 
     def _next_started(self, types: Types) -> _Started | None:
         """Also starts those that follow it."""
@@ -93,7 +87,9 @@ class Makers:
     def _start(self, task: Any, types: Types) -> _Started:
         return _Started(task, types, self._runner.submit((types, task)))
 
-    def _finish(self, started: _Started, types: Types, refused: Callable[[Any], bool]) -> Made:
+    def _finish(
+        self, started: _Started, types: Types, refused: Callable[[Any], bool]
+    ) -> tuple[Piece, Any]:
         is_stale = started.types != types
         try:
             piece, note = started.wait()
@@ -102,8 +98,8 @@ class Makers:
                 raise
         else:
             if not is_stale or (piece.fits(types) and not refused(note)):
-                return Made(started.task, piece, note)
-        return Made(started.task, *self._start(started.task, types).wait())
+                return piece, note
+        return self._start(started.task, types).wait()
 
 
 def _maker(reader: Reader, marker: bytes | None, set_up: Callable[[], Fill]) -> Answer:

@@ -16,7 +16,7 @@ from tsf.htypes.htype import Htype, StoredSample
 from tsf.htypes.media.audio import Audio
 from tsf.htypes.media.ranged_file import RangedFile
 from tsf.htypes.media.video import Video
-from tsf.loader.decoders import EachSample, OwnDecoder
+from tsf.loader.decoders import EachSample
 from tsf.loader.feed import Feed
 from tsf.loader.ops import ImageOp
 from tsf.loader.randomness import key_of, uniform_draws
@@ -31,7 +31,7 @@ class _Clip(NamedTuple):
 
 
 @dataclass(frozen=True)
-class RandomClip(OwnDecoder):
+class RandomClip:
     """Takes `frames` frames of a video or a sound, `stride` apart, from a random start.
 
     `picture` is an image op, which treats all the frames of a clip alike and makes a batch

@@ -1,7 +1,6 @@
 """Turns one tensor's stored cells into its part of a batch."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -76,47 +75,37 @@ class Follower:
 Decoder = WholeBatch | EachSample | Follower
 
 
-class OwnDecoder(ABC):
-    """A decode op that builds its decoder itself."""
+def decoder_for(feed: Feed, name: str, op: Op | None) -> Decoder:
+    htype, mean_bytes, largest, _ = feed.facts(name)
+    largest_bytes = math.prod(largest) * htype.dtype.itemsize
+    if op == "bytes":
+        return WholeBatch((name,), mean_bytes, partial(_each, lambda data, _: bytes(data)))
+    if isinstance(htype, Unregistered):
+        raise htype.refusal()
+    if op is None and not htype.holds_arrays:
+        return WholeBatch((name,), mean_bytes, partial(_each, htype.decode))
+    if not (op is None or op == "pil" or isinstance(op, ImageOp | Pad)):
+        raise ValueError(f"{op!r} is no decode op, such as tsf.Resize, tsf.Pad or 'bytes'.")
+    if not htype.holds_arrays:
+        raise SchemaError(f"{op!r} needs arrays or images, not {htype.name}.")
+    if isinstance(op, ImageOp):
+        return _framed(feed, name, op)
+    in_threads = not htype.plain or _is_costly(feed, name)
+    if isinstance(op, Pad):
+        return _padded(name, htype, op, largest, largest_bytes, in_threads)
+    decode = partial(_decode, htype)
+    if op == "pil":
+        from tsf.loader.pixels import as_pil
 
-    @abstractmethod
-    def _decoder(self, feed: Feed, name: str) -> EachSample: ...
-
-
-def decoder_for(feed: Feed, name: str, op: Op | OwnDecoder | None) -> Decoder:
-    with located(tensor=name):
-        if isinstance(op, OwnDecoder):
-            return op._decoder(feed, name)
-        htype, mean_bytes, largest, _ = feed.facts(name)
-        largest_bytes = math.prod(largest) * htype.dtype.itemsize
-        if op == "bytes":
-            return WholeBatch((name,), mean_bytes, partial(_each, lambda data, _: bytes(data)))
-        if isinstance(htype, Unregistered):
-            raise htype.refusal()
-        if op is None and not htype.holds_arrays:
-            return WholeBatch((name,), mean_bytes, partial(_each, htype.decode))
-        if not (op is None or op == "pil" or isinstance(op, ImageOp | Pad)):
-            raise ValueError(f"{op!r} is no decode op, such as tsf.Resize, tsf.Pad or 'bytes'.")
-        if not htype.holds_arrays:
-            raise SchemaError(f"{op!r} needs arrays or images, not {htype.name}.")
-        if isinstance(op, ImageOp):
-            return _framed(feed, name, op)
-        in_threads = not htype.plain or _is_costly(feed, name)
-        if isinstance(op, Pad):
-            return _padded(name, htype, op, largest, largest_bytes, in_threads)
-        decode = partial(_decode, htype)
-        if op == "pil":
-            from tsf.loader.pixels import as_pil
-
-            return EachSample((name,), largest_bytes, lambda *sample: as_pil(decode(*sample)))
-        variety = feed.variety(name)
-        shape = None if variety.varied else variety.least
-        if in_threads:
-            slot = None if shape is None else (shape, htype.dtype)
-            return EachSample((name,), largest_bytes, decode, slot)
-        if shape is None:
-            return WholeBatch((name,), mean_bytes, partial(_each, htype.decode))
-        return WholeBatch((name,), mean_bytes, partial(_stacked, htype.dtype, shape))
+        return EachSample((name,), largest_bytes, lambda *sample: as_pil(decode(*sample)))
+    variety = feed.variety(name)
+    shape = None if variety.varied else variety.least
+    if in_threads:
+        slot = None if shape is None else (shape, htype.dtype)
+        return EachSample((name,), largest_bytes, decode, slot)
+    if shape is None:
+        return WholeBatch((name,), mean_bytes, partial(_each, htype.decode))
+    return WholeBatch((name,), mean_bytes, partial(_stacked, htype.dtype, shape))
 
 
 def follower_for(feed: Feed, name: str, own_op: object, picture: str, op: ImageOp) -> Follower:

@@ -61,12 +61,12 @@ class Feed(ABC):
     def remote(self) -> bool:
         return any(reader.store.remote or reader.link_places.remote for reader in self.readers)
 
-    @property
+    @cached_property
     def sizes(self) -> Sequence[int]:
         """The rows of each source. Positions run through one source after another."""
         return [len(self)]
 
-    @property
+    @cached_property
     def quotas(self) -> Sequence[int]:
         """How many rows an epoch takes from each source."""
         return self.sizes

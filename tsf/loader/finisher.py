@@ -10,8 +10,8 @@ from tsf.htypes.casting import as_array
 from tsf.loader.batch import Decoded
 from tsf.loader.decoders import Columns
 from tsf.loader.meter import Meter, Stage
+from tsf.loader.randomness import own_random_states
 from tsf.loader.recipe import Recipe
-from tsf.loader.seeding import own_random_states
 from tsf.loader.transform import Task, UserCode, loss_error, mapped, with_index
 from tsf.processes.failures import WorkerLost
 from tsf.processes.workers import Workers

@@ -12,7 +12,7 @@ from tsf.loader.order import Layout, Order, OrderOfEpoch, Traversal
 from tsf.loader.pipeline import Pipeline
 from tsf.loader.planner import Progress
 from tsf.loader.recipe import Recipe
-from tsf.loader.state import State, StateError
+from tsf.loader.state import StateError, parse_state, state_of
 
 
 class Loader:
@@ -79,11 +79,11 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         """What has been yielded so far, as plain JSON data that is the same on all ranks."""
         sampler = self._order.identity if self._order and self._progress.consumed else ""
-        return State(self._layout, self._progress, sampler).to_dict(self._recipe.feed)
+        return state_of(self._recipe.feed, self._layout, self._progress, sampler)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next iteration go on from there, with any number of ranks or workers."""
-        layout, progress, sampler = State.from_dict(state, self._recipe.feed)
+        layout, progress, sampler = parse_state(state, self._recipe.feed)
         if layout.shuffle != self._layout.shuffle:
             raise StateError(
                 f"The state is for shuffle={layout.shuffle!r}, not {self._layout.shuffle!r}."

@@ -4,14 +4,14 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from time import perf_counter
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from tsf.errors import Error
 
 Stage = Literal["plan", "fetch", "decode", "transform", "collate", "device"]
 Activity = Literal["working", "waiting", "caller_waited"]
 
-_STAGES: tuple[Stage, ...] = ("plan", "fetch", "decode", "transform", "collate", "device")
+_STAGES: tuple[Stage, ...] = get_args(Stage)
 _COUNTS = ("batches", "rows", "requests", "bytes", "repeated_requests", "cache_hits", "cache_bytes")
 
 _NEGLIGIBLE_WAIT = 0.05
@@ -80,16 +80,10 @@ class Meter:
 
     def report(self) -> dict[str, Any]:
         with self._lock:
-            seconds, counts = dict(self._seconds), {name: self._counts[name] for name in _COUNTS}
-        stages = {
-            stage: {
-                "working": seconds.get((stage, "working"), 0.0),
-                "waiting": seconds.get((stage, "waiting"), 0.0),
-                "caller_waited": seconds.get((stage, "caller_waited"), 0.0)
-                - self._start_up_waits.get(stage, 0.0),
-            }
-            for stage in _STAGES
-        }
+            seconds, counts = self._seconds.copy(), {name: self._counts[name] for name in _COUNTS}
+        for stage, wait in self._start_up_waits.items():
+            seconds[stage, "caller_waited"] -= wait
+        stages = {s: {kind: seconds[s, kind] for kind in get_args(Activity)} for s in _STAGES}
         waited = sum(times["caller_waited"] for times in stages.values())
         share = min(1.0, waited / self._caller_seconds) if self._caller_seconds else 0.0
         slowest = max(_STAGES, key=lambda stage: stages[stage]["caller_waited"])

@@ -61,7 +61,7 @@ def mix(weights: Mapping[Streamable, float], *, num_samples: int | None = None) 
 
 class _MixedRows(Feed):
     def __init__(self, feeds: Sequence[Feed], quotas: Sequence[int]) -> None:
-        self._feeds, self._quotas = feeds, quotas
+        self._feeds, self.sizes, self.quotas = feeds, list(map(len, feeds)), quotas
         self._starts = offsets_of(np.array(self.sizes))
         self.names = list(dict.fromkeys(name for feed in feeds for name in feed.names))
         self.readers = [reader for feed in feeds for reader in feed.readers]
@@ -70,16 +70,8 @@ class _MixedRows(Feed):
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    @property
-    def sizes(self) -> Sequence[int]:
-        return [len(feed) for feed in self._feeds]
-
-    @property
-    def quotas(self) -> Sequence[int]:
-        return self._quotas
-
     def identity(self) -> str:
-        parts = zip(self._quotas, self._feeds, strict=True)
+        parts = zip(self.quotas, self._feeds, strict=True)
         return " and ".join(f"{quota} from {feed.identity()}" for quota, feed in parts)
 
     def commit(self) -> list[object]:
@@ -92,8 +84,8 @@ class _MixedRows(Feed):
             if meaning != meanings[0]:
                 error = SchemaError(f"The sources disagree: {meanings[0]} against {meaning}.")
                 raise error.at(tensor=name)
-        sizes = zip(self._quotas, parts, strict=True)
-        mean_bytes = sum(q * part.mean_bytes for q, part in sizes) / max(1, sum(self._quotas))
+        sizes = zip(self.quotas, parts, strict=True)
+        mean_bytes = sum(q * part.mean_bytes for q, part in sizes) / max(1, sum(self.quotas))
         largest = Bounds.of(part.largest for part in parts).greatest
         overhang = max(part.overhang_bytes for part in parts)
         return TensorFacts(parts[0].htype, mean_bytes, largest or (), overhang)

@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any, Literal
 
 from tsf.loader.cache import Cache
-from tsf.loader.decoders import OwnDecoder
+from tsf.loader.clips import RandomClip
 from tsf.loader.ops import Op
 from tsf.loader.samplers import Sampler
 
@@ -19,7 +19,7 @@ class Options:
     shuffle: bool | Literal["exact"] = False
     seed: int = 0
     shuffle_window: int | None = None
-    decode: Mapping[str, Op | OwnDecoder] | None = None
+    decode: Mapping[str, Op | RandomClip] | None = None
     transform: Callable[[dict[str, Any]], Any] | None = None
     collate_fn: Callable[[list[Any]], Any] | None = None
     num_workers: int = 0

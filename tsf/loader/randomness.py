@@ -1,6 +1,9 @@
 """Random numbers as pure functions of a key, the same on every machine and NumPy version."""
 
+import random
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -71,3 +74,26 @@ def _enciphered(key: int, size: int, values: Ints) -> Ints:
         result[outside] = (left << half) | right
         outside = outside[result[outside] >= size]
     return result.astype(np.int64)
+
+
+def seed_all(seed: int) -> None:
+    """Sets the global states that users' code draws from: Python's, NumPy's and torch's."""
+    random.seed(seed)
+    np.random.seed([seed & 0xFFFFFFFF, seed >> 32, 1])  # The 1 keeps it apart from Python's.
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed)
+
+
+@contextmanager
+def own_random_states() -> Iterator[None]:
+    """Leaves the states as they were before the block."""
+    torch = sys.modules.get("torch")
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    torch_state = torch.get_rng_state() if torch else None
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        if torch:
+            torch.set_rng_state(torch_state)

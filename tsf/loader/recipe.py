@@ -5,8 +5,9 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
-from tsf.errors import SchemaError
+from tsf.errors import SchemaError, located
 from tsf.loader.budget import Budget
+from tsf.loader.clips import RandomClip
 from tsf.loader.decoders import Decoder, EachSample, decoder_for, follower_for
 from tsf.loader.feed import Feed, TensorFacts
 from tsf.loader.host import rank_and_world_size
@@ -119,7 +120,14 @@ def _decoders(
             if name in decoders:
                 raise SchemaError(f"{name!r} cannot move with two pictures.")
             decoders[name] = follower_for(feed, name, ops.get(name), picture, op)
-        framed = decoder_for(feed, picture, op)
+        framed = _decoder(feed, picture, op)
         assert isinstance(framed, EachSample)
         decoders[picture] = replace(framed, together=Together(op, facts))
-    return {name: decoders.get(name) or decoder_for(feed, name, ops.get(name)) for name in facts}
+    return {name: decoders.get(name) or _decoder(feed, name, ops.get(name)) for name in facts}
+
+
+def _decoder(feed: Feed, name: str, op: Any) -> Decoder:
+    with located(tensor=name):
+        if isinstance(op, RandomClip):
+            return op._decoder(feed, name)
+        return decoder_for(feed, name, op)

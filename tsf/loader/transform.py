@@ -15,8 +15,7 @@ from tsf.errors import Error, SchemaError
 from tsf.htypes.casting import as_array
 from tsf.loader.decoders import Columns
 from tsf.loader.feed import Origin
-from tsf.loader.randomness import key_of
-from tsf.loader.seeding import seed_all
+from tsf.loader.randomness import key_of, seed_all
 from tsf.processes.failures import WorkerLost, name_place
 from tsf.processes.workers import tell_step
 
