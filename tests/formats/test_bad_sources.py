@@ -81,14 +81,21 @@ def test_a_refusal_takes_little_memory(files, message, tmp_path, imported, monke
 
 
 @pytest.mark.parametrize(
-    "change",
-    [{"format": {}}, {"tensors": [1]}, {"notes": {"bare": True}}, {"notes": {"stems": {"a": "x"}}}],
+    ("sound", "damaged"),
+    [
+        ('"format": "csv"', '"format": {}'),
+        ('"bare": []', '"bare": true'),
+        ('"bare": []', '"stems": {"a": "x"}'),
+        ('"lz4"', '"zip"'),
+        ('"shape": null', '"shape": ["a"]'),
+    ],
 )
-def test_a_damaged_schema(change, ds, tmp_path, imported):
+def test_a_damaged_schema(sound, damaged, ds, tmp_path, imported):
+    ds.create_tensor("a", chunk_compression="lz4")
     ds.append({"a": 1})
     ds.export(tmp_path, "csv")
     path = tmp_path / "tsf.schema"
-    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    path.write_text(path.read_text().replace(sound, damaged))
     with pytest.raises(tsf.DecodeError, match=r"schema in .* is damaged"):
         imported(tmp_path)
 
@@ -144,3 +151,9 @@ def test_an_append_changes_a_value_only_if_told_to(old, name, data, chosen, tmp_
     if chosen is not None:
         ds = tsf.import_from(path, memory_url, append=True, types=types)
         assert len(ds) == 2 and np.array_equal(ds["v"][1], chosen)
+
+
+@pytest.mark.parametrize("option", [{"encoding": "hex"}, {"header_row": 2**70}])
+def test_an_option_that_fits_no_file(option, tmp_path, imported):
+    with pytest.raises(tsf.SchemaError, match=next(iter(option))):
+        imported(write_tree(tmp_path, {"t.csv": "a\n1"}), **option)

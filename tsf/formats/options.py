@@ -1,6 +1,5 @@
 """What a user may say about a source, where its files leave room for doubt."""
 
-import codecs
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -25,12 +24,12 @@ class Options:
             raise SchemaError(f"delimiter is one character, such as ';', not {self.delimiter!r}.")
         if self.decimal not in (None, ".", ","):
             raise SchemaError(f"decimal is '.' or ',', not {self.decimal!r}.")
-        if self.header_row is not None and self.header_row < 0:
+        if not 0 <= (self.header_row or 0) < 2**31:
             raise SchemaError("header_row counts lines from 1, and is 0 where there is no header.")
         if isinstance(self.missing, str):
             raise SchemaError(f"missing is a list, such as [{self.missing!r}].")
         try:
-            codecs.lookup(self.encoding or "utf-8")
+            "a".encode(self.encoding or "utf-8")
         except LookupError:
             raise SchemaError(f"There is no encoding {self.encoding!r}.") from None
         for name in self.types:

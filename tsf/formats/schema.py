@@ -1,12 +1,13 @@
 """The note that an export leaves of its tensors, so that an import can make the same ones."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from tsf import htypes
-from tsf.chunk_encoder.forms import checked
+from tsf.chunk_encoder.forms import SIZE, checked
 from tsf.errors import DecodeError
 from tsf.formats import text
 from tsf.formats.files import Files
@@ -16,12 +17,14 @@ from tsf.table.selection import Selection
 
 FOLDER_KEY, SUFFIX = "tsf.schema", ".schema"
 
-_RECORD = {
-    "format": str,
-    "tensors": [{"name": str, "type": dict, "info": dict}, ...],
-    "info": dict,
-    "notes": dict,
+_TYPE = {
+    "dtype_declared": bool,
+    "shape": (None, [(None, SIZE), ...]),
+    "sample_compression": (None, re.compile("[a-z0-9.]+")),
+    "chunk_compression": (None, re.compile("lz4|zstd")),
 }
+_TENSOR = {"name": str, "type": _TYPE, "info": dict}
+_RECORD = {"format": str, "tensors": [_TENSOR, ...], "info": dict, "notes": dict}
 _NOTES = {
     "table": str,
     "main": str,
