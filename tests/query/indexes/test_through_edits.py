@@ -113,7 +113,7 @@ class Walk:
             ("text", words, bm25(values["text"], words)),
         ]:
             where = among if self.random.random() < 0.5 else None
-            found = ds.search(name, asked, 5, where and ds[where], scores="score", effort=1e9)
+            found = ds.search(name, asked, 5, where=where and ds[where], scores="score", effort=1e9)
             expected = best(scores, 5, where)
             assert found.indices.tolist() == expected
             assert list(found["score"]) == pytest.approx([scores[r] for r in expected], abs=1e-5)
