@@ -5,6 +5,7 @@ from typing import Self
 import numpy as np
 
 from tsf.chunk_encoder import pages
+from tsf.chunk_encoder.forms import expect
 from tsf.chunk_encoder.id_set import IdSet
 from tsf.chunk_encoder.pages import Page
 from tsf.chunk_encoder.records import Ints
@@ -79,6 +80,7 @@ class RowList(Tree):
         wanted = _placed(other.leaves())
         ids = wanted.id_set()
         found = self.placed(ids)
+        expect(found.counts.sum() == len(ids), "a view's rows in its version")
 
         def shifts(runs: Runs, of: Ints) -> Ints:
             return runs.places[:, SHIFT].take(runs.holding(of)[0])

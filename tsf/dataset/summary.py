@@ -39,6 +39,11 @@ def describe_tensors(selection: Selection) -> list[dict[str, Any]]:
 
 
 def summarise(title: str, selection: Selection) -> Summary:
+    lines = tensor_table(selection)
+    return Summary(f"{title}\n\n{table_text(lines)}" if len(lines) > 1 else title)
+
+
+def tensor_table(selection: Selection) -> list[list[str]]:
     lines = [["tensor", "htype", "dtype", "shape", "compression", "size", ""]]
     for tensor in describe_tensors(selection):
         codecs = tensor["sample_compression"], tensor["chunk_compression"]
@@ -54,4 +59,4 @@ def summarise(title: str, selection: Selection) -> Summary:
                 f"{classes} classes" if classes else "",
             ]
         )
-    return Summary(f"{title}\n\n{table_text(lines)}" if len(lines) > 1 else title)
+    return lines

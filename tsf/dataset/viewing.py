@@ -5,10 +5,10 @@ import webbrowser
 
 from tsf.dataset.front import Front
 from tsf.dataset.source import Live, Source
-from tsf.dataset.summary import describe_tensors
+from tsf.dataset.summary import tensor_table
 from tsf.version_control.repository import Repository
 from tsf.viewer.viewer import QUERY_MEMORY, QUERY_SECONDS, Opened, Viewer
-from tsf.wording import counted, size_text
+from tsf.wording import counted
 
 _SHORT_ID = 8
 
@@ -41,13 +41,8 @@ class Viewable(Front):
             workspace = self._source.workspace
             notes.insert(1, workspace.version.branch or "")
             notes.append("uncommitted changes" if workspace.has_changes else "")
-        table = [["tensor", "htype", "dtype", "shape", "size", "classes"]]
-        for tensor in describe_tensors(rows):
-            classes = len(tensor["class_names"])
-            described = tensor["name"], tensor["htype"], tensor["dtype"], tuple(tensor["shape"])
-            table.append([*map(str, described), size_text(tensor["bytes"]), str(classes or "")])
         title = f"{type(self).__name__} {rows.snapshot.url}"
-        return rows_html(title, list(filter(None, notes)), rows, table)
+        return rows_html(title, list(filter(None, notes)), rows, tensor_table(rows))
 
 
 def _opened(source: Source) -> Opened:

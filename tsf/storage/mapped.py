@@ -1,6 +1,7 @@
 """Reads through a memory-mapped array without keeping its pages resident."""
 
 import mmap
+import sys
 from contextlib import suppress
 from typing import Any
 
@@ -29,7 +30,7 @@ class Sweep:
         return part
 
     def release(self) -> None:
-        if self._map is not None:
+        if sys.platform != "win32" and self._map is not None:
             with suppress(OSError):  # Locked pages stay.
                 self._map.madvise(mmap.MADV_DONTNEED)
 
@@ -41,6 +42,6 @@ def _shared_map_under(array: NDArray[Any]) -> mmap.mmap | None:
     while isinstance(owner, np.ndarray | memoryview):
         shared = isinstance(owner, np.memmap) and owner.mode in ("r+", "w+")
         owner = owner.obj if isinstance(owner, memoryview) else owner.base
-    if not isinstance(owner, mmap.mmap) or not hasattr(mmap, "MADV_DONTNEED"):
+    if not isinstance(owner, mmap.mmap):
         return None
     return owner if shared or memoryview(owner).readonly else None

@@ -10,7 +10,7 @@ from typing import Any
 
 from tsf import htypes
 from tsf.chunk_encoder.cell_map import CellMap
-from tsf.chunk_encoder.forms import ID, checked, expect
+from tsf.chunk_encoder.forms import ID, SIZE, checked, expect
 from tsf.chunk_encoder.id_set import IdSet
 from tsf.chunk_encoder.pack import Pack
 from tsf.chunk_encoder.reader import Address, Reader, address_from_record
@@ -26,6 +26,8 @@ from tsf.wording import advice
 _INLINE_BYTES, _INLINE_PAGE_BYTES = 16 << 10, 4 << 10
 
 _TYPE = {"htype": str, "chunk_compression": (None, re.compile("lz4|zstd"))}
+_RECIPE = {"function": object, "version": object, "inputs": [{"id": ID, "name": str}, ...]}
+_JOB = {"done": SIZE, "finished": bool, "length": (None, SIZE), "done_hash": str, "hash": object}
 _SCHEMA = {"info": dict, "tensors": [{"ids": [ID, ...], "name": str, "type": _TYPE}, ...]}
 
 
@@ -217,7 +219,7 @@ class Snapshot:
                 name=tensor["name"],
                 htype=htypes.from_record(tensor["type"]),
                 info=checked(tensor["info"], dict),
-                lineage=checked(tensor.get("lineage"), (None, {"kind": str})),
+                lineage=_checked_lineage(tensor.get("lineage")),
                 cells=cells,
                 receipts=CellMap.from_record(reader, "receipts", receipts) or None,
                 indexes={kind: Index.from_record(cells, i) for kind, i in indexes.items()},
@@ -228,6 +230,11 @@ class Snapshot:
         }
         rows = RowList.from_record(reader, "rows", record["rows"])
         expect(len(columns) == len(maps), "one tensor of each name")
-        jobs = checked(schema.get("jobs", {}), {str: dict})
+        jobs = checked(schema.get("jobs", {}), {str: _JOB})
         snapshot = cls(rows, columns, schema["info"], None, (text, address), jobs)
         return snapshot._known_as(record["id"])
+
+
+def _checked_lineage(lineage: Any) -> Any:
+    checked(lineage, (None, {"kind": str}))
+    return checked(lineage, _RECIPE) if lineage and "inputs" in lineage else lineage

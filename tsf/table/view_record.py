@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from tsf.chunk_encoder.cell_map import CellMap, Places
+from tsf.chunk_encoder.forms import checked
 from tsf.chunk_encoder.id_set import IdSet
 from tsf.chunk_encoder.open_chunk import AnyChunk
 from tsf.chunk_encoder.reader import Reader
@@ -25,6 +26,9 @@ from tsf.table.selection import Selection
 from tsf.table.snapshot import Column, Snapshot
 
 MOST_REPEATS = 1000
+
+INFO = {"queries": [dict, ...], "tensors": (None, [[str, (None, str)], ...]), "tensors_id": str}
+"""The form of a record's `info`."""
 
 
 def record_of(rows: Selection, reader: Reader, erased: IdSet) -> Snapshot:
@@ -59,7 +63,8 @@ def record_of(rows: Selection, reader: Reader, erased: IdSet) -> Snapshot:
 
 
 def rows_of(record: Snapshot, base: Snapshot) -> Selection:
-    rows = Selection(base, base.rows.positions_of(record.rows), None, tuple(record.info["queries"]))
+    queries = tuple(checked(record.info, INFO)["queries"])
+    rows = Selection(base, base.rows.positions_of(record.rows), None, queries)
     if record.info["tensors"] is None:
         return rows
     ids = record.rows.ids_at(np.arange(len(record) if record.columns else 0))

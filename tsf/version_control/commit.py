@@ -113,6 +113,7 @@ def _checked(record: Any) -> Any:
     checked(snapshot.get("receipts", []), list)
     checked(snapshot.get("indexes", []), [{str: [object, bool]}, ...])
     expect(len(record["shortcuts"]) == len(_STRIDES) or not record["depth"], "its shortcuts")
+    expect(len(set(record["parents"])) == len(record["parents"]), "each parent once")
     return record
 
 

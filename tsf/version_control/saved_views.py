@@ -5,12 +5,13 @@ from datetime import datetime
 from typing import Any
 
 from tsf.chunk_encoder.chunk import Chunk
+from tsf.chunk_encoder.forms import checked
 from tsf.chunk_encoder.id_set import IdSet
 from tsf.errors import AlreadyExistsError, ConflictError, NotFoundError
 from tsf.storage import keys
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Snapshot, check_name
-from tsf.table.view_record import record_of, rows_of
+from tsf.table.view_record import INFO, record_of, rows_of
 from tsf.version_control import commit as commits
 from tsf.version_control.commit import StoredCommit
 from tsf.version_control.refs import Refs
@@ -76,7 +77,8 @@ def listed(repository: Repository) -> dict[str, SavedView]:
         commit_id, own_id = views[name]
         own = repository.history.read(own_id)
         record, made = repository.snapshot_of(own), own.commit
-        return SavedView(commit_id, len(record), record.info["queries"], made.author, made.time)
+        queries = checked(record.info, INFO)["queries"]
+        return SavedView(commit_id, len(record), queries, made.author, made.time)
 
     views = repository.refs().views
     return dict(zip(views, repository.store.map(described, list(views)), strict=True))
