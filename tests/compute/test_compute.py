@@ -19,7 +19,7 @@ def test_fills_a_new_tensor_and_commits(url):
 
     report = ds.compute("y", double, ["x"], commit_every=1000)
 
-    assert (report.rows, report.commit_id, ds.has_changes) == (600, ds.commit_id, False)
+    assert (report.rows, report.commit, ds.has_changes) == (600, ds.commit_id, False)
     assert double.batches == [256, 256, 88]
     assert values(tsf.open(url), "y") == list(range(0, 1200, 2))
     assert ds["y"].dtype == np.int64

@@ -34,7 +34,7 @@ def appended(url, rows):
 def test_rows_keep_the_order_of_the_items(url, tmp_path, num_workers):
     ds = tsf.create(url)
     report = ds.ingest(range(500), row_of, num_workers=num_workers)
-    assert (report.items, report.rows, report.commit_id) == (500, 500, ds.commit_id)
+    assert (report.items, report.rows, report.commit) == (500, 500, ds.commit_id)
     assert_same(tsf.open(url), appended(tmp_path / "serial", map(row_of, range(500))))
     assert len(ds) == 500
     (commit,) = ds.log()
@@ -275,7 +275,7 @@ def test_it_needs_a_handle_that_can_commit(ds):
     ds.commit("One")
     with pytest.raises(tsf.ReadOnlyError):
         tsf.open(ds.url, read_only=True).ingest([1], row_of)
-    assert ds.ingest([], row_of).commit_id == ds.commit_id and len(list(ds.log())) == 1
+    assert ds.ingest([], row_of).commit == ds.commit_id and len(list(ds.log())) == 1
 
 
 def test_progress_shows_the_rate_and_the_time_left(ds, monkeypatch, capsys):

@@ -46,7 +46,7 @@ def test_a_job_goes_on_from_where_it_failed(ds, num_workers, kind):
     report = ds.ingest(kind(range(100)), until(59), num_workers=num_workers, job="all")
     assert (numbers(ds), report.items) == (list(range(100)), 40)
     again = ds.ingest(kind(range(100)), until(0), num_workers=num_workers, job="all")
-    assert (again.items, again.commit_id, len(ds)) == (0, report.commit_id, 100)
+    assert (again.items, again.commit, len(ds)) == (0, report.commit, 100)
 
 
 @both_ways

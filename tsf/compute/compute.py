@@ -42,7 +42,7 @@ _TASK_INPUT_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class ComputeReport:
-    commit_id: str | None
+    commit: str | None
     """Where the branch is now."""
     rows: int
     """How many were computed."""

@@ -29,7 +29,7 @@ _SECONDS_BETWEEN_REPORTS = 0.05
 class IngestReport:
     """What one call did. An earlier run's part of a job is not counted."""
 
-    commit_id: str | None
+    commit: str | None
     items: int
     rows: int
     skipped: list[dict[str, Any]]

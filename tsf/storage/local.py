@@ -11,9 +11,8 @@ from itertools import islice
 from urllib.parse import unquote
 
 from tsf.errors import AlreadyExistsError, ConflictError, Error, ReadOnlyError, StorageError
-from tsf.storage.failures import absent, too_short
 from tsf.storage.keys import time_of
-from tsf.storage.store import Bytes, Listed, Store
+from tsf.storage.store import Bytes, Listed, Store, absent, too_short
 
 _TEMPORARY_PREFIX = ".tsf-tmp-"
 _TEMPORARY = re.compile(re.escape(_TEMPORARY_PREFIX) + "[0-9a-f]{32}")

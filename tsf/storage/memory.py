@@ -6,8 +6,7 @@ from typing import Any
 
 from fsspec.implementations.memory import MemoryFile, MemoryFileSystem
 
-from tsf.storage.failures import absent, too_short
-from tsf.storage.store import Bytes, Listed, Store
+from tsf.storage.store import Bytes, Listed, Store, absent, too_short
 
 # The filesystem's methods check and then act, and some scan every file. Its dict does neither.
 _files: dict[str, Any] = MemoryFileSystem.store

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
+from tsf.errors import CorruptionError, NotFoundError
 from tsf.storage import keys
 
 Bytes = bytes | bytearray | memoryview
@@ -97,6 +98,14 @@ class Store(ABC):
     ) -> Sequence[Result]:
         """`request(item)` for each item, in parallel where that hides latency."""
         return in_parallel(request, items, at_once if self.remote else 1)
+
+
+def absent(url: str, key: str) -> NotFoundError:
+    return NotFoundError(f"{url}/{key} does not exist")
+
+
+def too_short(url: str, key: str, stop: int) -> CorruptionError:
+    return CorruptionError(f"{url}/{key} is cut short: it should hold at least {stop} bytes")
 
 
 def in_parallel(
