@@ -14,7 +14,7 @@ from tsf.chunk_encoder.links import Links
 from tsf.chunk_encoder.ranges import ReadRange, read_range
 from tsf.chunk_encoder.records import Ints, offsets_of, sorting_order
 from tsf.storage import Store
-from tsf.storage.store import in_parallel
+from tsf.threads import in_parallel
 
 READ_BYTES = STRETCH_BYTES
 

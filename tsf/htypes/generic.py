@@ -14,11 +14,10 @@ from numpy.typing import NDArray
 from tsf.errors import Error, SchemaError
 from tsf.htypes.casting import as_array, cast, storable_dtype
 from tsf.htypes.file import File
-from tsf.htypes.htype import Htype, Sample, Samples, Shape, malformed
+from tsf.htypes.htype import JOIN_BYTES, Htype, Sample, Samples, Shape, malformed
 from tsf.htypes.media.volume import Volume, values_in
 
 _COPY_BYTES = 1 << 16
-_JOIN_BYTES = 32 << 20  # Joining more would cost memory, and save little.
 _DTYPE, _NBYTES, _SHAPE = map(attrgetter, ["dtype", "nbytes", "shape"])
 
 
@@ -48,7 +47,7 @@ class Generic(Htype):
     def _encode_arrays(self, arrays: Sequence[NDArray[Any]]) -> Samples | None:
         """It runs no Python for each array."""
         dtypes, nbytes = set(map(_DTYPE, arrays)), sum(map(_NBYTES, arrays))
-        if len(dtypes) > 1 or nbytes > _JOIN_BYTES:
+        if len(dtypes) > 1 or nbytes > JOIN_BYTES:
             return None
         each_shape = list(map(_SHAPE, arrays))
         shapes = dict(zip(dict.fromkeys(each_shape), itertools.count()))

@@ -17,6 +17,9 @@ from tsf.storage import Bytes
 
 Shape = tuple[int, ...]
 
+JOIN_BYTES = 32 << 20
+"""The most that `encode_many` joins. More would cost memory, and save little."""
+
 _CODECS = ("lz4", "zstd")
 
 

@@ -1,10 +1,14 @@
 """Strings, stored as UTF-8."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tsf.errors import SchemaError
-from tsf.htypes.htype import Htype, Sample, Shape, malformed
+from tsf.htypes.htype import JOIN_BYTES, Htype, Sample, Samples, Shape, malformed
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,15 @@ class Text(Htype):
         if not isinstance(value, str):
             raise self.wrong_type(value, "str")
         return Sample(utf8(value), ())
+
+    def encode_many(self, values: Sequence[Any]) -> Samples | None:
+        with suppress(TypeError, UnicodeEncodeError):  # Encoding them one by one will name the row.
+            if sum(map(len, values)) > JOIN_BYTES:
+                return None
+            each = list(map(str.encode, values))
+            sizes = np.fromiter(map(len, each), np.int64, len(each))
+            return Samples(b"".join(each), sizes, [()], np.zeros_like(sizes), None)
+        return None
 
     def decode(self, data: memoryview, shape: Shape) -> str:
         try:

@@ -8,8 +8,8 @@ from tsf.chunk_encoder.ranges import ReadRange
 from tsf.chunk_encoder.records import Ints
 from tsf.loader.damage import plan_around_damage
 from tsf.loader.decoders import EachSample
-from tsf.loader.host import usable_cores
 from tsf.loader.recipe import Recipe
+from tsf.threads import usable_cores
 
 _LEAST_SAMPLE_BYTES = 32 << 10
 _MOST_CORES = 8  # A read for each sample takes turns at the GIL, which more threads would miss.

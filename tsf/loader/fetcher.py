@@ -18,11 +18,11 @@ from tsf.chunk_encoder.ranges import Range, read_range
 from tsf.chunk_encoder.records import Ints
 from tsf.errors import StorageError
 from tsf.loader.cache import CacheClient, Heat
-from tsf.loader.host import usable_cores
 from tsf.loader.meter import Meter
 from tsf.loader.pool import Pool
 from tsf.loader.reads import Reads
 from tsf.loader.recycler import WindowMemory
+from tsf.threads import usable_cores
 
 _IDLE, _QUEUED, _DONE, _FAILED = range(4)
 

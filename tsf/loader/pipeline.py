@@ -17,13 +17,13 @@ from tsf.loader.batch import SAMPLES_A_TASK, PendingBatch, decode_together
 from tsf.loader.cache import CacheClient
 from tsf.loader.fetcher import Fetcher
 from tsf.loader.finisher import Finished, Finisher
-from tsf.loader.host import usable_cores
 from tsf.loader.meter import Meter
 from tsf.loader.order import Order
 from tsf.loader.planner import Planner, Progress, Step
 from tsf.loader.pool import Pool
 from tsf.loader.recipe import Recipe
 from tsf.loader.recycler import WINDOWS_HELD, Recycler
+from tsf.threads import usable_cores
 
 _BATCHES_AHEAD, _GROUPS_AHEAD = 8, 3
 _WAITING_DECODERS = 32  # Threads beyond the cores, for decoders that wait on their own requests.

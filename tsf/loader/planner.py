@@ -18,7 +18,7 @@ from tsf.loader.recipe import Recipe
 from tsf.loader.steps import Dealt
 from tsf.loader.window import Fetched, Window
 from tsf.storage.lru import LRU
-from tsf.storage.store import in_parallel
+from tsf.threads import in_parallel
 
 # The first batch is fetched by itself if its window is long: in bytes that must come from a
 # remote store, or in rows that must be planned.

@@ -10,10 +10,10 @@ from tsf.loader.budget import Budget
 from tsf.loader.clips import RandomClip
 from tsf.loader.decoders import Decoder, EachSample, decoder_for, follower_for
 from tsf.loader.feed import Feed, TensorFacts
-from tsf.loader.host import rank_and_world_size
 from tsf.loader.ops import ImageOp
 from tsf.loader.options import Options
 from tsf.loader.order import Layout
+from tsf.loader.ranks import rank_and_world_size
 from tsf.loader.sizes import parse_size
 from tsf.loader.steps import Steps
 from tsf.loader.together import Together

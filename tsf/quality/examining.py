@@ -2,9 +2,8 @@
 
 import json
 import math
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -20,7 +19,6 @@ from tsf.htypes.embedding import Embedding
 from tsf.htypes.json import Json
 from tsf.htypes.keypoints import Keypoints
 from tsf.htypes.text import Text
-from tsf.loader.host import usable_cores
 from tsf.quality.reading import Batch, Damaged, Elements, Huge, parts_of, read
 from tsf.quality.roles import LABEL_NAMES
 from tsf.quality.samples import Examiner
@@ -28,6 +26,7 @@ from tsf.quality.tally import NOT_FINITE, Tally, seed_of
 from tsf.quality.text import cause_of
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
+from tsf.threads import in_order, usable_cores
 
 _MOST_THREADS = 16
 _MOST_CLASSES, _LONGEST_CLASS = 1000, 200  # Beyond these, texts and numbers are no classes.
@@ -50,17 +49,9 @@ def _empty_tally(column: Column, part: range) -> Tally:
 def _tallies(rows: Selection, column: Column) -> Iterator[Tally]:
     """In order. There are more threads than cores, so that some can wait on the store."""
     threads = min(_MOST_THREADS, usable_cores() + 2)
-    ahead: deque[Future[Tally]] = deque()
-    pool = ThreadPoolExecutor(threads, "tsf-inspect")
-    try:
-        for part in parts_of(rows, column):
-            ahead.append(pool.submit(_tally, rows, column, part))
-            if len(ahead) > 2 * threads:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    return in_order(
+        partial(_tally, rows, column), parts_of(rows, column), threads, ahead=2 * threads
+    )
 
 
 def _tally(rows: Selection, column: Column, part: range) -> Tally:

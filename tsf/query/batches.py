@@ -12,9 +12,9 @@ from tsf.query import arrows, blocks
 from tsf.query.formulas import Batch, Formula, Outside, Stored
 from tsf.query.mistakes import pointing
 from tsf.query.reading import row_bytes
-from tsf.storage.store import in_parallel
 from tsf.table.scan import scan_samples
 from tsf.table.selection import Selection
+from tsf.threads import in_parallel
 
 BATCH_BYTES = 16 << 20
 MOST_ROWS = 1 << 19

@@ -1,22 +1,20 @@
 """A tensor's values or shapes for a batch of rows, as blocks."""
 
 import math
-import os
 
 import numpy as np
 
 from tsf.chunk_encoder.chunk import LARGE_SAMPLE_BLOCK
 from tsf.query import blocks
 from tsf.query.blocks import Block, Blocks
-from tsf.storage.store import in_parallel
 from tsf.table.crop import Crop, cropped_shape
 from tsf.table.derived import Calculated, Derived
 from tsf.table.scan import scan_samples, scan_shapes
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
+from tsf.threads import in_parallel, usable_cores
 
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-THREADS = min(8, _CORES or 1)
+THREADS = min(8, usable_cores())
 
 
 def row_bytes(column: Column) -> float:

@@ -1,8 +1,6 @@
 """A dataset's rows as a table that DuckDB reads: only the columns that were asked of it."""
 
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,8 +12,8 @@ from tsf.query.batches import as_arrow, batch_rows, weight
 from tsf.query.blocks import Array
 from tsf.query.formulas import Batch, Formula
 from tsf.query.reading import THREADS
-from tsf.storage.store import submitted
 from tsf.table.selection import Selection
+from tsf.threads import in_order
 
 ROW = "#row"
 """The column of each row's number in the selection."""
@@ -72,14 +70,9 @@ class Scan:
                 yield from self._read(slice(start, start := start + min(step, most)))
                 step = min(4 * step, most)
             return
-        with ThreadPoolExecutor(THREADS, "tsf-scan") as pool:
-            ahead: deque[Future[list[Any]]] = deque()
-            for start in range(0, len(self), most):
-                ahead.append(submitted(pool, self._read, slice(start, start + most)))
-                if len(ahead) > THREADS:
-                    yield from ahead.popleft().result()
-            while ahead:
-                yield from ahead.popleft().result()
+        parts = (slice(start, start + most) for start in range(0, len(self), most))
+        for batches in in_order(self._read, parts, THREADS, ahead=THREADS):
+            yield from batches
 
     def _read(self, part: slice) -> list[Any]:
         rows = self.rows[part if self.sample is None else self.sample[part]]

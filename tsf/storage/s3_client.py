@@ -18,7 +18,8 @@ from tsf.storage.per_process import PerProcess
 from tsf.storage.presigned import SIGNATURE_LIFE_S, PresignedReader, Refusal, covers
 from tsf.storage.s3_errors import RangeError, RegionError, error_for, translated
 from tsf.storage.s3_signer import Signer
-from tsf.storage.store import PARALLEL_REQUESTS, Listed
+from tsf.storage.store import Listed
+from tsf.threads import PARALLEL_REQUESTS
 
 Result = TypeVar("Result")
 Page = tuple[list[Listed], str | None]

@@ -1,13 +1,12 @@
 """Cuts a stream into the parts of a multipart upload, and sends a few at a time."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 
-from tsf.storage.store import Bytes, submitted
+from tsf.storage.store import Bytes
+from tsf.threads import in_order
 
 PART_BYTES = 8 << 20
-_MOST_PARTS, _PARTS_AT_ONCE = 9000, 4  # S3 takes 10,000, and the size is an estimate.
+_MOST_PARTS, _AT_ONCE = 9000, 4  # S3 takes 10,000, and the size is an estimate.
 
 
 def parts_of(stream: Iterable[Bytes], about_bytes: int) -> Iterator[bytes]:
@@ -24,11 +23,5 @@ def parts_of(stream: Iterable[Bytes], about_bytes: int) -> Iterator[bytes]:
 
 def send_parts(send: Callable[[int, bytes], str], parts: Iterable[bytes]) -> list[str]:
     """Returns the tag that `send(number, part)` gave for each."""
-    tags = []
-    sending: deque[Future[str]] = deque()
-    with ThreadPoolExecutor(_PARTS_AT_ONCE, "tsf-part") as pool:
-        for number, part in enumerate(parts, 1):
-            if len(sending) == _PARTS_AT_ONCE:
-                tags.append(sending.popleft().result())
-            sending.append(submitted(pool, send, number, part))
-    return tags + [future.result() for future in sending]
+    numbered = enumerate(parts, 1)
+    return list(in_order(lambda part: send(*part), numbered, _AT_ONCE, ahead=_AT_ONCE))

@@ -2,18 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
 from tsf.errors import CorruptionError, NotFoundError
 from tsf.storage import keys
+from tsf.threads import PARALLEL_REQUESTS, in_parallel
 
 Bytes = bytes | bytearray | memoryview
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-PARALLEL_REQUESTS = 64
 
 
 class Listed(NamedTuple):
@@ -106,26 +104,3 @@ def absent(url: str, key: str) -> NotFoundError:
 
 def too_short(url: str, key: str, stop: int) -> CorruptionError:
     return CorruptionError(f"{url}/{key} is cut short: it should hold at least {stop} bytes")
-
-
-def in_parallel(
-    request: Callable[[Item], Result], items: Sequence[Item], at_once: int = PARALLEL_REQUESTS
-) -> Sequence[Result]:
-    if len(items) < 2 or at_once < 2:
-        return [request(item) for item in items]
-    with ThreadPoolExecutor(min(len(items), at_once), "tsf-request") as pool:
-        futures = [submitted(pool, request, item) for item in items]
-        try:
-            return [future.result() for future in futures]
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-
-def submitted(pool: Executor, work: Callable[..., Result], *arguments: object) -> Future[Result]:
-    """Once the main thread has ended, executors take no more work, and it is done here."""
-    try:
-        return pool.submit(work, *arguments)
-    except RuntimeError:
-        done: Future[Result] = Future()
-        done.set_result(work(*arguments))
-        return done

@@ -12,10 +12,10 @@ from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.shapes import Shape
 from tsf.errors import CorruptionError, DecodeError, StorageError, UnsupportedError
 from tsf.htypes.link import Link
-from tsf.storage.store import in_parallel
 from tsf.table.cell import Cell
 from tsf.table.selection import Decode, Selection
 from tsf.table.snapshot import Column
+from tsf.threads import in_parallel
 
 
 class LargeValue:

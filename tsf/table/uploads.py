@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from tsf.chunk_encoder.chunk import Chunk
 from tsf.chunk_encoder.open_chunk import ChunkBuffer, OpenChunk
 from tsf.storage import Store
-from tsf.storage.store import submitted
+from tsf.threads import submitted
 
 _BACKLOG_BYTES, _MOST_SPARES = 64 << 20, 4
 _THREADS = {True: 16, False: 4}  # By whether the store is remote.

@@ -13,13 +13,13 @@ from tsf.errors import Error, SchemaError, located
 from tsf.htypes.htype import Sample
 from tsf.htypes.link import Link
 from tsf.htypes.undecided import Undecided
-from tsf.storage.store import in_parallel
 from tsf.table import bypass
 from tsf.table.cell_copy import copy_cells
 from tsf.table.columns import StoredColumn, is_column, parts_of
 from tsf.table.draft import Draft
 from tsf.table.positions import Positions, expanded, is_one_row, position_of, positions_of
 from tsf.table.snapshot import Column, Snapshot, check_tensor_count
+from tsf.threads import in_parallel
 from tsf.wording import advice
 
 Row = Mapping[str, Any]

@@ -14,9 +14,9 @@ from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.htype import Htype
 from tsf.quality import thumbnails
 from tsf.quality.text import cause_of
-from tsf.storage.store import in_parallel
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
+from tsf.threads import in_parallel
 from tsf.viewer import media, overlays
 from tsf.viewer.texts import text_of
 from tsf.wording import counted

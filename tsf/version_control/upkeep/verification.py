@@ -209,7 +209,7 @@ class _Check:
 
     def _in(self, leaf: Runs) -> dict[tuple[str, str], IdSet]:
         hits = {}
-        for number, chunk in enumerate(leaf.chunks):
+        for number, chunk in enumerate(leaf.chunks if self._damaged else ()):
             if chunk.name in self._damaged:
                 key, damage = self._damaged[chunk.name]
                 runs = leaf[np.flatnonzero(leaf.places[:, CHUNK] == number)]

@@ -1,29 +1,7 @@
-"""What this process may use, and its place among the ranks."""
+"""This process's place among the ranks."""
 
-import math
 import os
 import sys
-from pathlib import Path
-
-
-def usable_cores() -> int:
-    """This rank's share of the cores that affinity and the container allow."""
-    on_host = os.cpu_count() or 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else on_host
-    ranks = max(1, int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
-    return max(1, min(allowed, math.ceil(min(on_host, _cgroup_cores()) / ranks)))
-
-
-def _cgroup_cores() -> float:
-    root = Path("/sys/fs/cgroup")
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = map(int, " ".join((root / file).read_text() for file in files).split())
-        except (OSError, ValueError):  # No such file, or the quota is "max".
-            continue
-        if quota > 0:
-            return quota / period
-    return math.inf
 
 
 def rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
