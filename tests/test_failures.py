@@ -124,3 +124,18 @@ def test_nothing_that_is_shown_or_stored_holds_a_secret(s3_url, s3_endpoint, tmp
     for secret in (ACCESS_KEY, SECRET_KEY, "Signature"):
         assert secret not in shown + ds._repr_html_()
         assert not any(secret.encode() in data for data in [*files, *stored(s3_url).values()])
+
+
+def test_a_long_write_outlasts_its_credentials(proxy, small_pages):
+    """The server knows one key, so the old one is told by the connections that have used it."""
+
+    def rows():
+        yield from ({"x": number} for number in range(100))
+        old = {request.port for request in proxy.requests}
+        proxy.inject(when=lambda request: request.port in old, status=400, code="ExpiredToken")
+        yield from ({"x": number} for number in range(100, 200))
+
+    with tsf.create(proxy.url) as ds:
+        ds.extend(rows())
+    assert 400 in {request.status for request in proxy.requests}
+    assert at(proxy.url) == {"x": list(range(200))}

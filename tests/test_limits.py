@@ -22,6 +22,7 @@ def of_axes(count):
 
 
 TOO_LARGE = np.broadcast_to(np.uint8(0), (1 << 20, (1 << 18) + 1))
+TOO_THIN = np.empty((0, 2**56), np.uint8)
 TOO_WIDE = dict.fromkeys(map(str, range(limits.MAX_TENSORS + 1)), 0)
 TOO_LONG = "n" * (limits.MAX_NAME_LENGTH + 1)
 TOO_DEEP = {"a": nested(100_000)}
@@ -32,6 +33,8 @@ PAST = {
     "axes": ("32", lambda ds: ds.append({"x": of_axes(33)})),
     "axes in a column": ("32", lambda ds: ds.extend({"x": of_axes(34)})),
     "axes in a list": ("32", lambda ds: ds.extend({"x": [of_axes(1), of_axes(33)]})),
+    "an axis": ("72,057", lambda ds: ds.append({"x": TOO_THIN})),
+    "an axis in a list": ("72,057", lambda ds: ds.extend({"x": [np.ones((1, 1), "u1"), TOO_THIN]})),
     "declared axes": ("32", lambda ds: ds.create_tensor("x", shape=[None] * 33)),
     "tensors": ("10,000", lambda ds: ds.append(TOO_WIDE)),
     "a tensor's name": ("1000", lambda ds: ds.create_tensor(TOO_LONG)),
@@ -66,6 +69,14 @@ def test_values_at_the_limits_come_back(memory_url):
     ds = tsf.open(memory_url, version=name)
     (batch,) = ds.batches()
     assert (batch[name].shape, batch["deep"]) == ((1,) * (1 + limits.MAX_AXES), [deep])
+
+
+def test_a_query_takes_samples_of_the_most_axes(ds):
+    ds.append({"x": of_axes(limits.MAX_AXES)})
+    (row,) = ds.query("SELECT x + 1 AS more, x[0:1] AS part, x[0] AS first")
+    assert [(value.ndim, value.item()) for value in row.values()] == [(32, 2), (32, 1), (31, 1)]
+    with pytest.raises(tsf.QueryError, match="20 axes"):
+        ds.query("SELECT x[[0, 0]] AS twice")
 
 
 def test_the_manual_states_them():

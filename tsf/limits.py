@@ -7,5 +7,7 @@ MAX_JSON_DEPTH = 200
 MAX_AXES = 32
 """NumPy has 64, and batches and queries add some."""
 
+MAX_AXIS_LENGTH = 2**56 - 1
+
 MAX_SAMPLE_BYTES = 256 << 30
 """The index of its tiles must fit in one record."""

@@ -119,3 +119,29 @@ def test_only_a_whole_htype_with_a_free_name_registers():
     for kind in (dict, Ratio(), tsf.Htype, type("Nameless", (Steps,), {"name": ""})):
         with pytest.raises(tsf.SchemaError):
             tsf.register_htype(kind)
+
+
+@tsf.register_htype
+class Shaped(tsf.Htype):
+    name = "shaped"
+
+    def encode(self, value):
+        return tsf.Sample(b"ab", value["shape"])
+
+    def decode(self, data, shape):
+        return bytes(data), shape
+
+
+@pytest.mark.parametrize("shape", [None, 2, (2.0,), (-1,), (None,), (2**56,), (1,) * 33])
+def test_a_shape_that_could_not_be_read_back_is_refused(ds, shape):
+    ds.create_tensor("x", htype="shaped")
+    with pytest.raises(tsf.Error, match=r"lengths|axes"):
+        ds.append({"x": {"shape": shape}})
+    assert len(ds) == 0
+
+
+def test_any_sequence_of_whole_numbers_is_a_shape(memory_url):
+    with tsf.create(memory_url) as ds:
+        ds.create_tensor("x", htype="shaped")
+        ds.append({"x": {"shape": [np.int64(2), True]}})
+    assert tsf.open(memory_url)["x"][0] == (b"ab", (2, 1))

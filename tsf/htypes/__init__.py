@@ -1,6 +1,8 @@
 """Values to bytes and back: one class for each kind of sample."""
 
 import inspect
+import operator
+import reprlib
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any, TypeVar
@@ -15,7 +17,7 @@ from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.embedding import Embedding
 from tsf.htypes.file import File
 from tsf.htypes.generic import Generic
-from tsf.htypes.htype import Htype
+from tsf.htypes.htype import Htype, Sample
 from tsf.htypes.image import Image, is_pil_image
 from tsf.htypes.json import Json, json_data
 from tsf.htypes.keypoints import Keypoints
@@ -25,6 +27,7 @@ from tsf.htypes.segment_mask import SegmentMask
 from tsf.htypes.text import Text
 from tsf.htypes.undecided import Undecided
 from tsf.htypes.unregistered import Unregistered
+from tsf.limits import MAX_AXIS_LENGTH
 
 Kind = TypeVar("Kind", bound=type[Htype])
 
@@ -33,6 +36,7 @@ _BUILT_IN: tuple[type[Htype], ...] = (
     *(BBox, BinaryMask, SegmentMask, Keypoints, Polygon, PointCloud),
     *media.HTYPES,
 )
+_OWN = frozenset([*_BUILT_IN, Undecided])
 _HTYPES = {kind.name: kind for kind in _BUILT_IN}
 
 
@@ -45,7 +49,7 @@ def register_htype(kind: Kind) -> Kind:
         raise SchemaError(f"{kind.__name__} needs a name, as in `name = 'mesh'`.")
     known = Undecided if name == Undecided.name else _HTYPES.get(name, kind)
     # A class may take the place of its earlier self, as when a notebook's cell runs again.
-    if known in (*_BUILT_IN, Undecided) or known.__qualname__ != kind.__qualname__:
+    if known in _OWN or known.__qualname__ != kind.__qualname__:
         raise AlreadyExistsError(f"There is already an htype {name!r}. Choose another name.")
     _HTYPES[name] = kind
     return kind
@@ -58,6 +62,24 @@ def declare(name: str, **options: Any) -> Htype:
     declared = _HTYPES[name].declare(**options)
     # As it will be when it is read back, so that the two compare as equal.
     return from_record(json_data(declared.to_record()))
+
+
+def encode(htype: Htype, value: object) -> Sample:
+    """What a registered htype gives is checked, since a wrong shape could not be read back."""
+    sample = htype.encode(value)
+    if type(htype) in _OWN:
+        return sample
+    try:
+        data, shape = bytes(memoryview(sample.data)), tuple(map(operator.index, sample.shape))
+    except (AttributeError, TypeError):
+        shape = (-1,)
+    if not all(0 <= length <= MAX_AXIS_LENGTH for length in shape):
+        raise SchemaError(
+            f"The encode() of {htype.name!r} must give a tsf.Sample of bytes and a tuple of "
+            f"lengths, not {reprlib.repr(sample)}."
+        )
+    htype.check_shape(shape := tuple(map(int, shape)))
+    return Sample(data, shape, sample.dtype)
 
 
 def infer(value: object) -> Htype:

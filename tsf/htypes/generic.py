@@ -57,9 +57,10 @@ class Generic(Htype):
         return self._samples(self._fit(elements), list(shapes), numbers)
 
     def _samples(self, elements: NDArray[Any], shapes: list[Shape], numbers: Any) -> Samples:
-        for shape in shapes if self.shape is not None else [max(shapes, key=len)]:
-            self.check_shape(shape)
         sizes = np.array(list(map(math.prod, shapes)), np.int64) * elements.itemsize
+        suspects = [max(shapes, key=len), *itertools.compress(shapes, (sizes == 0).tolist())]
+        for shape in suspects if self.shape is None else shapes:
+            self.check_shape(shape)
         return Samples(_bytes_of(elements), sizes[numbers], shapes, numbers, elements.dtype)
 
     def decode(self, data: memoryview, shape: Shape) -> Any:

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from tsf.errors import CorruptionError, SchemaError, ShapeError
 from tsf.htypes.casting import storable_dtype
-from tsf.limits import MAX_AXES
+from tsf.limits import MAX_AXES, MAX_AXIS_LENGTH
 from tsf.storage import Bytes
 
 Shape = tuple[int, ...]
@@ -106,6 +106,8 @@ class Htype(ABC):
     def check_shape(self, shape: Shape) -> None:
         if len(shape) > MAX_AXES:
             raise ShapeError(f"{len(shape)} axes is over the limit of {MAX_AXES} for a sample.")
+        if 0 in shape and max(shape) > MAX_AXIS_LENGTH:  # Any other is too large anyway.
+            raise ShapeError(f"An axis of {shape} is over the limit of {MAX_AXIS_LENGTH:,}.")
         declared = self.shape
         if declared is not None and (
             len(shape) != len(declared)

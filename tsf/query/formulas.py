@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tsf.errors import Error
 from tsf.htypes.casting import as_array, cast
@@ -194,7 +195,12 @@ class Call(Formula):
             kind=Kind(), operands=tuple(operands), span=span, function=function, options=given
         )
         length = 1 if function.name == "the condition" else 4
-        ones = call._apply([np.ones((1, *[length] * x.kind.ndim), x.kind.dtype) for x in operands])
+
+        def row_of(kind: Kind) -> NDArray[Any]:
+            last_axes = [length] * min(kind.ndim, 4)
+            return np.ones([1] * (1 + kind.ndim - len(last_axes)) + last_axes, kind.dtype)
+
+        ones = call._apply([row_of(operand.kind) for operand in operands])
         return replace(call, kind=Kind.of_dtype(ones.dtype, ones.ndim - 1))
 
     @property

@@ -20,6 +20,8 @@ from tsf.query.terms import Term, cast, written
 COMPARISONS = ("=", "!=", "<", "<=", ">", ">=")
 BOOLEAN = Kind.of_sql("BOOLEAN")
 
+_MOST_LISTED_AXES = 20  # An index is tried on an array whose size doubles with each.
+
 
 def _nothing(term: Term) -> Term:
     """NULL for each row, since a tensor has no values at all."""
@@ -152,6 +154,9 @@ def subscript(
     if kind.dtype is None:
         return _subscript_in_sql(plan, term, form, items, span)
     items = [cast(as_number(x), "BIGINT") if coercions.is_loose(x) else x for x in items]
+    if (listed := sum(item.kind.ndim for item in items)) and listed + kind.ndim > _MOST_LISTED_AXES:
+        message = f"A sample and the lists that index it may have {_MOST_LISTED_AXES} axes in all."
+        raise mistake(message, span)
     rest, stand_ins = iter(items), []
     for each in form:
         for item in (next(rest) for _ in range(each.count("i"))):
@@ -167,7 +172,7 @@ def subscript(
     operands = tuple(map(plan.formula_of, [term, *items]))
     index = Index(kind=kind, operands=operands, span=span, form=tuple(form))
     try:
-        ndim = np.ndim(np.ones((2,) * kind.ndim)[index.filled(stand_ins)])
+        ndim = np.ndim(np.broadcast_to(True, (2,) * kind.ndim)[index.filled(stand_ins)])
     except (IndexError, ValueError) as error:
         raise mistake(f"The index does not fit: {error}.", span) from None
     return plan.term_of(replace(index, kind=replace(kind, ndim=ndim)))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tsf import htypes
 from tsf.chunk_encoder.chunk import Chunk
 from tsf.chunk_encoder.linked_file import LinkedFile
 from tsf.chunk_encoder.reader import Reader
@@ -41,7 +42,7 @@ def linked(link: Link, htype: Htype, reader: Reader) -> Placed:
     """The htype checks the file as if it were to be stored."""
     if not htype.plain:
         file = file_behind(link, reader)
-        data, shape, dtype = htype.encode(file)
+        data, shape, dtype = htypes.encode(htype, file)
         if data is file.data or data == file.data:
             return Placed(LinkedFile.of(link.url, file.data), shape, dtype)
     raise SchemaError(
@@ -65,7 +66,7 @@ def huge_array(array: NDArray[Any], htype: Htype, store: Store) -> Placed | Samp
             return _stored(np.atleast_3d(array), htype, store, codec)
         if kind is SegmentMask and array.ndim > 1 and array.shape[2:] in ((), (1,)):
             return _stored(array.reshape(array.shape[:2]), htype, store, htype.chunk_compression)
-    return huge_sample(htype.encode(array), htype, store)
+    return huge_sample(htypes.encode(htype, array), htype, store)
 
 
 def huge_sample(sample: Sample, htype: Htype, store: Store) -> Placed | Sample:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from tsf import htypes
 from tsf.chunk_encoder.cell_map import CellMap, Places
 from tsf.chunk_encoder.cells import Cells
 from tsf.chunk_encoder.id_set import Mask
@@ -126,7 +127,7 @@ def encoded(htype: Htype, values: Any) -> Samples:
     values, present = split_gaps(values)
     samples = htype.encode_many(values) if len(values) else None
     if samples is None:
-        each = list(map(htype.encode, values))
+        each = [htypes.encode(htype, value) for value in values]
         sizes = np.array([len(sample.data) for sample in each], np.int64)
         shapes = distinct_shapes(shape_array([sample.shape for sample in each]))
         samples = Samples(b"".join([sample.data for sample in each]), sizes, *shapes, None)

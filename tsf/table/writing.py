@@ -165,7 +165,7 @@ def _encode(column: Column, value: Any, position: int) -> Sample | bypass.Placed
             return bypass.linked(value, htype, column.cells.reader)
         if isinstance(value, np.ndarray) and value.nbytes > damage.HUGE_BYTES:
             return bypass.huge_array(value, htype, column.cells.reader.store)
-        sample = htype.encode(value)
+        sample = htypes.encode(htype, value)
         if len(sample.data) > damage.HUGE_BYTES:
             return bypass.huge_sample(sample, htype, column.cells.reader.store)
         return sample
