@@ -1,13 +1,17 @@
-"""Counts, sizes, rows, tables and advice as text for people."""
+"""Counts, sizes, rows, tables and advice as people write them."""
 
 import difflib
+import math
+import re
 from collections.abc import Iterable, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 _SHOWN_RANGES = 8
 _SHOWN_NAMES = 12
+_SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
 def printable(text: str) -> str:
@@ -39,6 +43,21 @@ def size_text(nbytes: float) -> str:
             return f"{nbytes:.3g} {unit}"
         nbytes /= 1000
     return f"{nbytes:,.1f} TB"
+
+
+def parse_size(size: object, option: str) -> int:
+    """`"2GB"` is 2,000,000,000 and `"2GiB"` is 2,147,483,648."""
+    nbytes = 0
+    if isinstance(size, str):
+        if match := _SIZE.fullmatch(size):
+            number, prefix, binary = match.groups()
+            power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+            nbytes = int(float(number) * (1024 if binary else 1000) ** power)
+    elif isinstance(size, Real) and math.isfinite(size):
+        nbytes = int(float(size))
+    if nbytes <= 0:
+        raise ValueError(f"{option} is a number of bytes or a size such as '2GB', not {size!r}.")
+    return nbytes
 
 
 def counted(count: int, noun: str) -> str:

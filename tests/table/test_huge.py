@@ -93,7 +93,7 @@ def test_offsets_past_2_to_the_32(local_url):
     sums = [checksum(first.data), *[checksum(bytes(size))] * (count - 2), checksum(last.data)]
     index = records.pack(
         {
-            **dict.fromkeys(["codec", "stored_sizes", "gone", "dtype"]),
+            **dict.fromkeys(["codec", "narrow", "stored_sizes", "gone", "dtype"]),
             **dict.fromkeys(["stretch_checksums", "header"], b""),
             "block_sizes": pack_ints(np.full(count, size)),
             "checksums": np.array(sums, "<u8").tobytes(),

@@ -22,8 +22,8 @@ from tsf.chunk_encoder.records import Ints, checksum
 from tsf.errors import StorageError
 from tsf.loader.cache_folder import CacheFolder, Entry
 from tsf.loader.meter import Meter
-from tsf.loader.sizes import parse_size
 from tsf.storage import keys
+from tsf.wording import parse_size
 
 Heat = int | None
 """The log2, rounded, of how often an epoch draws a range. None is about once."""

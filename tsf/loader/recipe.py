@@ -14,9 +14,9 @@ from tsf.loader.ops import ImageOp
 from tsf.loader.options import Options
 from tsf.loader.order import Layout
 from tsf.loader.ranks import rank_and_world_size
-from tsf.loader.sizes import parse_size
 from tsf.loader.steps import Steps
 from tsf.loader.together import Together
+from tsf.wording import parse_size
 
 
 class Recipe:

@@ -13,6 +13,7 @@ from tsf.extras import require
 from tsf.quality.markup import tag
 from tsf.table.selection import Selection
 from tsf.version_control.repository import Repository
+from tsf.wording import parse_size
 
 USUAL_PORT = 8737
 QUERY_SECONDS, QUERY_MEMORY = 30, "2GB"
@@ -37,7 +38,6 @@ class Viewer:
         """`seconds` and `memory` limit each query."""
         for module in ("aiohttp.web", "psutil"):
             require(module, "viewer")
-        from tsf.loader.sizes import parse_size
         from tsf.viewer.library import Library
         from tsf.viewer.sandbox import Sandbox
         from tsf.viewer.server import serve
