@@ -1,5 +1,6 @@
 """Fixtures for all tests. They reach only loopback, with dummy credentials."""
 
+import gc
 import os
 import uuid
 from pathlib import Path
@@ -84,6 +85,14 @@ def spy(monkeypatch):
 def quick_retries(monkeypatch):
     """As many attempts as usual, with no wait between them."""
     monkeypatch.setattr(retry, "DELAYS_S", (0,) * len(retry.DELAYS_S))
+
+
+@pytest.fixture
+def garbage_kept():
+    """Cycles stay until they are collected by name."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """All the tests that need Ray, so that one cluster serves them."""
 
+import gc
 import os
 import signal
 import sys
@@ -15,7 +16,8 @@ from tests.support.formats import assert_same, columns, picture
 from tests.support.ray_cluster import running_ray_cluster
 from tsf.compute.engines_ray import RayWorkers
 
-pytestmark = [pytest.mark.xdist_group("ray"), pytest.mark.timeout(600)]
+# While Ray waits it swallows what an alarm raises, so only a thread can end a test that hangs.
+pytestmark = [pytest.mark.xdist_group("ray"), pytest.mark.timeout(300, method="thread")]
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +72,30 @@ def test_a_cluster_that_loses_a_worker_gives_what_the_local_engine_does(
     local.ingest(range(300), large_row, num_workers=2)
     assert np.array_equal(ds["x"].numpy(), local["x"].numpy())
     assert columns(ds, "n") == columns(local, "n") == {"n": list(range(300))}
+
+
+def test_local_workers_leave_the_drivers_connection_to_ray_alone(ray, local_url, garbage_kept):
+    def collecting(i):
+        gc.collect()
+        return {"n": i}
+
+    ds = tsf.create(local_url)
+    for _ in range(3):
+        cycle = [ray.put(bytes(2000))]
+        cycle.append(cycle)
+        del cycle
+        ds.ingest(range(2), collecting, num_workers=1)
+        gc.collect()
+        assert ray.get(ray.remote(lambda text: len(text)).remote(ray.put("abc")), timeout=60) == 3
+
+
+def test_a_finished_run_holds_nothing_in_the_cluster(ray):
+    workers = RayWorkers(abs, 1, {})
+    assert workers.submit(-3)() == 3
+    workers.submit(-4)
+    workers.close()
+    held = gc.get_referents(*gc.get_referents(vars(workers)))
+    assert not [value for value in held if isinstance(value, ray.ObjectRef)]
 
 
 def test_errors_keep_their_type_and_name_their_item(ray, s3_url):

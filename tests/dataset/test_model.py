@@ -426,15 +426,17 @@ class Machine(RuleBasedStateMachine):
         assert found == (self.branch, self.head, len(self.state.rows))
 
 
-@pytest.mark.timeout(0)
+MINUTES = float(os.environ.get("TSF_MODEL_MINUTES", 0))
+
+
+@pytest.mark.timeout(600 + 60 * MINUTES)
 def test_a_dataset_acts_as_plain_lists(small_pages):
-    minutes = float(os.environ.get("TSF_MODEL_MINUTES", 0))
-    end, rounds = time.monotonic() + 60 * minutes, 0
+    end, rounds = time.monotonic() + 60 * MINUTES, 0
     options = settings(
         max_examples=60,
         stateful_step_count=40,
         deadline=None,
-        derandomize=not minutes,
+        derandomize=not MINUTES,
         suppress_health_check=list(HealthCheck),
     )
     while not rounds or time.monotonic() < end:

@@ -56,8 +56,10 @@ class RayWorkers:
         return partial(self._wait, result)
 
     def close(self) -> None:
-        for result in self._running:
-            self._ray.cancel(result)
+        """Lets go of its references now: one that a later fork freed would hang the driver."""
+        while self._running:
+            self._ray.cancel(self._running.pop())
+        self._answer.clear()
 
     def _wait(self, result: Any) -> Any:
         kinds = self._ray.exceptions

@@ -1,6 +1,7 @@
 """Processes that each answer one request at a time, and end when their parent does."""
 
 import contextlib
+import gc
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -98,11 +99,13 @@ class _Worker:
         self._channel, theirs = socket.socketpair()
         self._channel.settimeout(None)
         # A fresh interpreter needs lambdas and notebooks' functions sent by value.
-        arguments = answer if forks else cloudpickle.dumps(answer), "torch" in sys.modules
+        given = answer if forks else cloudpickle.dumps(answer)
+        arguments = theirs, self._step, given, "torch" in sys.modules
         self._process = context.Process(
-            target=_serve, args=(theirs, self._step, *arguments), name="tsf-worker", daemon=True
+            target=_serve, args=arguments, name="tsf-worker", daemon=True
         )
-        with theirs, contextlib.nullcontext() if forks or imports_main else _main_hidden():
+        hiding = contextlib.nullcontext() if forks or imports_main else _main_hidden()
+        with theirs, _collector_paused(), hiding:
             self._process.start()
 
     def ask(self, request: object) -> Any:
@@ -135,6 +138,18 @@ class _Worker:
 
 
 @contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A fork must not collect garbage until it has set aside what it inherits."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@contextlib.contextmanager
 def _main_hidden() -> Iterator[None]:
     """multiprocessing has a fresh interpreter run whatever file `__main__` names."""
     with _starting:
@@ -150,6 +165,10 @@ def _main_hidden() -> Iterator[None]:
 def _serve(ours: socket.socket, step: Any, given: Answer | bytes, uses_torch: bool) -> None:
     global _step
     _step = step
+    # The parent's garbage is the parent's to finalise. Here it would delete the parent's temporary
+    # files, or write to its connections: one of Ray's references hangs the driver for good.
+    gc.freeze()
+    gc.enable()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which stops us.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     ours.settimeout(None)
