@@ -28,8 +28,7 @@ class Error(Exception):
     def __str__(self) -> str:
         known = {"dataset": self.dataset, "tensor": self.tensor, "row": self.row}
         place = ", ".join(f"{kind} {name!r}" for kind, name in known.items() if name is not None)
-        message = " ".join(map(str, self.args))
-        return f"{message} ({place})" if place else message
+        return f"{cause_of(self)} ({place})" if place else cause_of(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self.args, self.__dict__
@@ -108,6 +107,11 @@ class QueryError(Error, ValueError):
 
 class UnsupportedError(Error, NotImplementedError):
     """This version of tsf, or this store, cannot do what was asked."""
+
+
+def cause_of(error: Error) -> str:
+    """Its message without the dataset, tensor and row."""
+    return " ".join(map(str, error.args))
 
 
 @contextmanager

@@ -19,6 +19,10 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
 def advice(mistaken: object, known: Iterable[str], otherwise: str | None = None) -> str:
     """A sentence that offers the nearest known name; else `otherwise`, or the first few names."""
     names = list(dict.fromkeys(known))

@@ -6,13 +6,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from tsf.chunk_encoder.chunk import Chunk, ChunkIndex, encode_chunk
+from tsf.chunk_encoder.chunk import Chunk, ChunkIndex, save_chunk
 from tsf.chunk_encoder.id_set import Mask
 from tsf.chunk_encoder.links import Links
 from tsf.chunk_encoder.ranges import read_range
 from tsf.chunk_encoder.records import Ints, offsets_of
 from tsf.chunk_encoder.shapes import Shapes, distinct_shapes, shape_array
-from tsf.storage import Store, keys
+from tsf.storage import Store
 
 
 class Slots:
@@ -62,13 +62,5 @@ def blanked(store: Store, sources: Sequence[Slots], kept: Mask, erased: Mask) ->
         for first, stop in pairwise(edges)
         if (n := int(origins[first])) >= 0
     )
-    chunk, parts = encode_chunk(
-        store.new_name(),
-        memoryview(stream),
-        offsets_of(sizes),
-        *distinct_shapes(shapes),
-        index.codec,
-        gone if len(gone) else None,
-    )
-    store.put(keys.chunk(chunk.name), *parts)
-    return chunk
+    samples = memoryview(stream), offsets_of(sizes), *distinct_shapes(shapes)
+    return save_chunk(store, *samples, index.codec, gone if len(gone) else None)

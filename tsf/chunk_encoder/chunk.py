@@ -29,7 +29,7 @@ from tsf.chunk_encoder.records import (
 )
 from tsf.chunk_encoder.shapes import Bounds, Shape, Shapes, pack_shapes, unpack_shapes
 from tsf.errors import CorruptionError
-from tsf.storage import Bytes, Store, keys
+from tsf.storage import Store, keys
 
 LARGE_SAMPLE_BLOCK = 128 << 10
 STRETCH_BYTES = 1 << 20
@@ -88,48 +88,52 @@ class Chunk(NamedTuple):
         return cls(name, offset, size, digest, slots, nbytes, Bounds.from_record(bounds))
 
 
-def encode_chunk(
-    name: bytes,
+def save_chunk(
+    store: Store,
     stream: memoryview,
     offsets: Ints,
     shapes: list[Shape | None],
     shape_numbers: Ints,
     codec: str | None,
     gone: Ints | None = None,
-) -> tuple[Chunk, list[Bytes]]:
+) -> Chunk:
     """Sample `i` is `stream[offsets[i]:offsets[i + 1]]`, of shape `shapes[shape_numbers[i]]`."""
-    cuts = _block_cuts(offsets, block_bytes(codec))
+    name, cuts = store.new_name(), _block_cuts(offsets, block_bytes(codec))
     stored, stored_cuts = stream, cuts
     if narrow := codec and narrowing.narrowest(stream, cuts):
         stored = narrowing.narrowed(stream, narrow)
         stored_cuts = narrowing.narrowed_offsets(cuts, narrow)
     if codec:
         stored, stored_cuts = _compressed(stored, stored_cuts, codec)
-    stretches = _blocks(stored, stored_cuts[_stretch_edges(cuts)].tolist())
-    index = records.pack(
-        {
-            "codec": codec,
-            "narrow": narrow,
-            "block_sizes": pack_ints(np.diff(cuts)),
-            "stored_sizes": pack_ints(np.diff(stored_cuts)) if codec else None,
-            "checksums": _checksums(_blocks(stored, stored_cuts.tolist())),
-            "stretch_checksums": _checksums(stretches),
-            "sample_sizes": _pack_per_sample(np.diff(offsets)),
-            "shapes": pack_shapes(shapes),
-            "shape_numbers": _pack_per_sample(shape_numbers),
-            "gone": None if gone is None else pack_ints(gone),
-        }
+    index = pack_index(
+        codec,
+        np.diff(cuts),
+        np.diff(stored_cuts),
+        shapes,
+        checksums=_checksums(_blocks(stored, stored_cuts.tolist())),
+        stretch_checksums=_checksums(_blocks(stored, stored_cuts[_stretch_edges(cuts)].tolist())),
+        narrow=narrow,
+        sample_sizes=_pack_per_sample(np.diff(offsets)),
+        shape_numbers=_pack_per_sample(shape_numbers),
+        gone=None if gone is None else pack_ints(gone),
     )
-    chunk = Chunk(
-        name=name,
-        index_offset=len(stored),
-        index_size=len(index),
-        index_checksum=checksum(index),
-        slots=len(shape_numbers),
-        nbytes=len(stream),
-        bounds=Bounds.of(shapes),
-    )
-    return chunk, [stored, index]
+    store.put(keys.chunk(name), stored, index)
+    slots, bounds = len(shape_numbers), Bounds.of(shapes)
+    return Chunk(name, len(stored), len(index), checksum(index), slots, len(stream), bounds)
+
+
+def pack_index(
+    codec: str | None, sizes: Ints, stored_sizes: Ints, shapes: list[Shape | None], **fields: object
+) -> bytes:
+    """The sizes are the blocks'. Fields that are left out are as for a single sample."""
+    blocks = {
+        "codec": codec,
+        "block_sizes": pack_ints(sizes),
+        "stored_sizes": pack_ints(stored_sizes) if codec else None,
+        "shapes": pack_shapes(shapes),
+    }
+    plain = {"narrow": None, "stretch_checksums": b"", "shape_numbers": 0, "gone": None}
+    return records.pack(blocks | plain | fields)
 
 
 def _compressed(stream: memoryview, cuts: Ints, codec: str) -> tuple[memoryview, Ints]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tsf.chunk_encoder import damage
-from tsf.chunk_encoder.chunk import Chunk, encode_chunk
+from tsf.chunk_encoder.chunk import Chunk, save_chunk
 from tsf.chunk_encoder.links import Links
 from tsf.chunk_encoder.ranges import ReadRange
 from tsf.chunk_encoder.records import Ints
@@ -192,16 +192,8 @@ class OpenChunk:
         if is_large and (shape := state.shapes[state.shape_numbers[0]]):
             self.state = chunk = save_stream_tiled(store, stream, shape, self._codec)
             return chunk
-        chunk, parts = encode_chunk(
-            store.new_name(),
-            stream,
-            _ints(state.offsets),
-            state.shapes,
-            _ints(state.shape_numbers),
-            self._codec,
-        )
-        store.put(keys.chunk(chunk.name), *parts)
-        self.state = chunk
+        offsets, numbers = _ints(state.offsets), _ints(state.shape_numbers)
+        self.state = chunk = save_chunk(store, stream, offsets, state.shapes, numbers, self._codec)
         return chunk
 
 

@@ -15,13 +15,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tsf.chunk_encoder import records
-from tsf.chunk_encoder.chunk import Chunk, ChunkIndex
+from tsf.chunk_encoder.chunk import Chunk, ChunkIndex, pack_index
 from tsf.chunk_encoder.compression import compress
 from tsf.chunk_encoder.forms import SIZE, checked, expect
 from tsf.chunk_encoder.ranges import ReadRange, read_range
-from tsf.chunk_encoder.records import checksum, pack_ints
-from tsf.chunk_encoder.shapes import Bounds, Shape, pack_shapes
+from tsf.chunk_encoder.records import checksum
+from tsf.chunk_encoder.shapes import Bounds, Shape
 from tsf.chunk_encoder.tiling import Picks, Tiling, Touch
 from tsf.storage import Bytes, Store, keys
 
@@ -63,22 +62,16 @@ def save_tiled(
             stored_sizes.append(len(stored))
             checksums.append(checksum(stored))
             yield stored
-        index = records.pack(
-            {
-                "codec": codec,
-                "narrow": None,
-                "block_sizes": pack_ints(np.array(sizes)),
-                "stored_sizes": pack_ints(np.array(stored_sizes)) if codec else None,
-                "checksums": np.array(checksums, "<u8").tobytes(),
-                "stretch_checksums": b"",
-                "sample_sizes": nbytes,
-                "shapes": pack_shapes([shape]),
-                "shape_numbers": 0,
-                "gone": None,
-                "tile": tiling.tile,
-                "header": header.getvalue(),
-                "dtype": dtype.str if as_npy else None,
-            }
+        index = pack_index(
+            codec,
+            np.array(sizes),
+            np.array(stored_sizes),
+            [shape],
+            checksums=np.array(checksums, "<u8").tobytes(),
+            sample_sizes=nbytes,
+            tile=tiling.tile,
+            header=header.getvalue(),
+            dtype=dtype.str if as_npy else None,
         )
         yield index
 

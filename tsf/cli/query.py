@@ -11,9 +11,8 @@ from tsf.cli.output import print_json, say, say_table
 from tsf.dataset.querying import pinned
 from tsf.formats.tables import answers
 from tsf.formats.target import staged
-from tsf.quality.text import clipped
 from tsf.storage.redact import redact
-from tsf.wording import counted, size_text
+from tsf.wording import clipped, counted, size_text
 
 _SHOWN_ROWS, _SHOWN_CHARACTERS = 40, 60
 

@@ -2,25 +2,28 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from numpy.typing import DTypeLike
 
 from tsf import htypes
 from tsf.dataset.computing import Computing
-from tsf.dataset.indexing import Indexed
 from tsf.dataset.source import edit
 from tsf.dataset.tensor import Tensor, as_column
 from tsf.dataset.view import Readable, View
 from tsf.errors import located
 from tsf.query import upserting
+from tsf.query.indexes import building
+from tsf.query.indexes.building import IndexInfo
 from tsf.table import writing
 from tsf.table.positions import Rows, positions_of
 from tsf.table.snapshot import Snapshot
 from tsf.version_control.workspace import Savepoint, Workspace
 
+Kind = Literal["key", "text", "cosine", "l2", "dot"]
 
-class Dataset(Indexed, Computing):
+
+class Dataset(Computing):
     """Made by `tsf.create` and `tsf.open`. Changes belong to the handle until `commit`."""
 
     def __init__(self, workspace: Workspace) -> None:
@@ -125,6 +128,24 @@ class Dataset(Indexed, Computing):
             return snapshot.without_rows(positions_of(rows, len(snapshot)))
 
         edit(self._source, without)
+
+    @property
+    def indexes(self) -> list[IndexInfo]:
+        """This version's indexes, and how far behind each is."""
+        return building.described(self._source.selection().snapshot)
+
+    def create_index(self, name: str, *, kind: Kind | None = None) -> None:
+        """Indexes a tensor or, run again, the rows that were written since. `commit` keeps it.
+
+        By default vectors get a `"cosine"` index; text gets a `"text"` index for `search` and a
+        `"key"` index for `lookup`; and numbers, labels and bytes get a `"key"` index.
+        """
+        with self._workspace.editing() as draft:
+            building.create(draft, name, kind)
+
+    def drop_index(self, name: str, *, kind: Kind | None = None) -> None:
+        """Drops a tensor's indexes, or the one of a kind. Earlier versions keep theirs."""
+        edit(self._source, lambda snapshot: building.dropped(snapshot, name, kind))
 
 
 def _pinned(rows: upserting.Rows) -> upserting.Rows:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from tsf.dataset.exchange import Exportable
 from tsf.dataset.info import Info
 from tsf.dataset.inspecting import Inspectable
 from tsf.dataset.querying import Queryable
@@ -17,6 +16,8 @@ from tsf.dataset.source import Pinned, Source, edit
 from tsf.dataset.summary import Summary, summarise
 from tsf.dataset.tensor import Tensor
 from tsf.dataset.viewing import Viewable
+from tsf.formats import catalog
+from tsf.formats.target import staged
 from tsf.loader.feed import Feed, StoredRows
 from tsf.loader.packing import Packed
 from tsf.loader.splitting import split
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from tsf.dataset.dataset import Dataset
 
 
-class Readable(Streamable, Queryable, Inspectable, Viewable, Exportable):
+class Readable(Streamable, Queryable, Inspectable, Viewable):
     """A table whose columns are tensors. It is also a map-style torch dataset."""
 
     def __init__(self, source: Source) -> None:
@@ -132,6 +133,21 @@ class Readable(Streamable, Queryable, Inspectable, Viewable, Exportable):
         from tsf.dataset.materializing import materialize  # It needs `Dataset`, which needs this.
 
         return materialize(self._source.selection(), url, storage_options, single_writer)
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        format: str,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Writes all the rows and tensors in a format that `tsf.import_from` reads back.
+
+        `path` is a new or empty folder or, if it ends as the format's files do, one new file.
+        """
+        chosen = catalog.named(format)
+        with staged(os.fspath(path), chosen.suffixes, storage_options) as target:
+            chosen.write(self._source.selection(), target)
 
     def _feed(self) -> Feed:
         return StoredRows(self._source.selection())

@@ -9,7 +9,7 @@ import numpy as np
 
 from tsf import htypes, progress
 from tsf.compute.ingest_omissions import BAD_INPUT, Omissions
-from tsf.errors import Error, SchemaError, located
+from tsf.errors import Error, SchemaError, cause_of, located
 from tsf.formats.media_files import check_whole
 from tsf.htypes.casting import as_array
 from tsf.htypes.class_label import ClassLabel
@@ -119,7 +119,7 @@ class Intake:
             self.refuse(origin, error)
 
     def refuse(self, origin: str, error: Error) -> None:
-        reason = " ".join(map(str, error.args)).removeprefix(f"{origin}: ")
+        reason = cause_of(error).removeprefix(f"{origin}: ")
         if self._skips:
             self.skipped.add(origin, f"{error.tensor}: {reason}" if error.tensor else reason)
             return

@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest
 
 from tsf import progress
 from tsf.chunk_encoder.shapes import distinct_shapes
-from tsf.errors import DecodeError, UnsupportedError
+from tsf.errors import DecodeError, UnsupportedError, cause_of
 from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.embedding import Embedding
 from tsf.htypes.json import Json
@@ -23,7 +23,6 @@ from tsf.quality.reading import Batch, Damaged, Elements, Huge, parts_of, read
 from tsf.quality.roles import LABEL_NAMES
 from tsf.quality.samples import Examiner
 from tsf.quality.tally import NOT_FINITE, Tally, seed_of
-from tsf.quality.text import cause_of
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
 from tsf.threads import in_order, usable_cores

@@ -15,10 +15,10 @@ from tsf.quality.findings import Finding
 from tsf.quality.markup import Markup, tag
 from tsf.quality.objects import faults_of
 from tsf.quality.roles import closest_by_name
-from tsf.quality.text import clipped
 from tsf.quality.thumbnails import thumbnail
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
+from tsf.wording import clipped
 
 _SHOWN_ROWS, _SIDE = 4, 320
 _MOST_NUMBERS = 1 << 27

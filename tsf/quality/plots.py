@@ -4,8 +4,8 @@ from itertools import pairwise
 from typing import Any
 
 from tsf.quality.markup import Content, Markup, tag
-from tsf.quality.text import Profile, clipped, number_text, range_text, shape_text
-from tsf.wording import counted, size_text
+from tsf.quality.text import Profile, number_text, range_text, shape_text
+from tsf.wording import clipped, counted, size_text
 
 _COMMONEST, _RAREST, _MOST_TICKS = 8, 3, 5
 _AXES = {

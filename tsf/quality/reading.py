@@ -17,8 +17,7 @@ from tsf.chunk_encoder.ranges import MissingError
 from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.shapes import Shape
 from tsf.chunk_encoder.tiled import TiledIndex
-from tsf.errors import CorruptionError, DecodeError, Error
-from tsf.quality.text import cause_of
+from tsf.errors import CorruptionError, DecodeError, Error, cause_of
 from tsf.table.cell import Cell
 from tsf.table.derived import Derived
 from tsf.table.positions import expanded

@@ -11,7 +11,7 @@ from xxhash import xxh3_64
 
 from tsf.chunk_encoder import damage
 from tsf.chunk_encoder.shapes import Shape
-from tsf.errors import CorruptionError, DecodeError, UnsupportedError
+from tsf.errors import CorruptionError, DecodeError, UnsupportedError, cause_of
 from tsf.htypes import image_decoding
 from tsf.htypes.binary_mask import BinaryMask
 from tsf.htypes.htype import Htype, StoredSample
@@ -26,7 +26,6 @@ from tsf.quality import likeness
 from tsf.quality.pictures import BLANK, Pictures, ends_if_flat
 from tsf.quality.reading import Batch, Huge, slabs
 from tsf.quality.tally import NOT_FINITE, Tally, seed_of
-from tsf.quality.text import cause_of
 
 _BLANK = {
     Image: BLANK,

@@ -1,12 +1,11 @@
-"""The report for a terminal, and the words that it shares with the page and the viewer."""
+"""The report for a terminal, and the words that it shares with the page."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from tsf.errors import Error
 from tsf.quality.findings import KINDS, Finding
-from tsf.wording import counted, printable, rows_text, table_text
+from tsf.wording import clipped, counted, printable, rows_text, table_text
 
 if TYPE_CHECKING:
     from tsf.quality.report import Report
@@ -58,15 +57,6 @@ def extent_text(findings: Sequence[Finding]) -> str:
 
 def place_text(rows: list[int]) -> str:
     return f"row{'s' * (len(rows) > 1)} {rows_text(rows)}"
-
-
-def cause_of(error: Error) -> str:
-    """Without the dataset, tensor and row."""
-    return " ".join(map(str, error.args))
-
-
-def clipped(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def number_text(number: object) -> str:

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsf.chunk_encoder.shapes import Shape
-from tsf.errors import CorruptionError, DecodeError, Error
+from tsf.errors import CorruptionError, DecodeError, Error, cause_of
 from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.htype import Htype
 from tsf.quality import thumbnails
-from tsf.quality.text import cause_of
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
 from tsf.threads import in_parallel

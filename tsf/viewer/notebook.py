@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from tsf.quality.markup import Content, Markup, tag
-from tsf.quality.text import clipped
 from tsf.table.selection import Selection
 from tsf.version_control.changes import Changes
 from tsf.viewer import cells
 from tsf.viewer.comparison import Comparison
-from tsf.wording import counted
+from tsf.wording import clipped, counted
 
 _ROWS, _TENSORS = 5, 12
 _CHARACTERS, _CHARACTERS_IN_A_DIFF = 32, 72

@@ -11,8 +11,7 @@ from importlib.resources import files
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from tsf.errors import CorruptionError, Error, NotFoundError, QueryError, StorageError
-from tsf.quality.text import cause_of
+from tsf.errors import CorruptionError, Error, NotFoundError, QueryError, StorageError, cause_of
 from tsf.viewer import guard
 from tsf.viewer.library import Library
 from tsf.viewer.routes import Api

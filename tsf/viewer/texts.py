@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tsf.quality.text import clipped
 from tsf.version_control.changes import SchemaChange
+from tsf.wording import clipped
 
 _BRIEF, _FULL = 300, 100_000
 _BRIEF_ELEMENTS, _FULL_ELEMENTS = 8, 4096
