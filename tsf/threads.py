@@ -5,6 +5,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -57,6 +58,7 @@ def usable_cores() -> int:
     return max(1, min(allowed, math.ceil(min(on_host, _cgroup_cores()) / ranks)))
 
 
+@cache
 def _cgroup_cores() -> float:
     root = Path("/sys/fs/cgroup")
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):

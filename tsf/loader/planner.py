@@ -50,8 +50,10 @@ class Planner:
     def __init__(self, recipe: Recipe, order: Order, seed: int, fetcher: Fetcher) -> None:
         self._recipe, self._order, self._seed, self._fetcher = recipe, order, seed, fetcher
         self._steps = recipe.steps(order.length)
-        self._light = [n for n in recipe.budget.light_tensors() if n in recipe.fetched_ahead]
+        fetched = set(recipe.fetched_ahead)
+        self._light = [name for name in recipe.budget.light_tensors() if name in fetched]
         self._kept: dict[str, Load] = {}
+        self._room_to_keep = recipe.budget.most_kept_bytes
         self._too_large: set[str] = set()
         self._blocks = LRU(int(_BLOCKS * recipe.budget.memory))
         metadata = order.open_tracts * len(recipe.decoders) * _METADATA_BYTES_A_TRACT
@@ -120,10 +122,9 @@ class Planner:
             everything = np.arange(len(self._recipe.feed))
             if are_at_hand(self._recipe, name, everything, self._fetcher.read):
                 continue
-            room = self._recipe.budget.most_kept_bytes
-            room -= sum(load.reads.nbytes for load in self._kept.values())
             reads = self._plan(name, everything, None)
-            if reads.nbytes <= room:
+            if reads.nbytes <= self._room_to_keep:
+                self._room_to_keep -= reads.nbytes
                 load = self._kept[name] = self._fetcher.load(name, reads, None)
                 if at_once:
                     self._fetcher.start([(load, np.arange(len(reads)))])
