@@ -71,3 +71,24 @@ def test_a_table_and_a_view_hold_the_exact_value(edges, expression, values):
     assert edges.sql(text, **BOUND)["x"].to_pylist() == values
     found = edges.query(text, **BOUND)["x"].numpy(aslist=True)
     assert [None if x is None else x.tolist() for x in found] == values
+
+
+@pytest.mark.parametrize(
+    ("statement", "values"),
+    [
+        ("SELECT m.a.b FROM ds GROUP BY m.a HAVING m.a.b = 1", [1]),
+        ("SELECT json_extract(m, ['n', 'absent'])[0] + 0 FROM ds", [1, -2]),
+        ("SELECT m.list[m.n] + 0 FROM ds", [20, 30]),
+        ("SELECT m.list[0] + array[1] + ds.array[0] + ARRAY[100, 200][1] FROM ds", [213, 237]),
+        ("SELECT m[m.key] + 0 FROM ds", [7, 8]),
+        ("SELECT m[key] + 0 FROM ds", [7, 8]),
+    ],
+)
+def test_json_fields_by_groups_lists_and_other_values(ds, statement, values):
+    ds.create_tensor("m", htype="json")
+    ds.create_tensor("key", htype="text")
+    ds.create_tensor("array")
+    first = {"a": {"b": 1}, "n": 1, "list": [10, 20], "key": "/a/b", "/a/b": 7}
+    second = {"a": {"b": None}, "n": -2, "list": [30, 40], "key": "$.n", "$.n": 8}
+    ds.extend({"m": [first, second], "key": ["/a/b", "$.n"], "array": [[1, 2], [3, 4]]})
+    assert ds.sql(statement).column(0).to_pylist() == values

@@ -310,7 +310,7 @@ def test_any_name_can_be_a_tensors(ds):
     with pytest.raises(tsf.QueryError, match="several"):
         ds.sql("SELECT LABEL")
     with pytest.raises(tsf.QueryError, match='write "select"'):
-        ds.sql("SELECT * WHERE select[0] > 1")
+        ds.sql("SELECT * WHERE select > 1")
 
 
 def test_narrow_and_rare_dtypes_keep_their_values(ds):
@@ -414,6 +414,7 @@ def test_threads_and_forked_children_query_too(pets):
         ("SELECT id FROM ds JOIN p ON true", "id", "several"),
         ("SELECT * WHERE labels = 'cat'", "labels = 'cat'", r"Use any\(...\)"),
         ("SELECT sum(grid)", "sum(grid)", "array_sum"),
+        ("SELECT count(grid = 1)", "count(grid = 1)", "count_nonzero"),
         ("SELECT grid.sum()", "grid.sum()", "no methods"),
         ("SELECT grid.shape[0]", "shape", r"shape\(...\)"),
         ("FROM (FROM ds ORDER BY f) POSITIONAL JOIN p", "p", "row_number"),

@@ -46,15 +46,22 @@ def _start(serial: bool) -> Any:
     return database
 
 
-def _cursor(*, serial: bool = True) -> Any:
+@contextmanager
+def _cursor(*, serial: bool = True) -> Iterator[Any]:
     """What is registered with it is its own."""
-    return closing(_databases[serial].get(lambda: _start(serial)).cursor())
+    database = _databases[serial].get(lambda: _start(serial))
+    try:
+        with closing(database.cursor()) as cursor:
+            yield cursor
+    except (duckdb.InternalException, duckdb.FatalException):  # It would refuse all from now on.
+        _databases[serial].discard(database)
+        raise
 
 
 @lru_cache(1024)
 def type_of(expression: str) -> str:
     """Of an expression that names no column. Empty if it has none."""
-    with _cursor() as cursor, suppress(duckdb.Error):
+    with suppress(duckdb.Error), _cursor() as cursor:
         return str(cursor.sql(f"SELECT {expression}").types[0])
     return ""
 

@@ -197,6 +197,10 @@ def _subscript_in_sql(
     return written(f"array_slice({{0}}, {start}, {stop if ':i' in form[0] else -1})", term, *items)
 
 
+_STEP = "'/' || replace(replace({0}, '~', '~0'), '/', '~1')"
+"""A key as a JSON pointer. Left bare, one that starts with `$` or `/` would be taken for a path."""
+
+
 def member(plan: Plan, term: Term, key: Term) -> Term:
     """A field of JSON or of a struct. JSON's null is NULL."""
     if term.kind.blank:
@@ -208,21 +212,18 @@ def member(plan: Plan, term: Term, key: Term) -> Term:
         return written("array_extract({0}, {1})", term, key)
     if isinstance(key.formula, Constant) and isinstance(key.value, str):
         key = plan.constant("/" + key.value.replace("~", "~0").replace("/", "~1"))
-    return without_null(written("json_extract({0}, {1})", term, key))
+    elif key.kind.is_json and not key.kind.ndim:
+        is_index, step = "json_type({0}) IN ('BIGINT', 'UBIGINT')", _STEP.format("({0} ->> '$')")
+        key = written(f"CASE WHEN {is_index} THEN '$[' || {{0}} || ']' ELSE {step} END", key)
+    elif key.kind.is_text and not key.kind.ndim:
+        key = written(_STEP, key)
+    return without_null(written("json_extract({0}, {1})", term, key), may_be_list=key.kind.ndim > 0)
 
 
-def without_null(field: Term) -> Term:
-    """DuckDB works out what `nullif` takes twice, so only the last step of a path has one."""
-
-    def write() -> exp.Expr:
-        step = field.sql().unnest()
-        if step.this.unnest().meta.get("is_field"):
-            step.set("this", step.this.find(exp.JSONExtract))
-        node = written("CAST(nullif(CAST({0} AS VARCHAR), 'null') AS JSON)", Term(step.copy)).sql()
-        node.unnest().meta["is_field"] = True
-        return node
-
-    return Term(write, JSON, span=field.span)
+def without_null(field: Term, *, may_be_list: bool) -> Term:
+    """`nullif` would work the field out twice, and so double the work at each step of a path."""
+    json = written("to_json({0})", field) if may_be_list else field
+    return written("""json_transform({0}, '"JSON"')""", json, kind=JSON)
 
 
 def call_by_name(

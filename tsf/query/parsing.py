@@ -23,6 +23,7 @@ _T = TokenType
 _OPERAND_ENDS = (_T.VAR, _T.NUMBER, _T.STRING, _T.IDENTIFIER, _T.R_PAREN, _T.R_BRACKET)
 _QUERY_STARTS = (_T.SELECT, _T.WITH, _T.FROM)
 _SET_OPERATORS = (_T.UNION, _T.EXCEPT, _T.INTERSECT)
+_TYPE_NAMES = DuckDBParser.TYPE_TOKENS - {_T.INTERVAL, _T.NULL}
 _WORD = re.compile(r"[^\W\d]\w*")
 
 
@@ -32,6 +33,7 @@ class _Parser(DuckDBParser):
             exp.Placeholder(this=self._prev.text), token=self._prev
         )
     }
+    ARRAY_CONSTRUCTORS: ClassVar[dict[str, Any]] = {}  # Or `audio.array[0]` would be `[0]`.
 
     def _noting_span(self, parse: Callable[[], exp.Expr | None]) -> exp.Expr | None:
         first = self._curr
@@ -204,21 +206,25 @@ def _with_subscripts(tokens: list[Token], bound: Collection[str]) -> list[Token]
 
 def _with_our_words(tokens: list[Token], tensors: Collection[str]) -> list[Token]:
     """Marks our functions, and lets a tensor have the name of a type, such as `image`."""
-    done = list(tokens)
+    done: list[Token | None] = list(tokens)
     for number, token in enumerate(tokens):
         if not number or not _is_word(token):
             continue
         before, name = tokens[number - 1].token_type, token.text.lower()
         after = tokens[number + 1].token_type if number + 1 < len(tokens) else None
+        is_indexed = after == _T.L_BRACKET and _touches(token, tokens[number + 1])
+        may_be_tensor = is_indexed or token.token_type in _TYPE_NAMES
         if after == _T.L_PAREN and (name in BUILT_IN_NAMES or name in REGISTERED):
             is_sql = before in _SET_OPERATORS or _past_brackets(tokens, number) in _QUERY_STARTS
             if before not in (_T.DOT, _T.ALIAS) and not (name in ("any", "all") and is_sql):
                 done[number] = _like(token, _T.VAR, OURS + name)
         elif (
             token.text in tensors
-            and token.token_type in _Parser.TYPE_TOKENS - {_T.INTERVAL, _T.NULL}
+            and may_be_tensor
             and before not in (_T.ALIAS, _T.DCOLON)
             and after not in (_T.STRING, _T.L_PAREN)
         ):
             done[number] = _like(token, _T.IDENTIFIER, token.text)
-    return done
+        elif name == "array" and after == _T.L_BRACKET and before != _T.DOT:
+            done[number] = None  # `ARRAY[1, 2]` is `[1, 2]`.
+    return [token for token in done if token is not None]

@@ -11,7 +11,7 @@ import duckdb
 import pyarrow as pa
 from sqlglot import exp
 
-from tsf.errors import QueryError
+from tsf.errors import QueryError, located
 from tsf.query import arrows, engine
 from tsf.query.batches import for_inputs
 from tsf.query.clauses import distinct_names
@@ -67,7 +67,7 @@ def planned(
     """Any `QueryError` from the block points into the text. `most` is a LIMIT if it has none."""
     if not isinstance(text, str):
         raise QueryError(f"A statement is a str, not a {type(text).__name__}.")
-    with pointing(text=text):
+    with pointing(text=text), located(dataset=rows.snapshot.url):
         if DATASET in bindings:
             raise mistake(f"{DATASET!r} is the dataset's own name. Bind this one to another.")
         try:

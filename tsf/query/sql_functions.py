@@ -82,7 +82,7 @@ def translated(expressions: "Expressions", node: exp.Expr) -> Term:
     terms = _fitted(plan, node, terms)
     term = rebuilt(node, dict(zip(map(id, children), terms, strict=True)))
     if isinstance(node, exp.JSONExtract):
-        return operations.without_null(term)
+        return operations.without_null(term, may_be_list=True)
     if isinstance(node, exp.JSONExtractScalar):
         term.known = JSON_TEXT
     elif first and isinstance(node, _KEEPING_KIND) and first.known and first.known.is_marked:
@@ -126,6 +126,8 @@ def _of_one(plan: Plan, node: exp.Expr, terms: list[Term]) -> Term | None:
         is_mean = isinstance(node, exp.Anonymous) and node.name.lower() == "mean"
         if name := "mean" if is_mean else _INSIDE_A_SAMPLE.get(type(node)):
             raise mistake(f"This goes across rows. Inside one sample, use array_{name}(...).")
+        if isinstance(node, exp.Count) and isinstance(node.this.unnest(), exp.Predicate):
+            raise mistake("This counts rows. Inside one sample, use count_nonzero(...).")
         if (name := _ELEMENTWISE.get(type(node))) and len(terms) == OPERATORS[name].arity:
             return operations.call(plan, OPERATORS[name], terms, span_of(node))
         if isinstance(node, exp.Round):
