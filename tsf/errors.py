@@ -85,6 +85,10 @@ class DecodeError(Error, ValueError):
     """A file is not what its format requires."""
 
 
+DAMAGE = CorruptionError, DecodeError
+"""What is wrong with some rows, and need not keep the others from being read."""
+
+
 class StorageError(Error, OSError):
     """The disk or the server failed, even after retries."""
 

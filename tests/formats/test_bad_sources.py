@@ -64,7 +64,7 @@ FAR = [[0, 0, 2**22, 0, 2**22, 1]]
                     )
                 )
             },
-            "from row 0 on",
+            "row 0: A value cannot be read",
         ),
     ],
 )

@@ -9,6 +9,7 @@ import webdataset
 import tsf
 from tests.support.formats import assert_same, columns, picture, write_tree
 from tsf.cli import main
+from tsf.formats.schema import FOLDER_KEY
 
 FORMATS = ["folder", "coco", "yolo", "csv", "jsonl", "parquet", "webdataset", "huggingface"]
 CLASSES = ["../../up", "=1+1", "Cat", "cat", ""]
@@ -182,3 +183,20 @@ def test_a_row_too_large_for_arrow_is_named(ds, tmp_path, monkeypatch):
     with pytest.raises(tsf.UnsupportedError, match="row 1"):
         ds.export(tmp_path / "out", "parquet")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("format", ["folder", "coco", "yolo"])
+def test_a_class_or_a_split_may_have_a_files_name(ds, tmp_path, imported, format):
+    ds.create_tensor("images", htype="image")
+    ds.create_tensor("labels", htype="class_label", class_names=["a.png"])
+    rows = {
+        "images": [tsf.read(picture(n)) for n in range(5)],
+        "labels": [None, 0, None, None, None],
+        "paths": ["a.png", "b.png", "c.png", "d.png", "e.png"],
+        "split": [None, None, "a.png", "metadata.jsonl", FOLDER_KEY],
+    }
+    for name in "paths", "split":
+        ds.create_tensor(name, htype="text")
+    ds.extend(rows)
+    ds.export(tmp_path / "out", format)
+    assert columns(imported(tmp_path / "out"), *rows) == columns(ds, *rows)

@@ -135,3 +135,10 @@ def test_real_folders_of_media(samples, imported):
         ds = imported(samples / name)
         expected = {path.name: path.read_bytes() for path in (samples / name).iterdir()}
         assert {ds["paths"][n]: ds[tensor].tobytes(n) for n in range(len(ds))} == expected
+
+
+@pytest.mark.filterwarnings("ignore:The import left out")
+def test_a_skipped_file_is_named_in_full_though_it_looks_like_a_query(tmp_path, imported):
+    write_tree(tmp_path, {"cat/a.png": picture(), "cat/img.php?id=17.jpg": "<html>"})
+    (skipped,) = account(imported(tmp_path, on_error="skip"))["skipped"]
+    assert skipped["source"].endswith("cat/img.php?id=17.jpg")

@@ -161,3 +161,69 @@ def test_a_bad_first_line_costs_only_itself(tmp_path, imported):
     (tmp_path / "t.jsonl").write_text('["a"]\n{"a": 1}\n{"a": 2}\n')
     with pytest.warns(UserWarning, match="line 1: A row is a JSON object"):
         assert list(imported(tmp_path / "t.jsonl", on_error="skip")["a"]) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("text", "time"),
+    [
+        ("2024-01-01T10", "2024-01-01T10:00"),
+        ("2024-01-01 10:00:00+01:30", "2024-01-01T08:30"),
+        ("2024-01-01T10:00-0100", "2024-01-01T11:00"),
+        ("NaT", "NaT"),
+        ("2023-2024", None),
+        ("2024-01-15-0042", None),
+        ("2024-01-01 10-05", None),
+        ("2024-01-01T10:00+99:99", None),
+    ],
+)
+def test_only_a_clock_has_a_zone(tmp_path, imported, text, time):
+    source = write_tree(tmp_path, {"t.jsonl": json.dumps({"t": text})}) / "t.jsonl"
+    if time is None:
+        with pytest.raises(tsf.DecodeError, match="is not a time"):
+            imported(source, types={"t": "datetime64[m]"})
+    else:
+        assert str(imported(source, types={"t": "datetime64[m]"})["t"][0]) == time
+
+
+NAIVE, ZONED = (pa.table({"t": pa.array([0], pa.timestamp("us", tz))}) for tz in (None, "UTC"))
+
+
+@pytest.mark.parametrize("tables", [(NAIVE, ZONED), (ZONED, NAIVE)], ids=["naive", "zoned"])
+def test_times_with_and_without_a_zone_mix_only_by_choice(tmp_path, imported, tables):
+    for number, table in enumerate(tables):
+        pq.write_table(table, tmp_path / f"{number}.parquet")
+    with pytest.raises(tsf.SchemaError, match="with a zone"):
+        imported(tmp_path)
+    ds = imported(tables[0])
+    with pytest.raises(tsf.SchemaError, match="with a zone"):
+        tsf.import_from(tables[1], ds.url, append=True)
+    both = tsf.import_from(tables[1], ds.url, append=True, types={"t": "datetime64[us]"})
+    assert (len(both), both["t"].info) == (2, ds["t"].info)
+
+
+def test_times_with_a_zone_may_follow_gaps(imported):
+    ds = tsf.import_from(ZONED, imported(pa.table({"t": pa.nulls(1)})).url, append=True)
+    assert list(ds["t"]) == [None, np.datetime64(0, "us")] and ds["t"].info["timezone"] == "UTC"
+
+
+def test_a_number_becomes_a_time_only_by_choice(tmp_path, imported):
+    source, url = write_tree(tmp_path, {"t.jsonl": '{"t": 5}'}) / "t.jsonl", imported(NAIVE).url
+    with pytest.raises(tsf.DecodeError, match="would become a time"):
+        tsf.import_from(source, url, append=True)
+    ds = tsf.import_from(source, url, append=True, types={"t": "datetime64[us]"})
+    assert ds["t"][1] == np.datetime64(5, "us")
+
+
+@pytest.mark.filterwarnings("ignore:The import left out")
+def test_a_value_that_python_cannot_hold_costs_only_its_own_row(imported):
+    records = pa.array([{"t": 0}, {"t": 2**62}, {"t": 5}], pa.struct([("t", pa.timestamp("us"))]))
+    ds = imported(pa.table({"n": [0, 1, 2], "record": records}), on_error="skip")
+    assert columns(ds, "n") == {"n": [0, 2]}
+    assert [item["source"] for item in account(ds)["skipped"]] == ["The table, row 1"]
+
+
+@pytest.mark.filterwarnings("ignore:The import left out")
+def test_a_long_list_on_the_first_line_is_one_bad_row(tmp_path, imported):
+    lines = json.dumps(list(range(30_000))) + '\n{"a": 1}\n'
+    ds = imported(write_tree(tmp_path, {"t.jsonl": lines}) / "t.jsonl", on_error="skip")
+    assert columns(ds) == {"a": [1]}

@@ -93,6 +93,18 @@ def test_an_emptied_batch_gets_a_filler_and_ranks_stay_in_step(with_cut_jpegs, o
     assert skipped(*ranks) == [("images", 0), ("images", 1), ("images", 7)]
 
 
+def test_emptied_batches_do_not_each_search_for_a_filler_anew(numbered, spy):
+    ds = numbered(100)
+    (lost,) = files_in(f"{ds.url}/chunks")
+    with ds:
+        ds.append({"id": 100})
+    lost.unlink()
+    loader = tsf.open(ds.url).batches(on_error="skip")
+    spy.reset()
+    assert flat(ids(loader)) == [100] * 101
+    assert len(spy.of("read_into", key=lost.name)) < 1000
+
+
 def test_skipped_rows_count_as_consumed(with_cut_jpegs):
     ds, options = with_cut_jpegs(0, 3, 11), {"batch_size": 2, "on_error": "skip"}
     stopped = ranks_of(ds, 2, **options)

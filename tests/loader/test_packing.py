@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tsf
-from tests.support.streaming import chunk_bytes, flat, ranks_of, resumed, saved, steps_of
+from tests.support.streaming import chunk_bytes, files_in, flat, ranks_of, resumed, saved, steps_of
 
 PAD = 65_535
 
@@ -146,7 +146,24 @@ def test_no_other_tokens_take_the_place_of_a_row_that_is_erased_meanwhile(number
     ds = numbered(3, tokens=[[1, 2, 3], [4, 5], [6, 7, 8]])
     packed = ds.pack("tokens", 2)
     ds.erase([1])
-    with pytest.raises(tsf.CorruptionError, match="erased"):
+    with pytest.raises(tsf.CorruptionError, match="erased") as raised:
         list(packed.batches())
+    assert raised.value.row == 1
     (batch,) = packed.batches(batch_size=4, on_error="skip")
     assert batch["tokens"].tolist() == [[1, 2], [7, 8]]
+
+
+def test_a_lost_chunk_takes_a_few_requests_and_only_its_own_rows(local_url, spy):
+    with tsf.create(local_url) as ds:
+        ds.extend({"tokens": [[1, 2], [3]] * 1000})
+    (lost,) = files_in(f"{local_url}/chunks")
+    with ds:
+        ds.extend({"tokens": [[3, 4], [5, 6]]})
+    lost.unlink()
+    ds = tsf.open(local_url)
+    spy.reset()
+    packed = ds.pack("tokens", 4)
+    assert len(spy.operations) < 40
+    loader = packed.batches(on_error="skip")
+    assert [batch["tokens"].tolist() for batch in loader] == [[[3, 4, 5, 6]]]
+    assert [item["row"] for item in loader.stats()["skipped"]][:3] == [0, 1, 2]

@@ -30,14 +30,27 @@ def test_workers_neither_repeat_nor_drop_rows(numbered, world_size, num_workers)
     assert sorted(flat(steps_of(ranks))) == list(range(101))
 
 
-@pytest.mark.parametrize("shuffle", [False, True, "exact"])
-def test_two_ranks_halve_one_chunk_whatever_their_global_random_states(numbered, shuffle):
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"shuffle": True}, {"shuffle": "exact"}, {"transform": dict, "num_workers": 4}],
+    ids=["in order", "shuffled", "exact", "with workers"],
+)
+def test_two_ranks_halve_one_chunk_whatever_their_global_random_states(numbered, options):
     ds, halves = numbered(64), []
     for rank in range(2):
         random.seed(rank), np.random.seed(rank), torch.manual_seed(rank)
-        halves.append(flat(ids(ds.pytorch(shuffle=shuffle, rank=rank, world_size=2))))
+        halves.append(flat(ids(ds.pytorch(rank=rank, world_size=2, **options))))
     assert list(map(len, halves)) == [32, 32]
     assert sorted(flat(halves)) == list(range(64))
+
+
+@pytest.mark.parametrize(("rows", "drop_last"), [(1, False), (5, False), (5, True), (13, True)])
+def test_ranks_with_workers_take_len_steps_of_a_few_rows(numbered, rows, drop_last):
+    options = {"batch_size": 2, "drop_last": drop_last, "transform": dict, "num_workers": 2}
+    ranks = ranks_of(numbered(rows), 3, **options)
+    steps, expected = steps_of(ranks), rows - rows % 6 if drop_last else rows
+    assert {len(loader) for loader in ranks} == {len(steps)} == {-(-expected // 6)}
+    assert len(flat(steps)) == len(set(flat(steps))) == expected
 
 
 def test_unequal_chunks_give_equal_steps(numbered):

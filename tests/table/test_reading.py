@@ -37,7 +37,7 @@ def test_rows_are_picked_as_numpy_picks_them(ten, rows):
     assert [row["id"] for row in ten[rows]] == expected.tolist()
 
 
-@pytest.mark.parametrize("rows", [10, -11, [0, 10], [-11], [True] * 9, 2**70])
+@pytest.mark.parametrize("rows", [10, -11, [0, 10], [-11], [True] * 9, 2**70, [2**70], [-1, 2**63]])
 def test_a_bad_position_is_an_index_error(ten, rows):
     for use in (ten.__getitem__, ten["id"].__getitem__, ten.delete_rows):
         with pytest.raises(IndexError):

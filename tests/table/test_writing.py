@@ -275,6 +275,28 @@ def test_chunks_go_up_in_the_background(local_url, spy):
     assert threading.current_thread() not in uploaders
 
 
+@pytest.mark.parametrize("failing", range(3))
+def test_rows_from_a_generator_are_all_stored_or_none_if_one_upload_fails(
+    local_url, spy, small_pages, failing
+):
+    numbers = itertools.count()
+
+    def fail_once(operation):
+        if operation.key.startswith("chunks/") and next(numbers) == failing:
+            raise tsf.StorageError("The server is down.")
+
+    ds, extended = tsf.create(local_url), False
+    spy.before = fail_once
+    with contextlib.suppress(tsf.StorageError):
+        ds.extend({"x": np.full(20, i)} for i in range(10))
+        extended = True
+        ds.commit("Add")
+    assert next(numbers) > failing
+    if ds.has_changes:
+        ds.commit("Add")
+    assert [row["x"][0] for row in tsf.open(local_url)] == list(range(10 * extended))
+
+
 def test_a_failed_upload_raises_and_loses_nothing(local_url, spy, small_pages):
     def fail(operation):
         if operation.op == "put":

@@ -51,8 +51,18 @@ class Intake:
         column = self._draft.schema.columns.get(name)
         return None if column is None or isinstance(column.htype, Undecided) else column.htype
 
-    def declare(self, name: str, htype: Htype | str, info: Mapping[str, Any] | None = None) -> None:
-        """Makes the tensor, or checks the one that is there. Later labels count as in `htype`."""
+    def declare(
+        self,
+        name: str,
+        htype: Htype | str,
+        info: Mapping[str, Any] | None = None,
+        *,
+        is_chosen: bool = False,
+    ) -> None:
+        """Makes the tensor, or checks the one that is there. Later labels count as in `htype`.
+
+        Times with a zone in their `info` and times without mix only if the user chose the dtype.
+        """
         new = htypes.declare(htype) if isinstance(htype, str) else htype
         with located(tensor=name):
             if name not in self._draft.schema.columns:
@@ -60,10 +70,13 @@ class Intake:
             column = self._draft.schema.columns[name]
             self._renumbering.pop(name, None)
             united = self._united(name, column.htype, new)
-            is_naive = column.cells.root and "timezone" not in column.info
-            if is_naive and united.dtype.kind == "M" and "timezone" in (info or ()):
-                raise SchemaError("The source's times have a zone, and the dataset's have none.")
-            self._change(name, htype=united, info={**json_data(info or {}), **column.info})
+            added = json_data(info or {})
+            are_times = info is not None and column.htype.dtype.kind == new.dtype.kind == "M"
+            if are_times and self._draft.next_position:
+                if ("timezone" in added) != ("timezone" in column.info) and not is_chosen:
+                    raise SchemaError("Times with a zone would join times without. See types=.")
+                added.pop("timezone", None)
+            self._change(name, htype=united, info=added | column.info)
         self.declared.add(name)
 
     def info(self, name: str) -> Mapping[str, Any]:

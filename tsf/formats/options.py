@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 
 from tsf import htypes
 from tsf.errors import SchemaError
@@ -24,13 +25,13 @@ class Options:
             raise SchemaError(f"delimiter is one character, such as ';', not {self.delimiter!r}.")
         if self.decimal not in (None, ".", ","):
             raise SchemaError(f"decimal is '.' or ',', not {self.decimal!r}.")
-        if not 0 <= (self.header_row or 0) < 2**31:
+        if not isinstance(line := self.header_row or 0, Integral) or not 0 <= int(line) < 2**31:
             raise SchemaError("header_row counts lines from 1, and is 0 where there is no header.")
         if isinstance(self.missing, str):
             raise SchemaError(f"missing is a list, such as [{self.missing!r}].")
         try:
             "a".encode(self.encoding or "utf-8")
-        except LookupError:
+        except (LookupError, ValueError):
             raise SchemaError(f"There is no encoding {self.encoding!r}.") from None
         for name in self.types:
             self.htype_of(name)

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import posixpath
 import re
 import shutil
 import tempfile
@@ -65,6 +66,15 @@ class Target:
         """Also if a file stands where one of its folders would."""
         path = self.folder / key
         return path.exists() if path.parent.is_dir() else any(map(Path.is_file, path.parents))
+
+    def free_folder(self, *names: str) -> str:
+        """The key of nested folders, each renamed where a file has its name or will have."""
+        key = ""
+        for name in names:
+            key = posixpath.join(key, name)
+            while key.casefold() == FOLDER_KEY or (self.folder / key).is_file():
+                key += "_"
+        return key
 
     def write_schema(self, schema: Schema) -> None:
         self.write(self.file_name + SUFFIX if self.file_name else FOLDER_KEY, schema.to_bytes())

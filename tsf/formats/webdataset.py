@@ -15,7 +15,7 @@ import msgpack
 import numpy as np
 
 from tsf import htypes
-from tsf.errors import DecodeError, NotFoundError
+from tsf.errors import DecodeError, Error, NotFoundError
 from tsf.formats import cells, text
 from tsf.formats.files import Files, is_junk, readable
 from tsf.formats.intake import Intake
@@ -110,6 +110,8 @@ def _members(files: Files, key: str, intake: Intake) -> Iterator[tuple[str, byte
             is_cut = archive.fileobj.tell() < archive.offset + tarfile.BLOCKSIZE
             if is_cut or any(part.strip(b"\0") for part in rest):
                 raise tarfile.ReadError("it does not end as a tar file does")
+    except Error:
+        raise
     except (tarfile.TarError, lzma.LZMAError, ValueError, OverflowError) as error:
         reason = str(error).partition(":")[0]
         raise DecodeError(f"This is no tar file, or a damaged one: {reason}.") from None

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from functools import partial
+from itertools import filterfalse
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -12,9 +13,8 @@ from numpy.typing import NDArray
 from tsf.chunk_encoder.cells import Cells
 from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.shapes import Shape
-from tsf.errors import DecodeError, Error
+from tsf.errors import DAMAGE, DecodeError, Error, located
 from tsf.loader.decoders import Columns, EachSample, Follower, WholeBatch
-from tsf.loader.feed import DAMAGE
 from tsf.loader.meter import Meter
 from tsf.loader.planner import Step
 from tsf.loader.pool import Pool
@@ -161,18 +161,16 @@ class PendingBatch:
             outputs = {name: _take(output, which) for name, output in outputs.items()}
         columns: Columns = {}
         for name, decoder in decoders.items():
-            try:
+            with located(tensor=name):
                 if isinstance(decoder, WholeBatch):
-                    (values,) = decoder.decode(inputs[name], [slice(0, len(positions))])
+                    try:
+                        (values,) = decoder.decode(inputs[name], [slice(0, len(positions))])
+                    except DAMAGE:
+                        if self._finds_bad_rows(name, decoder, inputs[name]):
+                            return self._finish()
+                        raise
                 else:
                     values = decoder.finish(outputs[name])
-            except Error as error:
-                if isinstance(decoder, WholeBatch) and self._finds_bad_rows(
-                    name, decoder, inputs[name]
-                ):
-                    return self._finish()
-                error.at(tensor=name)
-                raise
             columns.update(zip(decoder.keys, values, strict=True))
         self._meter.time("collate", "working", started)
         return Decoded(columns, positions, seeds, self.step.is_filler, errors)
@@ -184,12 +182,13 @@ class PendingBatch:
         candidates = window.positions[:_FILLER_TRIES].tolist()
         if self._recipe.walks_all_rows:  # A sampler or a mix may be holding rows out.
             candidates += range(0, rows, max(1, rows // _FILLER_TRIES))
-        for position in candidates:
+        for position in filterfalse(window.bad_fillers.__contains__, candidates):
             single = Window(window.feed, window.fetcher, np.array([position]), seeds, {})
             step = self.step._replace(window=single, rows=slice(0, 1), is_filler=True)
             decoded = PendingBatch(self._recipe, step, self._meter, None, self._recycler)._finish()
             if not decoded.skipped:
                 return decoded._replace(skipped=[] if self.step.is_filler else skipped)
+            window.bad_fillers.add(position)
         raise skipped[0]
 
 

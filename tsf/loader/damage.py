@@ -1,36 +1,49 @@
-"""Reads what can be read of some rows, by halving those among which there is damage."""
+"""Reads what can be read of some rows, where some of them are damaged."""
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tsf.chunk_encoder.ranges import ReadRange
 from tsf.chunk_encoder.records import Ints
-from tsf.errors import CorruptionError, Error
-from tsf.loader.feed import DAMAGE, Feed
+from tsf.errors import DAMAGE, CorruptionError
+from tsf.loader.feed import Feed
 from tsf.loader.reads import OwnReads, Reads, joined
+from tsf.table.salvage import Lost, salvaged
 from tsf.table.selection import Selection
+from tsf.table.snapshot import Column
 
 _FEWEST_ROWS_TO_HALVE = 16
 
+Survey = Callable[[Selection, Column], NDArray[Any]]
+"""Gives something of each row."""
+
+
+class _Read(NamedTuple):
+    rows: Ints
+    values: NDArray[Any]
+
 
 def read_around_damage(
-    rows: Selection,
-    read: Callable[[Selection], NDArray[Any]],
-    stand_in: Callable[[Selection, Error], object],
-    finest: int = 1,
-) -> NDArray[Any]:
-    """`read(rows)`, but with a stand-in throughout each damaged stretch of up to `finest` rows."""
-    try:
-        return read(rows)
-    except DAMAGE as error:
-        if len(rows) <= finest:
-            return np.full(len(rows), stand_in(rows, error), object)
-    halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
-    return np.concatenate([read_around_damage(half, read, stand_in, finest) for half in halves])
+    rows: Selection, column: Column, read: Survey, stand_in: object
+) -> tuple[NDArray[Any], list[Lost]]:
+    """`read(rows, column)`, with the stand-in for each row that is lost."""
+    with suppress(*DAMAGE):
+        return read(rows, column), []
+    values, losses = np.full(len(rows), stand_in, object), []
+
+    def pieces(some: Ints) -> list[_Read]:
+        return [_Read(some, read(rows[some], column))]
+
+    for piece in salvaged(rows, column, np.arange(len(rows)), pieces):
+        if isinstance(piece, Lost):
+            losses.append(piece)
+        else:
+            values[piece.rows] = piece.values
+    return values, losses
 
 
 def plan_around_damage(

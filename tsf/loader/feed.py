@@ -16,7 +16,7 @@ from tsf.chunk_encoder.ranges import ReadRange
 from tsf.chunk_encoder.reader import Reader
 from tsf.chunk_encoder.records import Ints, offsets_of
 from tsf.chunk_encoder.shapes import Bounds, Shape, shape_array
-from tsf.errors import CorruptionError, DecodeError, Error, UnsupportedError
+from tsf.errors import DAMAGE, Error, UnsupportedError
 from tsf.htypes.htype import Htype
 from tsf.loader.reads import Reads
 from tsf.table.cell import Cell
@@ -24,9 +24,6 @@ from tsf.table.derived import Calculated, Listed, bounds_of, held, renumbered, s
 from tsf.table.positions import identity_of
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
-
-DAMAGE = CorruptionError, DecodeError
-"""What `on_error="skip"` skips."""
 
 Sample = tuple[bytes | memoryview, Shape | None]
 

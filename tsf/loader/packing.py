@@ -2,7 +2,6 @@
 
 import operator
 from copy import copy
-from functools import partial
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from tsf.loader.damage import read_around_damage
 from tsf.loader.feed import Feed, Origin, Sample, StoredRows, TensorFacts
 from tsf.loader.reads import OwnReads, Reads
 from tsf.loader.streamable import Streamable
+from tsf.table.positions import expanded
 from tsf.table.selection import Selection
 
 _SHAPES_AT_A_TIME = 1 << 18
@@ -129,8 +129,9 @@ class _Sequences(Feed):
         rows = np.arange(offsets.searchsorted(start, "right") - 1, offsets.searchsorted(stop))
         rows = rows[offsets[rows + 1] > offsets[rows]]  # Some may have been left out as damaged.
         extents = self._rows.selection()[rows].extents(self._column, read)
-        if (extents.stops == extents.starts).any():
-            raise CorruptionError("The row was erased after the rows were packed.")
+        if len(erased := rows[extents.stops == extents.starts]):
+            error = CorruptionError("The row was erased after the rows were packed.")
+            raise error.at(row=self._rows.origin(int(erased[0])).row)
         extents.starts[0] += (start - offsets[rows[0]]) * size
         extents.stops[-1] -= (offsets[rows[-1] + 1] - stop) * size
         fetch = Fetch(extents)
@@ -160,16 +161,17 @@ class _Sequences(Feed):
 
     def _row_lengths(self, selection: Selection) -> Ints:
         lengths = np.zeros(len(selection), np.int64)
-        read = partial(Selection.shapes, column=self._column)
         for start in range(0, len(selection), _SHAPES_AT_A_TIME):
             part = slice(start, start + _SHAPES_AT_A_TIME)
-            shapes = read_around_damage(selection[part], read, self._leave_out).tolist()
+            rows = selection[part]
+            read, losses = read_around_damage(rows, self._column, Selection.shapes, None)
+            for lost, cause in losses:  # A copy has no traceback.
+                positions = expanded(rows[lost].positions).tolist()
+                self.left_out += [copy(cause).at(row=position) for position in positions]
+            shapes = read.tolist()
             for shape in set(shapes):
                 if shape is not None and len(shape) != 1:
                     error = SchemaError(f"Packing needs rows of one axis, not of shape {shape}.")
                     raise error.at(row=int(selection.positions[start + shapes.index(shape)]))
             lengths[part] = [shape[0] if shape else 0 for shape in shapes]
         return lengths
-
-    def _leave_out(self, row: Selection, error: Error) -> None:
-        self.left_out.append(copy(error).at(row=int(row.positions[0])))  # With no traceback.

@@ -3,9 +3,9 @@
 import operator
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import KW_ONLY, dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from tsf.chunk_encoder.records import Ints, checksum
 from tsf.errors import SchemaError
 from tsf.htypes.casting import as_array
-from tsf.loader.damage import read_around_damage
+from tsf.loader.damage import Survey, read_around_damage
 from tsf.loader.feed import Feed
 from tsf.loader.order import Layout, Listed, Order, OrderOfEpoch
 from tsf.loader.randomness import key_of, own_random_states, permutation, seed_all, uniform
@@ -22,7 +22,6 @@ from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
 
 _BUCKET_POOL_STEPS = 512
-_MOST_DAMAGED_STRETCHES = 1024  # A lost chunk of labels must not take a request for each row.
 _UNKNOWN = object()
 _NO_MASK = "A sampler gives positions. For a mask, take the view ds[mask]."
 
@@ -97,9 +96,7 @@ class Balanced(Sampler):
     num_samples: int | None = None
 
     def _bind(self, feed: Feed, layout: Layout, skips: bool) -> OrderOfEpoch:
-        selection = feed.selection()
-        read = partial(_labels, selection.snapshot.column(self.name))
-        labels = _surveyed(selection, read, _UNKNOWN, skips)
+        labels = _surveyed(feed, self.name, _labels, _UNKNOWN, skips)
         if not len(labels):
             return lambda epoch: Listed(np.empty(0, np.int64))
         if labels.dtype.hasobject:
@@ -113,7 +110,7 @@ class Balanced(Sampler):
         return Weighted(1 / counts, num_samples=self.num_samples)._bind(feed, layout, skips)
 
 
-def _labels(column: Column, rows: Selection) -> NDArray[Any]:
+def _labels(rows: Selection, column: Column) -> NDArray[Any]:
     bounds = rows.bounds(column)
     if column.htype.name == "json" or any(length != 1 for length in bounds.axes):
         raise SchemaError("Balanced needs one label a row.").at(tensor=column.name)
@@ -130,9 +127,7 @@ class Buckets(Sampler):
     name: str
 
     def _bind(self, feed: Feed, layout: Layout, skips: bool) -> OrderOfEpoch:
-        selection = feed.selection()
-        read = partial(Selection.shapes, column=selection.snapshot.column(self.name))
-        shapes = _surveyed(selection, read, None, skips).tolist()
+        shapes = _surveyed(feed, self.name, Selection.shapes, None, skips).tolist()
         numbers = {shape: number for number, shape in enumerate(dict.fromkeys(shapes))}
         axes = max((len(shape or ()) for shape in numbers), default=0)
         table = np.zeros((len(numbers), max(1, axes)), np.int64)
@@ -181,14 +176,11 @@ class _Bucketed(Order):
         yield from self._split(rows[half:])
 
 
-def _surveyed(
-    rows: Selection, read: Callable[[Selection], NDArray[Any]], stand_in: object, skips: bool
-) -> NDArray[Any]:
+def _surveyed(feed: Feed, name: str, read: Survey, stand_in: object, skips: bool) -> NDArray[Any]:
     """Damaged rows are still drawn. It is for their batches to skip them, and to name them."""
-    if not skips:
-        return read(rows)
-    finest = max(1, len(rows) // _MOST_DAMAGED_STRETCHES)
-    return read_around_damage(rows, read, lambda *_: stand_in, finest)
+    rows = feed.selection()
+    column = rows.snapshot.column(name)
+    return read_around_damage(rows, column, read, stand_in)[0] if skips else read(rows, column)
 
 
 def bind(sampler: Sampler | Iterable[int], feed: Feed, layout: Layout, skips: bool) -> OrderOfEpoch:

@@ -12,8 +12,8 @@ from tsf.chunk_encoder.cells import Cells
 from tsf.chunk_encoder.fetch import Fetch
 from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.shapes import Shape
-from tsf.errors import CorruptionError, Error, located
-from tsf.loader.feed import DAMAGE, Feed, Sample, cells_of
+from tsf.errors import DAMAGE, CorruptionError, Error, located
+from tsf.loader.feed import Feed, Sample, cells_of
 from tsf.loader.fetcher import Fetcher, Load
 from tsf.table.cell import Cell
 
@@ -35,6 +35,8 @@ class Window:
     tensors: Mapping[str, Fetched]
     """One that is absent is read when it is wanted: by its plan in `at_hand`, or row by row."""
     at_hand: Mapping[str, Fetch] = field(default_factory=dict)
+    bad_fillers: set[int] = field(default_factory=set)
+    """Positions that were tried in vain, so that the next emptied batch need not try them."""
 
     def wait(self, rows: slice) -> bool:
         """Returns whether all their reads succeeded."""

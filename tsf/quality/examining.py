@@ -19,10 +19,11 @@ from tsf.htypes.embedding import Embedding
 from tsf.htypes.json import Json
 from tsf.htypes.keypoints import Keypoints
 from tsf.htypes.text import Text
-from tsf.quality.reading import Batch, Damaged, Elements, Huge, parts_of, read
+from tsf.quality.reading import Batch, Elements, Huge, parts_of, read
 from tsf.quality.roles import LABEL_NAMES
 from tsf.quality.samples import Examiner
 from tsf.quality.tally import NOT_FINITE, Tally, seed_of
+from tsf.table.salvage import Lost
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
 from tsf.threads import in_order, usable_cores
@@ -57,10 +58,10 @@ def _tally(rows: Selection, column: Column, part: range) -> Tally:
     tally, htype = _empty_tally(column, part), column.htype
     examiner = Examiner(htype, tally)
     for piece in read(rows, column, part):
-        if isinstance(piece, Damaged):
-            tally.flag("corrupt", piece.cause, piece.rows)
+        if isinstance(piece, Lost):
+            tally.flag("corrupt", cause_of(piece.error), piece.rows)
         elif isinstance(piece, Huge):
-            tally.note_shapes(np.array([piece.row]), [piece.shape], np.zeros(1, np.int64))
+            tally.note_shapes(piece.rows, [piece.shape], np.zeros(1, np.int64))
             tally.nbytes += piece.nbytes
             examiner.look_at_huge(piece)
         else:

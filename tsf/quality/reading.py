@@ -1,7 +1,6 @@
 """Reads every cell of a tensor that can be read, and names those that cannot."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -9,18 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsf.chunk_encoder import damage
-from tsf.chunk_encoder.cell_map import Places
 from tsf.chunk_encoder.cells import Cells
-from tsf.chunk_encoder.id_set import Mask
-from tsf.chunk_encoder.links import Links
-from tsf.chunk_encoder.ranges import MissingError
 from tsf.chunk_encoder.records import Ints
 from tsf.chunk_encoder.shapes import Shape
 from tsf.chunk_encoder.tiled import TiledIndex
-from tsf.errors import CorruptionError, DecodeError, Error, cause_of
 from tsf.table.cell import Cell
 from tsf.table.derived import Derived
 from tsf.table.positions import expanded
+from tsf.table.salvage import Lost, salvaged
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
 
@@ -41,10 +36,9 @@ class Huge(NamedTuple):
     nbytes: int
     is_tiled: bool
 
-
-class Damaged(NamedTuple):
-    rows: Ints
-    cause: str
+    @property
+    def rows(self) -> Ints:
+        return np.array([self.row])
 
 
 def parts_of(rows: Selection, column: Column) -> Iterator[range]:
@@ -58,27 +52,9 @@ def parts_of(rows: Selection, column: Column) -> Iterator[range]:
         start += len(large)
 
 
-def read(rows: Selection, column: Column, part: range) -> Iterator[Batch | Huge | Damaged]:
-    """Each row of the part once.
-
-    After damage it goes on with one row, and then twice as many each time, so that a part that is
-    all damaged is not read again for each row.
-    """
-    left, step = np.arange(part.start, part.stop), len(part)
-    while len(left):
-        some, done = left[:step], 0
-        try:
-            for piece in _in_order(rows[some], column, some):
-                done += 1 if isinstance(piece, Huge) else len(piece.rows)
-                yield piece
-            left, step = left[done:], 2 * step
-        except (CorruptionError, DecodeError) as error:  # A query's tensor may decode as it reads.
-            left = left[done:]
-            if len(some) - done == 1:
-                lost = _lost_with_first(rows[left], column, error)
-                yield Damaged(left[lost], cause_of(error))
-                left = left[~lost]
-            step = 1
+def read(rows: Selection, column: Column, part: range) -> Iterator[Batch | Huge | Lost]:
+    """Each row of the part once."""
+    return salvaged(rows, column, expanded(part), lambda some: _in_order(rows[some], column, some))
 
 
 def _in_order(rows: Selection, column: Column, numbers: Ints) -> Iterator[Batch | Huge]:
@@ -106,56 +82,6 @@ def _huge_among(rows: Selection, column: Column, numbers: Ints) -> dict[int, Hug
         i: Huge(int(numbers[i]), rows.cell(column, i), shapes[i], int(sizes[i]), are_tiled[i])
         for i in np.flatnonzero(are_huge).tolist()
     }
-
-
-def _lost_with_first(rows: Selection, column: Column, error: Error) -> Mask:
-    """The first row cannot be read. Which need the same page, chunk or block?"""
-    lost: Mask = np.arange(len(rows)) == 0
-    if isinstance(column, Derived):
-        return lost
-    if _places(rows[0], column) is None:
-        lost[_on_first_page(rows, column)] = True
-        return lost
-    if (places := _places(rows, column)) is None:
-        return lost
-    neighbours = np.flatnonzero(places.numbers == places.numbers[0])
-    try:
-        rows[0].extents(column)
-    except CorruptionError:
-        lost[neighbours] = True
-        return lost
-    try:
-        ((contents, _),), starts, stops, _ = rows[neighbours].extents(column)
-    except CorruptionError:  # One of the others has a fault of its own.
-        return lost
-    if not isinstance(contents, Links):
-        has_bytes = stops > starts
-        firsts, lasts = contents.widen(starts[has_bytes], stops[has_bytes])
-        share_blocks = (firsts <= firsts[0]) & (lasts >= lasts[0])
-        lost[neighbours[has_bytes]] = share_blocks | isinstance(error, MissingError)
-    return lost
-
-
-def _on_first_page(rows: Selection, column: Column) -> Ints:
-    """A page covers neighbouring rows, so a few probes find where a damaged one ends."""
-    positions = expanded(rows.positions)
-    later = np.flatnonzero(positions >= positions[0])
-    later = later[positions[later].argsort(kind="stable")]
-
-    def is_found(row: int) -> bool:
-        return _places(rows[row], column) is not None
-
-    reach = 1
-    while reach < len(later) and not is_found(later[reach]):
-        reach *= 2
-    return later[: bisect_left(later[:reach], True, reach // 2, key=is_found)]
-
-
-def _places(rows: Selection, column: Column) -> Places | None:
-    try:
-        return rows.places(column)
-    except CorruptionError:
-        return None
 
 
 def slabs(huge: Huge, lead: tuple[int, ...] = ()) -> Iterator[NDArray[Any]]:

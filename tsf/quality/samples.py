@@ -11,7 +11,7 @@ from xxhash import xxh3_64
 
 from tsf.chunk_encoder import damage
 from tsf.chunk_encoder.shapes import Shape
-from tsf.errors import CorruptionError, DecodeError, UnsupportedError, cause_of
+from tsf.errors import DAMAGE, DecodeError, UnsupportedError, cause_of
 from tsf.htypes import image_decoding
 from tsf.htypes.binary_mask import BinaryMask
 from tsf.htypes.htype import Htype, StoredSample
@@ -63,7 +63,7 @@ class Examiner:
     def _guarded(self, row: int, look: Callable[[], None]) -> None:
         try:
             look()
-        except (CorruptionError, DecodeError) as error:
+        except DAMAGE as error:
             self._tally.flag("corrupt", cause_of(error), row)
         except UnsupportedError as error:
             self._tally.note = cause_of(error)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tsf import htypes
-from tsf.errors import CorruptionError, DecodeError
+from tsf.errors import DAMAGE
 from tsf.htypes.casting import as_array, storable_dtype
 from tsf.htypes.generic import Generic
 from tsf.htypes.htype import Htype
@@ -27,7 +27,7 @@ def first_values(rows: Selection, evaluate: Evaluate, row_bytes: float) -> Any:
     while start < len(rows):
         try:
             values = evaluate(rows[start : start + step])
-        except (CorruptionError, DecodeError):
+        except DAMAGE:
             if (failures := failures + 1) > min(_FIRST_ROWS, len(rows)):
                 raise
             start, step = start + (step == 1), 1

@@ -36,6 +36,8 @@ def positions_of(rows: Any, length: int) -> Positions:
         position = position_of(rows, length)
         return range(position, position + 1)
     picks = np.asarray(rows)
+    if isinstance(rows, list) and picks.dtype.kind in "fO" and all(map(is_one_row, rows)):
+        picks = np.array([position_of(row, length) for row in rows], np.int64)  # Past 64 bits.
     if isinstance(rows, tuple) or picks.ndim != 1 or (picks.dtype.kind not in "biu" and len(picks)):
         raise TypeError(
             "Rows are picked by an int, a slice, a list of ints or a boolean mask, "

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsf.chunk_encoder.shapes import Shape
-from tsf.errors import CorruptionError, DecodeError, Error, cause_of
+from tsf.errors import DAMAGE, Error, cause_of
 from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.htype import Htype
 from tsf.quality import thumbnails
@@ -109,7 +109,7 @@ def _surviving(rows: Selection, column: Column, detail: Detail) -> list[CellData
         try:
             return _cells(rows[row], column, detail)[0]
         except Error as error:
-            title = "Damaged" if isinstance(error, CorruptionError | DecodeError) else "Unreadable"
+            title = "Damaged" if isinstance(error, DAMAGE) else "Unreadable"
             return {"kind": "damaged", "title": title, "text": cause_of(error)}
 
     return list(in_parallel(alone, range(len(rows)), _CELLS_AT_ONCE))

@@ -6,11 +6,10 @@ from contextlib import suppress
 from itertools import groupby, islice
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from tsf import progress
 from tsf.errors import Error
 from tsf.quality.findings import KINDS, Finding
+from tsf.table.positions import identity_of
 from tsf.table.selection import Selection
 
 if TYPE_CHECKING:
@@ -32,9 +31,7 @@ class Inspection:
         return self.report.done() and self.report.exception() is not None
 
     def is_of(self, rows: Selection) -> bool:
-        ours = self._rows
-        same_data = rows.base.commit_id == ours.base.commit_id
-        return rows is ours or (same_data and np.array_equal(rows.positions, ours.positions))
+        return rows is self._rows or _identity(rows) == _identity(self._rows)
 
     def stop(self) -> None:
         self._stopped = True
@@ -66,6 +63,10 @@ class Inspection:
         if self._stopped:
             raise CancelledError
         self._progress = doing, done, total
+
+
+def _identity(rows: Selection) -> tuple[object, ...]:
+    return rows.base.commit_id, len(rows), identity_of(rows.positions)
 
 
 def described(finding: Finding) -> dict[str, Any]:

@@ -18,16 +18,8 @@ from tsf.formats.pictures.objects import Row, converted_boxes, records_checked, 
 from tsf.formats.target import Target
 from tsf.table.selection import Selection
 
-_ROLES: tuple[str, ...] = (
-    "boxes",
-    "labels",
-    "masks",
-    "keypoints",
-    "iscrowd",
-    "captions",
-    "image_id",
-)
-_ROLES += ("split", "paths", "coco")
+_OBJECT_ROLES = "boxes", "labels", "masks", "keypoints", "iscrowd"
+_ROLES = *_OBJECT_ROLES, "captions", "image_id", "split", "paths", "coco"
 
 
 class _Ids:
@@ -129,7 +121,8 @@ def _add(
     categories: _Categories,
     target: Target,
 ) -> None:
-    old, file, folder = row.get("coco") or {}, row["images"], row["folder"] or "images"
+    old, file = row.get("coco") or {}, row["images"]
+    folder = target.free_folder(row["folder"] or "images")
     image = {key: value for key, value in old.get("image", {}).items() if key != "tsf"}
     wanted = row["image_id"].tolist() if row.get("image_id") is not None else image.get("id")
     image["id"] = split.ids["images"].take(wanted)

@@ -154,7 +154,8 @@ def write(selection: Selection, target: Target) -> None:
             parts = [split_of(row, schema.htypes)]
             if label is not None and not label.ndim:
                 parts.append(folders[label] if folders else str(label))
-            key = _write_file(target, "/".join(filter(None, parts)), row.get("paths"), number, file)
+            folder = target.free_folder(*filter(None, parts))
+            key = _write_file(target, folder, row.get("paths"), number, file)
             record = {name: cells.to_json(schema.htypes[name], v) for name, v in row.items()}
             table.write(json_line({column: key, **record}))
     target.write_schema(schema)

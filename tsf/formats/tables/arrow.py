@@ -96,10 +96,22 @@ def _converted(
     try:
         with arrow_errors("The rest"):
             for count, arrays in part.columns(list(columns)):
-                yield count, {name: convert(arrays[name]) for name, convert in columns.items()}
+                yield count, {name: _values(columns[name], array) for name, array in arrays.items()}
                 row += count
     except DecodeError as error:
         intake.refuse(f"{part.origin}, from row {row} on", error)
+
+
+def _values(convert: Convert, array: Any) -> Sequence[Any]:
+    """If one is bad, it raises when its row is added."""
+
+    def value(row: int) -> Any:
+        with arrow_errors("A value"):
+            return convert(array[row : row + 1])[0]
+
+    with suppress(DecodeError), arrow_errors("A column"):
+        return convert(array)
+    return Deferred(range(len(array)), value)
 
 
 class _Survey:
@@ -177,7 +189,7 @@ class _Columns:
         info = {"timezone": kind.tz} if getattr(kind, "tz", None) else {}
         if htype.name == "json" and feature:  # It may name the classes of numbers inside.
             info["huggingface"] = feature
-        self.intake.declare(name, htype, info)
+        self.intake.declare(name, htype, info, is_chosen=name in self.options.types)
         convert = self._converter(htype, kind, self.survey.axes.get(name) or ())
         if not isinstance(htype, ClassLabel):
             return convert

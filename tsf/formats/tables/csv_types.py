@@ -23,10 +23,10 @@ BOOLEANS = {"true": True, "false": False}
 _SPACES = " \u00a0\u202f\u2009'\u2019"
 _INTEGER = re.compile(r"(-?(0|[1-9][0-9]{0,19})|\+(0|[1-9][0-9]{0,5}))")  # Not a telephone number.
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?)?", re.ASCII)
-_ZONED_TIME = re.compile(
-    rf"(?P<time>{_ISO_TIME.pattern}|\d{{4}}(-\d\d)?)"
-    r"(?P<zone>Z|(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?",
-    re.ASCII,
+_CLOCK = r"[T ]\d\d(?P<minute>:\d\d(:\d\d(\.\d{1,9})?)?)?"
+_ZONE = r"Z|(?P<sign>[+-])(?P<hours>[01]\d|2[0-3])(:?(?P<minutes>[0-5]\d))?"
+_ZONED_TIME = re.compile(  # A zone follows only minutes, or 2023-2024 would be a time.
+    rf"(?P<time>NaT|\d{{4}}(-\d\d(-\d\d({_CLOCK})?)?)?)(?(minute)(?P<zone>{_ZONE})?)", re.ASCII
 )
 _DAYS = ["%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%Y/%m/%d", "%Y-%m-%d"]
 _DAYS += ["%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"]
@@ -233,9 +233,8 @@ def time_of(text: str, *, takes_zone: bool) -> np.datetime64:
             "To store it in UTC, give the column this dtype with types=."
         )
     with suppress(ValueError):
-        if (
-            found and str(time := np.datetime64(found["time"]))[:4] == text[:4]
-        ):  # It may wrap round.
+        # One that is out of its unit's range wraps round to another year.
+        if found and str(time := np.datetime64(found["time"]))[:4] == text[:4]:
             minutes = 60 * int(found["hours"] or 0) + int(found["minutes"] or 0)
             offset = np.timedelta64(-minutes if found["sign"] == "-" else minutes, "m")
             return time - offset if minutes else time

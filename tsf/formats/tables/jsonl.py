@@ -65,7 +65,7 @@ class _Part:
         with text.opened(self.files, self.key, self.encoding) as stream:
             if not (head := stream.read(1 << 16).lstrip()).startswith("["):
                 return False
-        first, _, rest = head.partition("\n")
+            first, _, rest = (head + stream.readline() + stream.read(1 << 16)).partition("\n")
         with suppress(DecodeError):
             return not (rest.strip() and isinstance(text.parse_json(first), list))
         return True
@@ -141,7 +141,7 @@ def _exported(htype: Htype, named: NamedFiles | None) -> Convert:
 def _foreign(
     name: str, survey: "_Survey", named: NamedFiles, options: Options, intake: Intake
 ) -> Convert:
-    """Only if the user chose the dtype may `true` become 1, or a time lose its zone."""
+    """Only if the user chose the dtype may `true` become 1, a number a time, or a zone be lost."""
     htype, is_chosen = intake.htype(name) or Undecided(), name in options.types
     if holds_files(htype):
         return partial(Deferred, make=named.read)
@@ -155,6 +155,8 @@ def _foreign(
             raise DecodeError("A boolean would become a number. If that is meant, see types=.")
         if are_times and isinstance(value, str):
             return time_of(value, takes_zone=takes_zone)
+        if are_times and value is not None and not is_chosen:
+            raise DecodeError("A number would become a time. If that is meant, see types=.")
         return cells.from_json(htype, value) if are_times else value
 
     if are_times or (bool in survey.kinds and htype.holds_arrays and htype.dtype.kind != "b"):
