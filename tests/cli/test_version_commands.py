@@ -105,3 +105,7 @@ def test_long_work_shows_a_bar_only_on_a_terminal(pets, monkeypatch, terminal):
     errors.isatty = lambda: terminal
     assert main(["verify", pets.url]) == 0
     assert ("Checking chunks [" in errors.getvalue()) == terminal
+
+
+def test_a_refusal_is_an_error_and_no_finding(pets, run):
+    assert "main" in run("branch", pets.url, "--delete", "main", status=3)

@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -337,3 +338,13 @@ def test_an_items_password_and_signature_are_neither_stored_nor_shown(ds, path):
         ds.ingest([url], lambda url: 1 / 0)
     for shown in (report, next(iter(ds.log())).metadata, warned[0].message, caught.value):
         assert "hunter2" not in str(shown)
+
+
+@pytest.mark.filterwarnings("ignore:The ingest left out")
+def test_a_url_in_a_path_keeps_no_secret_in_the_list_of_skipped_items(ds):
+    def refuse(item):
+        raise ValueError(f"cannot fetch {item}")
+
+    items = [Path("https://me:open-sesame@127.0.0.1/a.jpg?sig=sesame")]
+    (skipped,) = ds.ingest(items, refuse, on_error="skip").skipped
+    assert "127.0.0.1/a.jpg" in skipped["source"] and "sesame" not in str(skipped)

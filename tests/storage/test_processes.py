@@ -1,7 +1,9 @@
 """Stores that the parent has used, in other processes."""
 
+import gc
 import multiprocessing
 import pickle
+import weakref
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
@@ -37,6 +39,22 @@ def test_a_forked_child_leaves_the_parents_connections_alone(proxy):
     assert store.get("from-child") == b"dat"
     assert read_then_write(store, "key", 4) == b"data"
     assert {request.port for request in proxy.requests} == parents
+
+
+def test_a_forked_child_does_not_close_a_client_that_its_parent_has_dropped(s3_url, garbage_kept):
+    store = open_store(s3_url)
+    store.put("key", b"data")
+    dropped = weakref.ref(store._client._value._fs)
+    del store
+
+    def collect():
+        gc.collect()
+        assert dropped() is not None
+
+    (child := FORK.Process(target=collect)).start()
+    child.join()
+    gc.collect()
+    assert child.exitcode == 0 and dropped() is None
 
 
 @pytest.mark.parametrize("kind", ["local", "s3"])

@@ -15,6 +15,7 @@ from tsf.cli.advice import for_the_shell
 from tsf.cli.command import FAILED, FOUND, UsageError
 from tsf.cli.output import complain
 from tsf.dataset.progress_bar import ProgressBar
+from tsf.storage.redact import redact
 
 _COMMANDS = {
     "info": looking.info,
@@ -78,9 +79,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     except (tsf.Error, ValueError, OSError) as error:
         complain(for_the_shell(error))
-        return FOUND if isinstance(error, tsf.ConflictError) else FAILED
+        looks_for_conflicts = arguments.command in ("merge", "copy")
+        return FOUND if looks_for_conflicts and isinstance(error, tsf.ConflictError) else FAILED
     except Exception:  # noqa: BLE001  Python would exit with 1, which means a finding.
-        traceback.print_exc()
+        print(redact(traceback.format_exc()), end="", file=sys.stderr)
         return FAILED
 
 

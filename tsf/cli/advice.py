@@ -30,7 +30,7 @@ def for_the_shell(problem: Exception | str) -> str:
     for phrase, replacement in _PHRASES.items():
         text = re.sub(phrase, replacement, text)
     text = re.sub(rf"(?<= )({_OPTIONS})=(?:True\b|(?=[ .,])|(?=(')))", _flag, text)
-    return redact(text, "", {})
+    return redact(text)
 
 
 def _flag(match: re.Match[str]) -> str:

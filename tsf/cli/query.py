@@ -62,7 +62,7 @@ def query(arguments: argparse.Namespace) -> None:
             answer = ds.sql(text, **bindings)
             with target.path(target.file_name or f"answer.{format}").open("xb") as file:
                 answers.WRITERS[format](answer, file)
-        path = redact(arguments.output, arguments.output, {})
+        path = redact(arguments.output)
         if arguments.json:
             print_json({"path": path, "format": format, "rows": len(answer)})
         else:

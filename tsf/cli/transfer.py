@@ -106,7 +106,7 @@ def export(arguments: argparse.Namespace) -> None:
         raise UsageError("the extension of PATH names no format; choose a --format")
     ds = open_dataset(arguments, arguments.at)
     ds.export(path, format)
-    path = redact(path, path, {})
+    path = redact(path)
     if arguments.json:
         print_json({"path": path, "format": format, "rows": len(ds), "commit": ds.commit_id})
     else:

@@ -22,7 +22,7 @@ class Omissions:
     def add(self, origin: str, reason: str, **numbers: int) -> None:
         self.count += 1
         if len(self.listed) < _MOST_LISTED:
-            origin, reason = redact(origin, "", {}), redact(reason, "", {})
+            origin, reason = redact(origin), redact(reason)
             texts = {"source": origin[-_MOST_CHARACTERS:], "reason": reason[:_MOST_CHARACTERS]}
             valid = {key: text.encode(errors="replace").decode() for key, text in texts.items()}
             self.listed.append({**numbers, **valid})

@@ -67,7 +67,7 @@ class RowMaker:
     def failure(
         self, number: int, item: Any, error: Exception, *, is_refusal: bool = False
     ) -> Failure:
-        text = redact(_WHOLE.repr(item), "", {})
+        text = redact(_WHOLE.repr(item))
         if len(text) > 2 * _SHOWN_AT_EACH_END:
             text = f"{text[:_SHOWN_AT_EACH_END]}...{text[-_SHOWN_AT_EACH_END:]}"
         reason = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"

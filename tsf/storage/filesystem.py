@@ -12,6 +12,7 @@ import fsspec
 from fsspec.registry import known_implementations
 
 from tsf.errors import Error, NotFoundError, StorageError, UnsupportedError
+from tsf.storage.per_process import spare_in_forks
 from tsf.storage.remote import RemoteStore
 from tsf.storage.store import Bytes, Listed
 
@@ -21,6 +22,7 @@ _MARKS = "etag", "ETag", "mtime", "last_modified", "updated"  # As backends spel
 class FsspecClient:
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self._fs, self._root = fsspec.url_to_fs(url, **{**options, "skip_instance_cache": True})
+        spare_in_forks(self._fs)
 
     def get(self, key: str) -> bytes:
         return bytes(self._fs.cat_file(self._fresh_path(key)))

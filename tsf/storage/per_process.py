@@ -39,9 +39,16 @@ _holders: weakref.WeakSet[PerProcess[Any]] = weakref.WeakSet()
 # An inherited client shares its sockets and its poller with the parent. Closing it, or letting it
 # be collected, would make the parent's next request hang.
 _parked: list[object] = []
+_clients: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+
+
+def spare_in_forks(client: object) -> None:
+    """For one that may outlast its holder, as garbage that a fork would collect."""
+    _clients[id(client)] = client
 
 
 def _park_inherited() -> None:
+    _parked.extend(_clients.values())
     for holder in _holders:
         _parked.append(holder._value)
         holder._value, holder._lock = None, threading.Lock()

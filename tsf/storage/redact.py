@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-# A password may hold a slash, so only digits tell a port from one.
-_PASSWORD = re.compile(r"(://[^/:@\s\[]*):([^/\s]*|(?!\d+/)\S*?)@")
-_TOKEN = re.compile(r"(https?://)[^/:@\s]+@")
+# A password may hold a slash, so only digits tell a port from one. A `Path` drops a slash.
+_PASSWORD = re.compile(r"(://?[^/:@\s\[]*):([^/\s]*|(?!\d+/)\S{0,1000}?)@")
+_TOKEN = re.compile(r"(https?://?)[^/:@\s]+@")
 _QUERY = re.compile(r"\?[\w.-]+=\S*")
 _SECRET_OPTION = re.compile(r"secret|pass|token|key|credential|connection_string", re.IGNORECASE)
 _SHORTEST_SECRET = 6  # Anything shorter would be found inside ordinary words.
@@ -14,6 +14,8 @@ _SHORTEST_SECRET = 6  # Anything shorter would be found inside ordinary words.
 
 def redact(message: str, url: str = "", options: Mapping[str, Any] | None = None) -> str:
     """Less any URL's password or query, and the secrets that `url` and `options` have."""
+    if ":/" not in message and not url:  # A file's name may hold what looks like a query.
+        return message
     message = _TOKEN.sub(r"\1***@", _PASSWORD.sub(r"\1:***@", _QUERY.sub("?***", message)))
     for secret in (*(password for _, password in _PASSWORD.findall(url)), *_secrets(options or {})):
         if len(secret) >= _SHORTEST_SECRET:

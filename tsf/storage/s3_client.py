@@ -14,7 +14,7 @@ from botocore.httpsession import get_cert_path
 from botocore.utils import get_environ_proxies
 from fsspec.asyn import sync
 
-from tsf.storage.per_process import PerProcess
+from tsf.storage.per_process import PerProcess, spare_in_forks
 from tsf.storage.presigned import SIGNATURE_LIFE_S, PresignedReader, Refusal, covers
 from tsf.storage.s3_errors import RangeError, RegionError, error_for, translated
 from tsf.storage.s3_signer import Signer
@@ -194,6 +194,7 @@ def _connect(options: Mapping[str, Any]) -> Any:
         fs = S3FileSystem(**{**options, **ours})
         fs.retries = 1
         fs.connect()
+    spare_in_forks(fs)
     return fs
 
 
