@@ -296,6 +296,42 @@ def test_going_back_to_the_first_value_after_a_criss_cross_is_still_a_conflict(m
         main.merge("side")
 
 
+@pytest.mark.parametrize("of_a_class", [False, True])
+def test_names_on_which_merge_bases_differ_can_be_made_to_agree(main, of_a_class):
+    def rename(ds, old, new):
+        with ds:
+            ds["y"].rename_classes({old: new}) if of_a_class else ds.rename_tensor(old, new)
+        return ds.commit_id
+
+    with main:
+        main.create_tensor("y", "class_label", class_names=["x"])[:] = "x"
+    side = fork(main)
+    ours, theirs = rename(main, "x", "a"), rename(side, "x", "b")
+    rename(main, "a", "b"), rename(side, "b", "a")
+    main.merge(theirs), side.merge(ours)
+    with side:
+        side["text"][0] = "side"
+    with pytest.raises(tsf.ConflictError, match="schemas agree"):
+        main.merge("side")
+    rename(side, "a", "b")
+    main.merge("side")
+    assert main["text"][0] == "side"
+    assert names_of(main) == ["b"] * 6 if of_a_class else columns_of(main)["b"] == list(range(6))
+
+
+def test_other_schema_conflicts_between_merge_bases_are_said_to_be_there(main, side):
+    with main, side:
+        main.create_tensor("new", "text")
+        side.create_tensor("new", "json")
+    ours, theirs = main.commit_id, side.commit_id
+    for ds, other in (main, theirs), (side, ours):
+        with ds:
+            ds.delete_tensor("new")
+        ds.merge(other)
+    with pytest.raises(tsf.ConflictError, match="two earlier commits"):
+        main.merge("side")
+
+
 def test_labels_that_share_a_number_are_told_apart_by_name(main):
     with main:
         main.create_tensor("y", "class_label", class_names=["cat"])[:] = "cat"

@@ -19,6 +19,10 @@ from tsf.version_control.schema_merge import SchemaMerge, Settle, Versions, matc
 
 _FOR_A_MERGE = "Settle them with on_conflict='ours' or 'theirs', or edit one side."
 _FOR_A_SCHEMA = "Make the two schemas agree first: on_conflict does not settle these."
+_FOR_BASES = (
+    "These lie between two earlier commits that each side has merged, so no edit settles them. "
+    "Copy what you need from the other side, or restore() it."
+)
 _FOR_A_COMMIT = (
     "The branch has moved, and the handle still has its changes. To settle them, commit them to "
     "a new branch, after checkout(name, create=True), and merge that. Or reset() and refresh()."
@@ -47,7 +51,8 @@ def _agreed(base: Base, ours: Snapshot, theirs: Snapshot, settle: Settle) -> "_M
     if count := len(merge.conflicts):
         conflicts = merge.conflicts.listed()
         in_schema = any(conflict.kind == "schema" for conflict in conflicts)
-        raise conflict_error(conflicts, count, _FOR_A_SCHEMA if in_schema else _FOR_A_MERGE)
+        advice = _FOR_A_SCHEMA if in_schema else _FOR_A_MERGE
+        raise conflict_error(conflicts, count, _FOR_BASES if settle == "base" else advice)
     return merge
 
 

@@ -161,6 +161,8 @@ class SchemaMerge:
 
     def _one(self, tensor: str, what: str, base: str | None, ours: str, theirs: str) -> str:
         if len({base, ours, theirs}) == 3:
+            if self._settle == "base":
+                return _unlike_any()
             self._clash(tensor, what, base, ours, theirs)
         return theirs if ours == base else ours
 
