@@ -96,9 +96,9 @@ def test_explain_says_what_would_be_read(run):
     ]
 
 
-def test_an_error_points_at_its_place(run):
+def test_an_error_points_at_its_place(run, local_url):
     assert run("SELECT nots", status=3).splitlines() == [
-        "tsf: There is no tensor or column 'nots'. Did you mean 'note'?",
+        f"tsf: There is no tensor or column 'nots'. Did you mean 'note'? (dataset {local_url!r})",
         "    SELECT nots",
         "           ^^^^",
     ]

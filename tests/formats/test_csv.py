@@ -224,3 +224,41 @@ def test_a_delivery_is_not_changed_to_fit_unasked(tmp_path, memory_url, first, c
         tsf.import_from(tmp_path / "b.csv", memory_url, append=True)
     ds = tsf.import_from(tmp_path / "b.csv", memory_url, append=True, types={"n": dtype})
     assert list(ds["n"]) == [float(first), value]
+
+
+@pytest.mark.filterwarnings("ignore:The import left out")
+@pytest.mark.parametrize(
+    ("cells", "options", "values"),
+    [
+        ("1.5 2,5 01.02.2024 007", {"decimal": ","}, [2.5, 7]),
+        ("1.5 2,5 1,234", {"decimal": "."}, [1.5, 1234]),
+        ("1.234 2.345,5 k.A.", {}, [2345.5]),
+    ],
+)
+def test_a_chosen_dtype_does_not_make_a_number_of_any_digits(table, cells, options, values):
+    text = "x;n\n" + "".join(f"{cell};1\n" for cell in cells.split())
+    ds = table(text, types={"x": "float64"}, on_error="skip", **options)
+    assert columns(ds, "x") == {"x": values}
+
+
+@pytest.mark.filterwarnings("ignore:The import left out")
+def test_a_date_format_holds_beside_a_bad_cell(table):
+    options = {"types": {"day": "datetime64[D]"}, "date_format": "%Y-%d-%m", "on_error": "skip"}
+    assert columns(table("day\n2024-01-02\nsoon\n", **options)) == {"day": [date(2024, 2, 1)]}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.csv": "w,n\n1.234,1\n", "b.csv": "w;n\n1,5;1\n"},
+        {"a.csv": 'score,ids\n1.234,"3,14"\n2.500,7\n'},
+    ],
+)
+def test_a_comma_elsewhere_does_not_make_thousands_of_a_fraction(tmp_path, imported, files):
+    with pytest.raises(tsf.DecodeError, match="decimal="):
+        imported(write_tree(tmp_path, files))
+
+
+def test_a_number_that_means_no_value_is_given_as_text(table):
+    with pytest.raises(tsf.SchemaError, match="list of text"):
+        table("x\n-99\n", missing=[-99])

@@ -142,3 +142,14 @@ def test_a_skipped_file_is_named_in_full_though_it_looks_like_a_query(tmp_path, 
     write_tree(tmp_path, {"cat/a.png": picture(), "cat/img.php?id=17.jpg": "<html>"})
     (skipped,) = account(imported(tmp_path, on_error="skip"))["skipped"]
     assert skipped["source"].endswith("cat/img.php?id=17.jpg")
+
+
+def test_each_split_may_have_a_table_of_its_own(tmp_path, imported):
+    files = {f"{split}/a.png": picture(n) for n, split in enumerate(["test", "train"])}
+    files |= {f"{s}/metadata.csv": f"file_name,text\na.png,of {s}\n" for s in ("test", "train")}
+    ds = imported(write_tree(tmp_path, files))
+    expected = {"text": ["of test", "of train"], "split": ["test", "train"]}
+    assert columns(ds, *expected) == expected
+    assert [ds["images"].tobytes(row) for row in (0, 1)] == [picture(0), picture(1)]
+    with pytest.warns(UserWarning, match="was not read"):
+        imported(write_tree(tmp_path, {"train/notes.json": "{}"}))

@@ -221,3 +221,50 @@ def test_real_yolo(samples, imported):
     for row in ds:
         path = samples / f"yolo/labels/{row['split']}2017/{row['paths'][:-4]}.txt"
         assert np.array_equal(np.column_stack([row["labels"], row["boxes"]]), np.loadtxt(path))
+
+
+def one_box(box, file_names=("0.png",)):
+    return json.dumps(
+        {
+            "images": [{"id": n, "file_name": name} for n, name in enumerate(file_names)],
+            "categories": [{"id": 1, "name": "cat"}],
+            "annotations": [{"id": 1, "image_id": 0, "category_id": 1, "bbox": box}],
+        }
+    )
+
+
+def test_coco_files_in_two_folders_of_a_split_number_their_pictures_apart(tmp_path, imported):
+    files = {f"train/cam{n}/0.png": picture(n) for n in (1, 2)}
+    files |= {f"train/cam{n}/notes.json": one_box([n, 1, 1, 1]) for n in (1, 2)}
+    ds = imported(write_tree(tmp_path, files))
+    assert columns(ds, "boxes") == {"boxes": [[[1, 1, 1, 1]], [[2, 1, 1, 1]]]}
+    assert [ds["images"].tobytes(row) for row in (0, 1)] == [picture(1), picture(2)]
+
+
+def test_coco_objects_of_one_id_and_different_boxes_are_two(tmp_path, imported):
+    files = {
+        "train/0.png": picture(),
+        "annotations/instances_train.json": one_box([1, 1, 2, 2]),
+        "annotations/more_train.json": one_box([5, 5, 1, 1]),
+    }
+    ds = imported(write_tree(tmp_path, files))
+    assert columns(ds, "boxes") == {"boxes": [[[1, 1, 2, 2], [5, 5, 1, 1]]]}
+    with pytest.raises(tsf.SchemaError, match="types= cannot change"):
+        imported(tmp_path, types={"boxes": "float32"})
+
+
+def test_a_lost_picture_does_not_take_the_file_of_its_namesake(tmp_path, imported):
+    files = {"images/0.png": picture(), "all.json": one_box([1, 1, 1, 1], ["0.png", "v2/0.png"])}
+    with pytest.raises(tsf.NotFoundError, match=r"v2/0\.png"):
+        imported(write_tree(tmp_path, files))
+
+
+def test_yolo_lists_tell_pictures_of_one_name_apart(tmp_path, imported):
+    files = {"data.yaml": "train: train.txt\nval: val.txt\nnames: [cat]\n"}
+    for split, folder in ("train", "a"), ("val", "b"):
+        files[f"{split}.txt"] = f"/elsewhere/images/{folder}/0.png\n"
+        files[f"images/{folder}/0.png"] = picture()
+        files[f"labels/{folder}/0.txt"] = ""
+    assert columns(imported(write_tree(tmp_path, files), "yolo"), "split") == {
+        "split": ["train", "val"]
+    }

@@ -1,5 +1,5 @@
 import json
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import numpy as np
@@ -227,3 +227,103 @@ def test_a_long_list_on_the_first_line_is_one_bad_row(tmp_path, imported):
     lines = json.dumps(list(range(30_000))) + '\n{"a": 1}\n'
     ds = imported(write_tree(tmp_path, {"t.jsonl": lines}) / "t.jsonl", on_error="skip")
     assert columns(ds) == {"a": [1]}
+
+
+@pytest.mark.parametrize(
+    "file", [{"t.csv": "t\n2024-01-01 12:00\n"}, {"t.jsonl": '{"t": "2024-01-01 12:00"}'}]
+)
+def test_text_with_no_zone_does_not_join_times_with_one(tmp_path, imported, file):
+    with pytest.raises(tsf.DecodeError, match="with and without a zone"):
+        tsf.import_from(write_tree(tmp_path, file), imported(ZONED).url, append=True)
+
+
+def test_a_new_tensor_of_lists_of_times_keeps_its_zone(imported):
+    frame = pd.DataFrame({"t": [[datetime(2024, 1, 1, tzinfo=UTC)]]})
+    url, types = imported(pa.table({"n": [1]})).url, {"t": "datetime64[s]"}
+    assert tsf.import_from(frame, url, append=True, types=types)["t"].info["timezone"] == "UTC"
+
+
+def test_class_names_do_not_take_over_labels_that_are_bare_numbers(imported):
+    ds = imported(pa.table({"y": [0, 5]}), types={"y": "class_label"})
+    with pytest.raises(tsf.SchemaError, match="bare numbers"):
+        tsf.import_from(pa.table({"y": ["dog"]}), ds.url, append=True)
+    with pytest.raises(tsf.SchemaError, match="-1 is no class"):
+        imported(pa.table({"y": [1, -1]}), types={"y": "class_label"})
+
+
+def test_labels_that_are_chosen_as_labels_keep_their_names(imported):
+    def labels(*names):
+        features = {"info": {"features": {"y": {"_type": "ClassLabel", "names": names}}}}
+        return pa.table({"y": [0, 1]}, metadata={"huggingface": json.dumps(features)})
+
+    url = imported(labels("a", "b")).url
+    ds = tsf.import_from(labels("b", "a"), url, append=True, types={"y": "class_label"})
+    assert class_names(ds["y"]) == ["a", "b", "b", "a"]
+
+
+@pytest.mark.parametrize(
+    ("htype", "option", "ours", "theirs"),
+    [
+        ("segment_mask", "class_names", ["sky", "road"], ["road", "sky"]),
+        ("audio", "sample_rate", 16_000, 44_100),
+    ],
+)
+def test_values_do_not_join_where_they_would_mean_something_else(
+    tmp_path, htype, option, ours, theirs
+):
+    first, second = (tsf.create(tmp_path / name) for name in "ab")
+    for ds, meaning in (first, ours), (second, theirs):
+        with ds:
+            ds.create_tensor("x", htype, **{option: meaning})
+            ds.append({"x": np.array([[0], [1]], np.int16)})
+    second.export(tmp_path / "b.parquet", "parquet")
+    with pytest.raises(tsf.SchemaError, match=option):
+        tsf.import_from(tmp_path / "b.parquet", first.url, append=True)
+    with pytest.raises(tsf.SchemaError, match=option):
+        first.extend(second)
+
+
+def test_an_index_of_pandas_is_kept(tmp_path, imported):
+    pd.DataFrame({"a": [1, 2]}, pd.RangeIndex(100, 104, 2, name="id")).to_parquet(tmp_path / "t.pq")
+    assert columns(imported(tmp_path / "t.pq")) == {"a": [1, 2], "id": [100, 102]}
+    frame = pd.DataFrame({"a": [7, 8], "b": ["x", "y"]})
+    counts = frame.groupby(["a", "b"]).agg({"a": "size"})
+    assert columns(imported(counts)) == {"a_index": [7, 8], "b": ["x", "y"], "a": [1, 1]}
+    assert columns(imported(frame.set_index("a", drop=False))) == frame.to_dict("list")
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [date(2024, 1, 1), datetime(2024, 1, 2, 12, 30)],
+        [datetime(2024, 1, 1), 5],
+        [datetime(2024, 1, 1), datetime(2024, 1, 1, tzinfo=UTC)],
+        [np.ma.array([1, 2], mask=[0, 1])],
+        ["a", b"b"],
+        pd.period_range("2024-01", periods=2, freq="M"),
+    ],
+    ids=["date and time", "number", "zone", "mask", "bytes", "periods"],
+)
+def test_objects_that_arrow_would_change_are_refused(imported, values):
+    with pytest.raises(tsf.SchemaError):
+        imported(pd.DataFrame({"x": values}))
+
+
+def test_objects_that_arrow_would_change_come_exactly(imported):
+    instant = np.datetime64("2024-01-01T00:00:00.123456789")
+    frame = pd.DataFrame(
+        {
+            "mixed": [1.5, True],
+            "vectors": [np.float32([1, np.nan]), None],
+            "times": pd.Series([pd.Timestamp(instant), None], dtype=object),
+            "exact": [Decimal(2**53 + 1), None],
+        }
+    )
+    ds = imported(frame, types={"exact": "int64"})
+    np.testing.assert_array_equal(ds["vectors"][0], frame["vectors"][0], strict=True)
+    assert ds["mixed"][1] is True and ds["times"][0] == instant and ds["exact"][0] == 2**53 + 1
+
+
+def test_hives_name_for_no_value_is_none(tmp_path, imported):
+    files = {f"k={value}/t.csv": "n\n1\n" for value in ("__HIVE_DEFAULT_PARTITION__", "a")}
+    assert columns(imported(write_tree(tmp_path, files)), "k") == {"k": [None, "a"]}

@@ -75,3 +75,22 @@ def test_real_shards_read_as_webdataset_reads_them(samples, imported):
             if "png" in sample:
                 assert row["labels"] == sample["cls"]
                 assert (row["images"] == np.asarray(sample["png"])).all()
+
+
+def test_a_field_keeps_its_tensor_whatever_the_order_of_a_samples_members(tmp_path, imported):
+    photo, mask = picture(0, format="JPEG"), picture(1)
+    members = {"a.jpg": photo, "a.png": mask, "b.png": mask, "b.jpg": photo, "c.png": mask}
+    ds = imported(write_tree(tmp_path, {"train.tar": archive(members | {"c.split.txt": b"val"})}))
+    assert [ds["images"].tobytes(row) for row in range(3)] == [photo, photo, None]
+    assert [ds["png"].tobytes(row) for row in range(3)] == [mask] * 3
+    assert columns(ds, "split") == {"split": ["train", "train", "val"]}
+
+
+def test_a_hard_link_is_a_bad_row_and_no_gap(tmp_path, imported):
+    (tmp_path / "a.png").write_bytes(picture())
+    (tmp_path / "b.png").hardlink_to(tmp_path / "a.png")
+    with tarfile.open(tmp_path / "shard.tar", "w") as tar:
+        for name in "a.png", "b.png":
+            tar.add(tmp_path / name, name)
+    with pytest.raises(tsf.DecodeError, match=r"sample 'b'.*hard link"):
+        imported(tmp_path / "shard.tar")

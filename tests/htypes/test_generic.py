@@ -1,4 +1,8 @@
+from datetime import timedelta
+
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 
@@ -179,3 +183,39 @@ def test_a_bad_declaration_is_refused(ds, options):
     with pytest.raises(tsf.SchemaError, match="tensor 'x'"):
         ds.create_tensor("x", **options)
     assert not ds.has_changes
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [timedelta.max],
+        [np.timedelta64(1, "ns"), np.timedelta64(365_000, "D")],
+        [[np.datetime64(1, "ns"), np.datetime64("3000-01-01")]],
+        [[[1, 2], np.ma.array([1, 2], mask=[0, 1])]],
+        pa.array([0], pa.timestamp("s", "Asia/Tokyo")),
+    ],
+    ids=["long", "units", "units in a sample", "mask", "zone"],
+)
+def test_what_numpy_would_change_is_refused(ds, values):
+    with pytest.raises(tsf.SchemaError):
+        ds.extend({"x": values})
+    assert not len(ds)
+
+
+@pytest.mark.parametrize("values", [[{"id": 2**53 + 1}, {"id": None}], [[2**53 + 1, None], [3]]])
+@pytest.mark.parametrize("in_pandas", [False, True])
+def test_a_null_inside_arrows_values_makes_no_floats(ds, values, in_pandas):
+    array = pa.array(values)
+    ds.extend({"x": pd.Series(array, dtype=pd.ArrowDtype(array.type)) if in_pandas else array})
+    assert list(ds["x"]) == values
+
+
+def test_arrows_tensors_keep_their_shape(ds):
+    stack = np.arange(8, dtype=np.int8).reshape(2, 2, 2)
+    ds.extend({"x": pa.FixedShapeTensorArray.from_numpy_ndarray(stack)})
+    np.testing.assert_array_equal(ds["x"].numpy(), stack, strict=True)
+
+
+def test_a_table_with_one_name_twice_is_refused(ds):
+    with pytest.raises(tsf.SchemaError, match="two columns named 'x'"):
+        ds.extend(pd.DataFrame([[1, 2]], columns=["x", "x"]))

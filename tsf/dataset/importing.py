@@ -129,9 +129,11 @@ def _read(
 
     def read(*, resumes: bool) -> Intake:
         with workspace.editing() as draft:
-            intake = Intake(draft, skips=skips)
+            intake = Intake(draft, options, skips=skips)
             if source.files is not None:
-                intake = StagingIntake(draft, stage, identify, skips=skips, resumes=resumes)
+                intake = StagingIntake(
+                    draft, options, stage, identify, skips=skips, resumes=resumes
+                )
             source.read(options, intake)
             intake.finish()
             draft.edit(partial(with_source, source={"kind": "import", "source": source.origin}))

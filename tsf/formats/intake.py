@@ -11,6 +11,7 @@ from tsf import htypes, progress
 from tsf.compute.ingest_omissions import BAD_INPUT, Omissions
 from tsf.errors import Error, SchemaError, cause_of, located
 from tsf.formats.media_files import check_whole
+from tsf.formats.options import Options
 from tsf.htypes.casting import as_array
 from tsf.htypes.class_label import ClassLabel
 from tsf.htypes.file import File
@@ -19,14 +20,15 @@ from tsf.htypes.image import Image
 from tsf.htypes.json import json_data
 from tsf.htypes.undecided import Undecided
 from tsf.table import writing
+from tsf.table.columns import check_same_meaning
 from tsf.table.draft import Draft
 
 
 class Intake:
     """An `origin` says where in the source a row lies, for whoever must go and mend it."""
 
-    def __init__(self, draft: Draft, *, skips: bool) -> None:
-        self._draft, self._skips = draft, skips
+    def __init__(self, draft: Draft, options: Options, *, skips: bool) -> None:
+        self._draft, self._options, self._skips = draft, options, skips
         self._first_row = draft.next_position
         self._renumbering: dict[str, np.ndarray[Any, Any]] = {}
         self.declared: set[str] = set()
@@ -51,33 +53,34 @@ class Intake:
         column = self._draft.schema.columns.get(name)
         return None if column is None or isinstance(column.htype, Undecided) else column.htype
 
-    def declare(
-        self,
-        name: str,
-        htype: Htype | str,
-        info: Mapping[str, Any] | None = None,
-        *,
-        is_chosen: bool = False,
-    ) -> None:
+    def declare(self, name: str, htype: Htype | str, info: Mapping[str, Any] | None = None) -> None:
         """Makes the tensor, or checks the one that is there. Later labels count as in `htype`.
 
         Times with a zone in their `info` and times without mix only if the user chose the dtype.
         """
         new = htypes.declare(htype) if isinstance(htype, str) else htype
+        chosen, added = self._options.htype_of(name), json_data(info or {})
         with located(tensor=name):
             if name not in self._draft.schema.columns:
                 self._draft.edit(lambda snapshot: snapshot.with_new_tensor(name, Undecided()))
             column = self._draft.schema.columns[name]
+            if chosen and isinstance(column.htype, Undecided):
+                _check_as_chosen(new, chosen)
             self._renumbering.pop(name, None)
             united = self._united(name, column.htype, new)
-            added = json_data(info or {})
             are_times = info is not None and column.htype.dtype.kind == new.dtype.kind == "M"
-            if are_times and self._draft.next_position:
-                if ("timezone" in added) != ("timezone" in column.info) and not is_chosen:
+            if are_times and self._has_values(name):
+                if ("timezone" in added) != ("timezone" in column.info) and not chosen:
                     raise SchemaError("Times with a zone would join times without. See types=.")
                 added.pop("timezone", None)
             self._change(name, htype=united, info=added | column.info)
         self.declared.add(name)
+
+    def declare_implied(self, values: Mapping[str, str | None]) -> None:
+        """For text that all of a part's rows share, such as their split."""
+        for name, value in values.items():
+            self.declare(name, self._options.htype_of(name) or self.htype(name) or "text")
+            self.with_classes(name, [value])
 
     def info(self, name: str) -> Mapping[str, Any]:
         return self._draft.schema.column(name).info
@@ -158,6 +161,11 @@ class Intake:
     def _change(self, name: str, **parts: Any) -> None:
         self._draft.edit(lambda state: state.with_column(replace(state.column(name), **parts)))
 
+    def _has_values(self, name: str) -> bool:
+        self._draft.edit(lambda state: state)  # This brings its cells up to date.
+        root = self._draft.schema.column(name).cells.root
+        return root is not None and root.bounds.least is not None
+
     def _column(self, name: str, columns: Mapping[str, Any], count: int) -> Any:
         values = columns.get(name, [None] * count)
         return [self._renumbered(name, v) for v in values] if name in self._renumbering else values
@@ -189,20 +197,22 @@ class Intake:
             )
         if new.known_dtype == np.bool_ and old.dtype != np.bool_:
             raise SchemaError("The source has booleans where the dataset has numbers. See types=.")
-        for option in {"box_format", "box_unit", "unit"}.intersection(new.option_names()):
-            if (theirs := getattr(new, option)) != (ours := getattr(old, option)):
-                raise SchemaError(
-                    f"The source's {option} is {theirs!r}; the dataset's is {ours!r}."
-                )
+        check_same_meaning(new, old)
         return old
 
     def _grown(self, name: str, labels: ClassLabel, names: Sequence[str]) -> ClassLabel:
-        if names and not labels.class_names and self._first_row and name not in self.declared:
+        if names and not labels.class_names and self._has_values(name):
             raise SchemaError(
                 "The source names its classes, but the dataset's are bare numbers. "
                 "Name those first, with add_class_names()."
             )
         return labels.with_added(names)
+
+
+def _check_as_chosen(htype: Htype, chosen: Htype) -> None:
+    has_other_dtype = chosen.known_dtype is not None and htype.dtype != chosen.dtype
+    if not isinstance(htype, Undecided) and (htype.name != chosen.name or has_other_dtype):
+        raise SchemaError("The source settles this tensor's type, which types= cannot change.")
 
 
 def _names_in(value: Any) -> Iterator[str]:

@@ -12,6 +12,7 @@ import xxhash
 
 from tsf.compute.pace import Intervals
 from tsf.formats.intake import Intake
+from tsf.formats.options import Options
 from tsf.table.draft import Draft
 from tsf.table.snapshot import Snapshot
 from tsf.version_control.staging import Stage
@@ -23,10 +24,17 @@ class SourceChanged(Exception):
 
 class StagingIntake(Intake):
     def __init__(
-        self, draft: Draft, stage: Stage, identify: Callable[[], str], *, skips: bool, resumes: bool
+        self,
+        draft: Draft,
+        options: Options,
+        stage: Stage,
+        identify: Callable[[], str],
+        *,
+        skips: bool,
+        resumes: bool,
     ) -> None:
         """`identify` gives a hash of the source and of how it is read."""
-        super().__init__(draft, skips=skips)
+        super().__init__(draft, options, skips=skips)
         self._stage, self._identify = stage, identify
         self._intervals = Intervals()
         self._steps, self._trail = 0, xxhash.xxh3_128()

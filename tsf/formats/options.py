@@ -27,8 +27,8 @@ class Options:
             raise SchemaError(f"decimal is '.' or ',', not {self.decimal!r}.")
         if not isinstance(line := self.header_row or 0, Integral) or not 0 <= int(line) < 2**31:
             raise SchemaError("header_row counts lines from 1, and is 0 where there is no header.")
-        if isinstance(self.missing, str):
-            raise SchemaError(f"missing is a list, such as [{self.missing!r}].")
+        if isinstance(self.missing, str) or not all(isinstance(m, str) for m in self.missing or ()):
+            raise SchemaError(f"missing is a list of text, such as ['-99'], not {self.missing!r}.")
         try:
             "a".encode(self.encoding or "utf-8")
         except (LookupError, ValueError):

@@ -47,8 +47,8 @@ _HTYPES = {
     **dict.fromkeys(["json", "jsn", "mp", "msg", "msgpack"], "json"),
 }
 
-Members = list[tuple[str, bytes | None]]
-"""Each one's name after the first dot, and its data unless that is too large."""
+Members = list[tuple[str, bytes | str]]
+"""Each one's name after the first dot, and its data or else why that was not read."""
 
 
 def read(files: Files, options: Options, intake: Intake) -> None:
@@ -65,8 +65,8 @@ def read(files: Files, options: Options, intake: Intake) -> None:
         for name, members in _samples(files, key, intake):
             with intake.guard(f"{files.url(key)}, sample {name!r}"):
                 row = decoder.row(members)
-                intake.add(row | implied if schema else row | implied | {"__key__": name})
-            done += sum(1024 + len(data or b"") for _, data in members)
+                intake.add(implied | row if schema else implied | row | {"__key__": name})
+            done += sum(1024 + len(data) for _, data in members)
             intake.report(min(done, total - 1), total)
 
 
@@ -89,7 +89,7 @@ def _samples(files: Files, key: str, intake: Intake) -> Iterator[tuple[str, Memb
             yield name, members
 
 
-def _members(files: Files, key: str, intake: Intake) -> Iterator[tuple[str, bytes | None]]:
+def _members(files: Files, key: str, intake: Intake) -> Iterator[tuple[str, bytes | str]]:
     try:
         with files.open(key) as stream, tarfile.open(fileobj=stream, mode="r:*") as archive:
             while member := archive.next():
@@ -99,12 +99,16 @@ def _members(files: Files, key: str, intake: Intake) -> Iterator[tuple[str, byte
                     continue
                 if member.issparse():  # A few bytes could stand for any number of zeros.
                     raise tarfile.ReadError(f"{path!r} is sparse. Pack it without --sparse")
-                if not member.isreg() or "." not in path.rpartition("/")[2]:
-                    reason = "It has no extension." if member.isreg() else "It is not a file."
+                is_file = member.isreg() or member.islnk()
+                if not is_file or "." not in path.rpartition("/")[2]:
+                    reason = "It has no extension." if is_file else "It is not a file."
                     intake.ignored.add(f"{files.url(key)}, member {path!r}", reason)
-                    continue
-                file = archive.extractfile(member) if member.size <= _MOST_MEMBER_BYTES else None
-                yield path, file.read() if file else None
+                elif member.islnk():
+                    yield path, "is a hard link. Pack it with --hard-dereference."
+                elif member.size > _MOST_MEMBER_BYTES:
+                    yield path, "is over the limit of 4 GiB for one member."
+                elif file := archive.extractfile(member):
+                    yield path, file.read()
             # tarfile takes a damaged header, or none, for the end. A true end is all zeros.
             rest = iter(partial(archive.fileobj.read, 1 << 20), b"")
             is_cut = archive.fileobj.tell() < archive.offset + tarfile.BLOCKSIZE
@@ -123,12 +127,17 @@ class _Decoder:
     def __init__(self, options: Options, intake: Intake, schema: Schema | None) -> None:
         self._options, self._intake, self._schema = options, intake, schema
         self._kinds: dict[str, str] = {}
+        self._seniority: dict[str, int] = {}
+        self._named_in_full: set[str] = set()
 
     def row(self, members: Members) -> dict[str, Any]:
+        """Of two fields that want one tensor, such as `jpg` and `png`, the first seen keeps it."""
         row: dict[str, Any] = {}
-        for field, data in members:
-            if data is None:
-                raise DecodeError(f"Its {field!r} is over the limit of 4 GiB for one member.")
+        for field, _ in members:
+            self._seniority.setdefault(field, len(self._seniority))
+        for field, data in sorted(members, key=lambda member: self._seniority[member[0]]):
+            if isinstance(data, str):
+                raise DecodeError(f"Its {field!r} {data}")
             if self._schema and field == _NOTHING:
                 continue
             name, value = self._exported(field, data) or self._foreign(field, data, row)
@@ -157,7 +166,8 @@ class _Decoder:
             kind, stem = "bytes", field
         name = stem or {**TENSOR_NAMES, "class_label": "labels"}.get(kind, suffix)
         if name in row or self._kinds.setdefault(name, kind) != kind:
-            name = field
+            self._named_in_full.add(field)
+        name = field if field in self._named_in_full else name
         if name not in self._intake.declared:
             self._intake.declare(name, self._options.htype_of(name) or htypes.declare(kind))
         htype = self._intake.htype(name)

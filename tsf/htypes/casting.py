@@ -50,6 +50,10 @@ def without_labels(value: Any) -> Any:
 
     They slice and iterate by rules of their own, and make floats of integers beside a gap.
     """
+    if hasattr(getattr(value, "dtype", None), "pyarrow_dtype"):
+        value = getattr(value, "array", value).__arrow_array__()
+    if hasattr(getattr(value, "type", None), "permutation") and hasattr(value, "null_count"):
+        return [tensor.to_numpy() if tensor.is_valid else None for tensor in value]
     if hasattr(value, "isna") and hasattr(value, "to_numpy"):
         gaps, dtypes = (
             np.asarray(value.isna()),
@@ -62,8 +66,19 @@ def without_labels(value: Any) -> Any:
         gaps = value.null_count() if callable(value.null_count) else value.null_count
         if np.ndim(gaps) == 0:
             listed = getattr(value, "to_pylist", None) or value.to_list
-            return listed() if gaps else np.asarray(value)
+            return listed() if gaps or _is_changed_by_numpy(value) else np.asarray(value)
     return value
+
+
+def _is_changed_by_numpy(arrow_array: Any) -> bool:
+    """It drops zones, and makes floats of the integers beside a null in a record or a list."""
+    kind = str(getattr(arrow_array, "type", ""))
+    if "struct<" in kind or "map<" in kind or "tz=" in kind:
+        return True
+    if "list" not in kind.partition("<")[0]:
+        return False
+    items = [part.flatten() for part in getattr(arrow_array, "chunks", [arrow_array])]
+    return any(part.null_count or _is_changed_by_numpy(part) for part in items)
 
 
 def as_array(value: Any) -> NDArray[Any]:
@@ -72,13 +87,12 @@ def as_array(value: Any) -> NDArray[Any]:
         return value
     if isinstance(value, int | float | np.generic):
         return np.asarray(value)
-    if isinstance(value, date | timedelta) and getattr(value, "tzinfo", None) is None:
-        kind = "m8" if isinstance(value, timedelta) else "M8"
-        return np.array(value.to_numpy() if hasattr(value, "to_numpy") else value, kind)
+    if isinstance(value, date | timedelta):
+        return _as_time(value)
     value = without_labels(value)
     listed = isinstance(value, list | tuple)
-    nested = listed and value and isinstance(value[0], np.ndarray)
-    if any(map(np.ma.is_masked, value)) if nested else np.ma.is_masked(value):
+    has_masks = listed and np.ma.MaskedArray in set(map(type, value))
+    if any(map(np.ma.is_masked, value)) if has_masks else np.ma.is_masked(value):
         raise SchemaError("The mask of a masked array would be lost. Store `array.filled()`.")
     torch = sys.modules.get("torch")
     try:
@@ -87,8 +101,22 @@ def as_array(value: Any) -> NDArray[Any]:
         raise ShapeError("A sample's nested lists differ in length. Use htype='json'.") from None
     except (TypeError, RuntimeError) as error:
         raise SchemaError(f"NumPy cannot hold this value. Convert it first: {error}") from None
+    if listed and array.dtype.kind in "mM":  # In the finest of their units, some may wrap round.
+        for item in value:
+            cast(as_array(item), array.dtype, may_round=False)
     made_floats = listed and array.dtype.kind in "fc" and array.dtype.itemsize >= 8
     return _keep_integers(value, array) if made_floats and (abs(array) >= 2.0**53).any() else array
+
+
+def _as_time(value: date | timedelta) -> NDArray[Any]:
+    if getattr(value, "tzinfo", None):
+        raise SchemaError("A time's zone would be lost. Convert it to UTC, and drop the zone.")
+    if hasattr(value, "to_numpy"):
+        return np.asarray(value.to_numpy())
+    array = np.array(value, "m8" if isinstance(value, timedelta) else "M8")
+    if array.item() != value:
+        raise SchemaError(f"{value!r} is too long for NumPy's microseconds.")
+    return array
 
 
 def _keep_integers(value: Any, array: NDArray[Any]) -> NDArray[Any]:

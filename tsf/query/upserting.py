@@ -18,7 +18,7 @@ from tsf.query.indexes.keys import holds_keys
 from tsf.query.indexes.searching import lookup
 from tsf.table import writing
 from tsf.table.cell_copy import copy_cells, shared_cells
-from tsf.table.columns import is_column
+from tsf.table.columns import columns_in, is_column
 from tsf.table.draft import Draft
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Snapshot
@@ -59,8 +59,8 @@ def upsert(draft: Draft, rows: Rows, key: str) -> None:
 def _append(draft: Draft, rows: Rows, key: str) -> Absent:
     first = draft.next_position
     try:
-        if hasattr(rows, "items"):  # A DataFrame, too.
-            return _append_columns(draft, dict(rows.items()), key)
+        if hasattr(rows, "items"):
+            return _append_columns(draft, columns_in(rows), key)
         return _append_rows(draft, rows)
     except Error as error:
         if error.row is not None and error.dataset is None:  # The row has no position yet.

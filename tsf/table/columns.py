@@ -1,5 +1,6 @@
 """What users give as the values of many rows, put in a form that is read by position."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sized
 from dataclasses import dataclass
 from itertools import islice
@@ -16,6 +17,7 @@ from tsf.htypes.file import File
 from tsf.htypes.htype import Htype
 from tsf.htypes.image import Image
 from tsf.htypes.keypoints import Keypoints
+from tsf.htypes.media.audio import Audio
 from tsf.htypes.media.media import Media
 from tsf.htypes.polygon import Polygon
 from tsf.htypes.segment_mask import SegmentMask
@@ -24,6 +26,7 @@ from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
 
 _MOST_LIST_ROWS, _MOST_ARRAY_ROWS = 1 << 13, 1 << 20
+_MEANT_BY_OPTIONS = Audio, BBox, Keypoints, Polygon, SegmentMask
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class StoredColumn:
     def values_for(self, target: Htype) -> Iterator[Any]:
         """Files stay the files that they are, and labels keep their names, not their numbers."""
         source = self.column.htype
-        _check_same_meaning(source, target)
+        check_same_meaning(source, target)
         if isinstance(source, Image | Media | SegmentMask) and type(source) is type(target):
             return self.selection.values(self.column, lambda data, _: File(bytes(data)))
         values = self.selection.values(self.column)
@@ -50,8 +53,8 @@ class StoredColumn:
         return values
 
 
-def _check_same_meaning(source: Htype, target: Htype) -> None:
-    if type(source) is type(target) and type(source) in (BBox, Polygon, Keypoints, SegmentMask):
+def check_same_meaning(source: Htype, target: Htype) -> None:
+    if type(source) is type(target) and type(source) in _MEANT_BY_OPTIONS:
         for option in source.option_names():
             theirs, ours = getattr(source, option), getattr(target, option)
             if theirs and ours and theirs != ours:
@@ -59,6 +62,15 @@ def _check_same_meaning(source: Htype, target: Htype) -> None:
                     f"Values whose {option} is {theirs!r} would mean something else where it is "
                     f"{ours!r}. Read them, convert them, and write those."
                 )
+
+
+def columns_in(table: Any) -> dict[str, Any]:
+    """Of a dict, or of a DataFrame, in which a name may stand twice."""
+    columns = dict(pairs := list(table.items()))
+    if len(columns) < len(pairs):
+        twice = Counter(name for name, _ in pairs).most_common(1)[0][0]
+        raise SchemaError(f"The table has two columns named {twice!r}.")
+    return columns
 
 
 def is_column(values: object) -> bool:

@@ -15,7 +15,7 @@ from tsf.htypes.link import Link
 from tsf.htypes.undecided import Undecided
 from tsf.table import bypass
 from tsf.table.cell_copy import copy_cells
-from tsf.table.columns import StoredColumn, is_column, parts_of
+from tsf.table.columns import StoredColumn, columns_in, is_column, parts_of
 from tsf.table.draft import Draft
 from tsf.table.positions import Positions, expanded, is_one_row, position_of, positions_of
 from tsf.table.snapshot import Column, Snapshot, check_tensor_count
@@ -41,8 +41,8 @@ def append(draft: Draft, row: Row) -> None:
 
 def extend(draft: Draft, rows: Iterable[Row] | Mapping[str, Any]) -> None:
     with draft.transaction():
-        if hasattr(rows, "items"):  # A DataFrame, too.
-            extend_columns(draft, dict(rows.items()))
+        if hasattr(rows, "items"):
+            extend_columns(draft, columns_in(rows))
         else:
             for row in rows:
                 append(draft, row)

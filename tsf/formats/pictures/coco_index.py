@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -52,7 +53,7 @@ def annotation_files(files: Files, keys: Iterator[str]) -> list[str]:
 
 class Index:
     def __init__(self, files: Files, options: Options, intake: Intake) -> None:
-        self.pictures: dict[tuple[str | None, Any], Picture] = {}
+        self.pictures: dict[tuple[object, Any], Picture] = {}
         self.categories: dict[str, Record] = {}
         self.about: Record = {}
         self.has_captions = False
@@ -64,6 +65,8 @@ class Index:
         for key in sorted(keys, key=lambda key: ("instances" not in key, key)):
             with intake.guard(self.files.url(key)), records_checked():
                 self._add(key, text.parse_json(text.read_text(self.files, key, options.encoding)))
+        named = {(picture.split, picture.image["file_name"]) for picture in self.pictures.values()}
+        self._endings = Counter((split, _last_part(name)) for split, name in named)
         self._seek_folders()
 
     def _located(self, files: Files) -> tuple[Files, list[str]]:
@@ -84,7 +87,9 @@ class Index:
         stem = posixpath.splitext(name.removesuffix(".gz"))[0]
         known = _KINDS.fullmatch(stem)
         split = (known[2] if known else None) or (stem if is_split(stem) else split_in(key))
-        group = split if split or known else key
+        # Files that lie in different folders, beside pictures of their own, number those apart.
+        home = "" if folder.lower().startswith("annotation") else folder
+        group = (home, split) if split or known else key
         url, names = self.files.url(key), self._add_categories(document.get("categories") or [])
         places = [split or stem, f"images/{split or stem}", folder, f"{folder}/images", "images"]
         places = [place.strip("/") for place in (*places, f"{folder}/data", "data", "")]
@@ -139,7 +144,8 @@ class Index:
         name = names[record["category_id"]]
         # The file of keypoints repeats an object under its id. Within a file, a repeat is another.
         place = (record.get("id"), name)
-        if place[0] is None or (record["image_id"], place) in seen:
+        is_other = not _may_be_one(picture.objects.get(place, {}), record)
+        if place[0] is None or is_other or (record["image_id"], place) in seen:
             place = (len(picture.objects), "")
         seen.add((record["image_id"], place))
         picture.objects[place] = picture.objects.get(place, {}) | record
@@ -170,10 +176,21 @@ class Index:
                 self.has_photos |= any(map(os.path.isdir, emptied))
 
     def keys_of(self, picture: Picture) -> list[str]:
-        """Where its file may be. A name that leads out of the folder is tried by its last part."""
-        name = picture.image["file_name"]
-        names = dict.fromkeys([inside(name), inside(re.split(r"[/\\]", name)[-1])])
+        """Where its file may be. A name's last part is tried too, unless another name shares it."""
+        name, last = picture.image["file_name"], _last_part(picture.image["file_name"])
+        is_own = self._endings[picture.split, last] == 1
+        names = dict.fromkeys([inside(name), inside(last) if is_own else None])
         return [posixpath.join(folder, n) for n in names if n for folder in picture.folders]
+
+
+def _may_be_one(first: Record, second: Record) -> bool:
+    """Two files may have rounded one object's box differently."""
+    sides = zip(first.get("bbox") or (), second.get("bbox") or (), strict=False)
+    return all(abs(float(one) - float(other)) <= 1 for one, other in sides)
+
+
+def _last_part(name: str) -> str:
+    return re.split(r"[/\\]", name)[-1]
 
 
 def _in_order(category_id: Any) -> tuple[int, Any]:

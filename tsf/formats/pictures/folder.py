@@ -2,6 +2,7 @@
 
 import posixpath
 import unicodedata
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -25,6 +26,7 @@ from tsf.table.selection import Selection
 
 _TABLE = "metadata.jsonl"
 _TABLES = {_TABLE: jsonl.read, "metadata.csv": csv.read}
+_SUFFIXES = (*jsonl.SUFFIXES, *csv.SUFFIXES)
 
 
 @dataclass
@@ -36,11 +38,16 @@ class _Tree:
     """Of the files whose names say that they are media."""
     has_splits: bool
     classes: list[str]
+    tables: Counter[str]
+    """How many files have each name in `_TABLES`, or else each of those tables' suffixes."""
 
     @classmethod
     def of(cls, files: Files) -> "_Tree":
         count, named_count, folders = 0, 0, set[tuple[str, ...]]()
+        tables = Counter[str]()
         for key in files.walk():
+            if (name := posixpath.basename(key)) in _TABLES or suffix_of(key) in _SUFFIXES:
+                tables[name if name in _TABLES else suffix_of(key)] += 1
             is_named = bool(kind_by_name(key)) or suffix_of(key) == ".npy"
             count, named_count = count + 1, named_count + is_named
             folder = tuple(key.split("/")[:-1][:2])
@@ -50,7 +57,7 @@ class _Tree:
         is_deep = any(len(folder) > 1 for folder in folders)
         has_splits = bool(tops) and all(map(is_split, tops)) and (len(tops) > 1 or is_deep)
         classes = {_class_name(folder[has_splits]) for folder in folders if folder[has_splits:]}
-        return cls(count, named_count, has_splits, sorted(classes))
+        return cls(count, named_count, has_splits, sorted(classes), tables)
 
     def row(self, key: str) -> dict[str, Any]:
         folders = key.split("/")[:-1]
@@ -75,9 +82,22 @@ def table_of(files: Files) -> str | None:
     return None
 
 
+def _table_of_each_folder(files: Files, tree: _Tree, intake: Intake) -> str | None:
+    """Its name, if subfolders such as the splits have tables, and there are no other tables."""
+    for name in filter(tree.tables.get, _TABLES):
+        first = next(key for key in files.walk() if posixpath.basename(key) == name)
+        if b"file_name" in files.head(first):
+            if len(tree.tables) == 1:
+                return name
+            intake.warn(f"The subfolders' {name} was not read, since there are other tables too.")
+    return None
+
+
 def read(files: Files, options: Options, intake: Intake) -> None:
     tree = _Tree.of(files)
     if files.only is None and (table := table_of(files)):
+        return _read_described(replace(files, only=table), table, tree, options, intake)
+    if files.only is None and (table := _table_of_each_folder(files, tree, intake)):
         return _read_described(files, table, tree, options, intake)
     labels = htypes.declare("class_label", class_names=tree.classes)
     for number, (key, fetch) in enumerate(files.read_ahead(files.listed())):
@@ -121,12 +141,12 @@ def _read_described(
 ) -> None:
     """As Hugging Face has it, a table names each file in `file_name` and gives its values."""
     schema = Schema.beside(files, table)
-    kinds = (kind for key in files.walk() if (kind := kind_by_name(key)))
+    kinds = (kind for key in replace(files, only=None).walk() if (kind := kind_by_name(key)))
     kind = next(kinds, "image")
     main = schema.notes.get("main", "images") if schema else TENSOR_NAMES[kind]
     if not schema:
         options = replace(options, types={main: kind, **options.types})
-    _TABLES[table](replace(files, only=table), options, intake, main)
+    _TABLES[table](files, options, intake, main)
     if (unnamed := tree.named_count - intake.rows - intake.skipped.count) > 0:
         with intake.guard(files.url(table)):
             raise DecodeError(

@@ -21,6 +21,7 @@ NAME_LISTS = ("classes.txt", "labels/classes.txt", "obj.names", "classes.names")
 MOST_CLASSES = 1_000_000
 ORDER_KEY = "extras/order.jsonl"
 
+_MOST_PARTS_COMPARED = 4
 _NOTES = (".txt", ".json", ".jsonl", ".schema", ".cache", *SETTINGS_SUFFIXES)
 
 
@@ -54,7 +55,7 @@ class Layout:
         self.landmarks: tuple[int, int] | None = None
         """The shape of an object's keypoints."""
         self._split_of_folder: dict[str, str] = {}
-        self._split_of_name: dict[str, str] = {}
+        self._split_of_ending: dict[str, str] = {}
         if key := settings_file(files):
             self._read_settings(key, encoding, intake)
         elif key := next(filter(files.has, NAME_LISTS), None):
@@ -78,7 +79,7 @@ class Layout:
                 yield Picture(key, size, self._split_of_folder[folder], folder)
             else:
                 usual = [name for name in folders[:2] if name.lower() == "images" or is_split(name)]
-                split = self._split_of_name.get(posixpath.basename(key))
+                split = next(filter(None, map(self._split_of_ending.get, _endings(key))), None)
                 split = split or next(filter(is_split, folders), None)
                 yield Picture(key, size, split, "/".join(usual))
 
@@ -110,7 +111,8 @@ class Layout:
                 continue
             if self.files.has(place):  # It lists the pictures.
                 for line in text.read_text(self.files, place).splitlines():
-                    self._split_of_name.setdefault("".join(_parts(line.strip())[-1:]), split)
+                    for ending in _endings(line.strip()):
+                        self._split_of_ending.setdefault(ending, split)
                 return
             if next(self.files.walk(place), None):
                 self._split_of_folder.setdefault(place, split)
@@ -121,6 +123,12 @@ class Layout:
 
 def _parts(path: str) -> list[str]:
     return [part for part in re.split(r"[/\\]", path) if part not in ("", ".", "..")]
+
+
+def _endings(path: str) -> list[str]:
+    """Its last few parts, and then fewer and fewer."""
+    parts = _parts(path)[-_MOST_PARTS_COMPARED:]
+    return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
 def _landmarks(count: str, numbers: str) -> tuple[int, int]:

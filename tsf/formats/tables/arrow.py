@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tsf import htypes
-from tsf.errors import DecodeError, Error
+from tsf.errors import DecodeError, Error, SchemaError
 from tsf.formats import cells, text
 from tsf.formats.files import Files
 from tsf.formats.intake import Deferred, Intake, converted
@@ -77,16 +78,31 @@ def read(parts: Sequence[Part], options: Options, intake: Intake) -> None:
             columns = _Columns(part, survey, options, intake).declared()
         implied = implied_by(*part.file, columns, intake) if part.file else {}
         if part.split is not None and "split" not in columns:
-            intake.declare("split", "text")
             implied["split"] = part.split
+            intake.declare_implied(implied)
+        objects = {**part.objects, **_ranges_of_pandas(part, options, intake)}
         first = 0
         for count, values in _converted(part, columns, intake):
             values |= {name: [value] * count for name, value in implied.items()}
-            values |= {name: whole[first : first + count] for name, whole in part.objects.items()}
+            values |= {name: whole[first : first + count] for name, whole in objects.items()}
             intake.add_columns(values, f"{part.origin}, row", range(first, first + count))
             first += count
             intake.report(done + first, total)
         done += part.rows
+
+
+def _ranges_of_pandas(part: Part, options: Options, intake: Intake) -> dict[str, range]:
+    """An index of evenly spaced numbers is only in the metadata. With a name, it is a column."""
+    ranges = {}
+    with suppress(ValueError, TypeError, LookupError, OverflowError):
+        for index in part.schema.pandas_metadata["index_columns"]:
+            if isinstance(index, dict) and index["name"] not in (None, *part.schema.names):
+                numbers = range(index["start"], index["stop"], index["step"])
+                if len(numbers) == part.rows:  # Or else rows were picked since.
+                    ranges[str(index["name"])] = numbers
+    for name in ranges:
+        intake.declare(name, options.htype_of(name) or "generic")
+    return ranges
 
 
 def _converted(
@@ -164,6 +180,11 @@ class _Columns:
         for column in self.part.schema:
             name, kind = column.name, _plain_type(column.type)
             type_id, form, axes = forms.get(name, [None] * 3)
+            if _is_period(column) and name not in self.options.types:
+                raise SchemaError(
+                    f"The column {name!r} holds periods, which would become bare numbers. "
+                    "Convert them first, as with to_timestamp()."
+                )
             if schema and type_id == kind.id:
                 schema.declare(self.intake, name)
                 self.intake.describe(schema.info)
@@ -185,15 +206,18 @@ class _Columns:
         found, existing = self._htype(name, kind, feature), self.intake.htype(name)
         if existing and (existing.name == "json" or _is_text(kind)) and existing.name != "generic":
             found = existing
-        htype = self.options.htype_of(name) or found
-        info = {"timezone": kind.tz} if getattr(kind, "tz", None) else {}
+        chosen, has_classes = self.options.htype_of(name), isinstance(found, ClassLabel)
+        htype = found if has_classes and isinstance(chosen, ClassLabel) else chosen or found
+        zone = getattr(_leaf_type(kind), "tz", None)
+        info = {"timezone": zone} if zone else {}
         if htype.name == "json" and feature:  # It may name the classes of numbers inside.
             info["huggingface"] = feature
-        self.intake.declare(name, htype, info, is_chosen=name in self.options.types)
+        self.intake.declare(name, htype, info)
         convert = self._converter(htype, kind, self.survey.axes.get(name) or ())
         if not isinstance(htype, ClassLabel):
             return convert
-        return lambda array: self.intake.with_classes(name, _labels(convert(array)))
+        labels = _labels if has_classes else lambda values: values
+        return lambda array: self.intake.with_classes(name, labels(convert(array)))
 
     def _htype(self, name: str, kind: Any, feature: Any) -> Htype:
         types, described = arrow().types, _innermost(feature)
@@ -221,7 +245,7 @@ class _Columns:
         if htype.name == "json":
             return lambda array: as_json(array.to_pylist())
         if types.is_decimal(kind):
-            write = float if htype.plain else "{:f}".format
+            write = "{:f}".format if not htype.plain else partial(_number, htype.dtype)
             return lambda array: converted(array.to_pylist(), write)
         if htype.name == "text" and not (_is_text(kind) or types.is_nested(kind)):
             return lambda array: array.cast("string").to_pylist()
@@ -241,6 +265,10 @@ def _arrays(array: Any, axes: tuple[int, ...]) -> Sequence[Any]:
     if found is None:
         return list(array.to_pylist())
     return [a.reshape(0, *axes) if axes and a is not None and not len(a) else a for a in found]
+
+
+def _number(dtype: np.dtype[Any], exact: Decimal) -> float:
+    return int(exact) if dtype.kind in "iu" and exact == int(exact) else float(exact)
 
 
 def _labels(values: Sequence[Any]) -> Sequence[Any]:
@@ -268,8 +296,18 @@ def _plain_type(kind: Any) -> Any:
     return getattr(kind, "storage_type", kind)
 
 
+def _leaf_type(kind: Any) -> Any:
+    return _leaf_type(_plain_type(kind.value_type)) if is_list(kind) else kind
+
+
 def _leaf_dtype(kind: Any) -> np.dtype[Any] | None:
-    return _leaf_dtype(_plain_type(kind.value_type)) if is_list(kind) else dtype_of(kind)
+    return dtype_of(_leaf_type(kind))
+
+
+def _is_period(column: Any) -> bool:
+    """Arrow knows the type by name only once pandas has told it."""
+    unknown = (column.metadata or {}).get(b"ARROW:extension:name", b"").decode(errors="replace")
+    return str(getattr(column.type, "extension_name", unknown)) == "pandas.period"
 
 
 def _is_text(kind: Any) -> bool:

@@ -14,7 +14,14 @@ from tsf.formats.media_files import holds_files
 from tsf.formats.options import Options
 from tsf.formats.schema import Schema
 from tsf.formats.tables.csv_layout import Layout, Row, exported_layout, layout_of
-from tsf.formats.tables.csv_types import GAPS, GAPS_AMONG_NUMBERS, Reading, Survey, reading_as
+from tsf.formats.tables.csv_types import (
+    GAPS,
+    GAPS_AMONG_NUMBERS,
+    Reading,
+    Survey,
+    number_reader,
+    time_reader,
+)
 from tsf.formats.tables.parts import NamedFiles, implied_by, parts_of
 from tsf.formats.tables.text_export import unescaped
 from tsf.htypes.class_label import ClassLabel
@@ -92,6 +99,11 @@ def read(files: Files, options: Options, intake: Intake, main: str | None = None
             total += _survey(part, surveys, options)
             parts.append(part)
     shown = {way for survey in surveys.values() for way in survey.shown()}
+    if "," in shown and len({part.layout.delimiter for part in parts}) > 1 and not options.decimal:
+        raise DecodeError(
+            f"The files in {files.url('')} have different delimiters, and so may have different "
+            "decimal marks. Import each with append=True, or say which it is with decimal=."
+        )
     for part in parts:
         for title in part.layout.titles:
             intake.ignored.add(part.origin(title.line), f"It is above the header: {title.cells}")
@@ -171,12 +183,16 @@ class _Columns:
         elif htype.name == "text":
             return lambda raw: [None if cell.strip() in gaps else cell for cell in raw]
         gaps = self._gaps(survey, is_text=False)
-        if reading and (reading.dtype != "bool" or htype.dtype.kind == "b" or chosen):
+        is_zoned = None if chosen else "timezone" in self.intake.info(name)
+        would_change = is_zoned or (reading and reading.dtype == "bool" and htype.dtype.kind != "b")
+        if reading and (chosen or not would_change):
             return partial(_parsed, reading=reading, gaps=gaps)
         parse: Callable[[str], Any] = partial(_json_cell, htype)
         if htype.name == "generic" and not htype.shape:
-            is_free = chosen is not None or "timezone" in self.intake.info(name)
-            parse = reading_as(htype.dtype, self.options.decimal, is_chosen=is_free)
+            options, delimiter = self.options, self.part.layout.delimiter
+            parse = number_reader(htype.dtype, options.decimal, delimiter, is_chosen=bool(chosen))
+            if htype.dtype.kind == "M":
+                parse = time_reader(options.date_format, is_zoned=is_zoned)
         return lambda raw: converted(_filled(raw, gaps), parse)
 
     def _gaps(self, survey: Survey, *, is_text: bool) -> frozenset[str]:

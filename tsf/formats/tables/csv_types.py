@@ -22,6 +22,7 @@ BOOLEANS = {"true": True, "false": False}
 
 _SPACES = " \u00a0\u202f\u2009'\u2019"
 _INTEGER = re.compile(r"(-?(0|[1-9][0-9]{0,19})|\+(0|[1-9][0-9]{0,5}))")  # Not a telephone number.
+_LEADING_ZEROS = re.compile(r"(?<![^+-])0+(?=[0-9])")
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?)?", re.ASCII)
 _CLOCK = r"[T ]\d\d(?P<minute>:\d\d(:\d\d(\.\d{1,9})?)?)?"
 _ZONE = r"Z|(?P<sign>[+-])(?P<hours>[01]\d|2[0-3])(:?(?P<minutes>[0-5]\d))?"
@@ -128,12 +129,9 @@ class Survey:
         doubt = self._numbers["."].example
         if doubt is None or (len(marks) != 1 and "." in doubt and delimiter != ";"):
             return self._numbers["."].reading()
-        if len(marks) == 1:
+        if len(marks) == 1 and not (marks == {delimiter} and "." in doubt):  # "3,14" may be ids.
             return self._numbers[marks.pop()].reading()
-        raise DecodeError(
-            f"{doubt!r} may have a decimal mark or a thousands separator. "
-            "Say which the decimal mark is, with decimal='.' or decimal=','."
-        )
+        raise _doubt_about(doubt)
 
     def _dates(self, shown: set[str]) -> Reading:
         days = [day for day in self._days if day in shown] or self._days
@@ -225,12 +223,13 @@ def _date(value: str, day: str) -> datetime | None:
     return None
 
 
-def time_of(text: str, *, takes_zone: bool) -> np.datetime64:
-    """From ISO text, as exactly as that has it. With a zone, it is in UTC."""
-    if (found := _ZONED_TIME.fullmatch(text)) and found["zone"] and not takes_zone:
+def time_of(text: str, *, is_zoned: bool | None) -> np.datetime64:
+    """From ISO text, as exactly as that has it. With a zone, it is in UTC. None takes either."""
+    found = _ZONED_TIME.fullmatch(text)
+    if found and text != "NaT" and is_zoned not in (None, bool(found["zone"])):
         raise DecodeError(
-            f"{text!r} has a zone, and the dataset's times have none. "
-            "To store it in UTC, give the column this dtype with types=."
+            f"{text!r} would mix times with and without a zone. "
+            "To store it as UTC, give the column this dtype with types=."
         )
     with suppress(ValueError):
         # One that is out of its unit's range wraps round to another year.
@@ -241,25 +240,38 @@ def time_of(text: str, *, takes_zone: bool) -> np.datetime64:
     raise DecodeError(f"{text[:40]!r} is not a time.")
 
 
-def reading_as(
-    dtype: np.dtype[Any], decimal: str | None, *, is_chosen: bool
-) -> Callable[[str], Any]:
-    """Cells that do not fit are bad rows. Only if the user chose the dtype may `007` become 7."""
-    if dtype.kind == "M":
-        return partial(time_of, takes_zone=is_chosen)
-    table = _PLAIN[decimal] if decimal else {}
+def time_reader(date_format: str | None, *, is_zoned: bool | None) -> Callable[[str], Any]:
+    """For a column in which some cells are bad."""
 
     def parse(cell: str) -> Any:
+        time = _date(cell, date_format) if date_format else None
+        return time_of(time.isoformat() if time else cell, is_zoned=is_zoned)
+
+    return parse
+
+
+def number_reader(
+    dtype: np.dtype[Any], decimal: str | None, delimiter: str, *, is_chosen: bool
+) -> Callable[[str], Any]:
+    """For a column in which some cells are bad. Only if `is_chosen` may `007` become 7."""
+
+    def parse(cell: str) -> Any:
+        number_text = _LEADING_ZEROS.sub("", cell) if is_chosen else cell
+        marks = [mark for mark in decimal or ".," if _NUMBERS[mark].fullmatch(number_text)]
+        if len(marks) > 1 and ("," in cell or ("." in cell and delimiter == ";")):
+            raise _doubt_about(cell)
+        plain = cell.translate(_PLAIN[marks[0]]) if marks else cell
         try:
             if dtype.kind == "b":
                 return {**BOOLEANS, "1": True, "0": False}[cell.lower()]
             if dtype.kind == "m":
                 return np.array(int(cell), dtype)
-            number = (int if dtype.kind in "iu" else float)(plain := cell.translate(table))
+            if not marks and "." in cell:
+                raise ValueError
+            number = (int if dtype.kind in "iu" else float)(plain)
         except (ValueError, KeyError, OverflowError):
             raise DecodeError(f"{cell!r} is not a value of the dtype {dtype}.") from None
-        is_plain = _NUMBERS[decimal or "."].fullmatch(cell)
-        if not (is_chosen or (is_plain and (isinstance(number, int) or _fits_float(plain)))):
+        if not (is_chosen or (marks and (isinstance(number, int) or _fits_float(plain)))):
             raise DecodeError(
                 f"{cell!r} would become {number} in the dataset's {dtype}. "
                 "If that is meant, give the column this dtype with types=."
@@ -267,3 +279,10 @@ def reading_as(
         return number
 
     return parse
+
+
+def _doubt_about(cell: str) -> DecodeError:
+    return DecodeError(
+        f"{cell!r} may have a decimal mark or a thousands separator. "
+        "Say which the decimal mark is, with decimal='.' or decimal=','."
+    )

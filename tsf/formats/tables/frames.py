@@ -1,6 +1,8 @@
 """Tables in memory: pandas' DataFrames, and whatever can hand itself over as Arrow."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import tzinfo
 from pathlib import PurePath
 from typing import Any
 
@@ -42,29 +44,59 @@ def read(source: Any, options: Options, intake: Intake) -> None:
 
 
 def _from_pandas(frame: Any, objects: dict[str, list[Any]]) -> Any:
-    """An index that has a name is a column. One that Arrow cannot hold is left to `objects`."""
+    """A column that Arrow cannot hold as it is, is left to `objects`."""
     pa, columns = pyarrow(), []
-    frame = frame.to_frame() if frame.ndim == 1 else frame
-    is_kept = frame.index.dtype.kind not in "iu" or any(frame.index.names)
-    if is_kept and len(frame) and not set(frame.index.names) & set(frame.columns):
-        frame = frame.reset_index()
+    frame = _with_index(frame.to_frame() if frame.ndim == 1 else frame)
     for name, values in frame.items():
-        are_paths = values.dtype == object and any(isinstance(v, PurePath) for v in values)
-        array = _as_arrow(values.map(str, na_action="ignore") if are_paths else values)
+        array = None
+        with suppress(pa.ArrowException, OverflowError, TypeError):
+            array = _as_arrow(values)
         if array is None:
-            pairs = zip(values.tolist(), values.isna(), strict=True)
-            objects[str(name)] = [None if is_gap else value for value, is_gap in pairs]
+            objects[str(name)] = _listed(values)
         columns.append(pa.nulls(len(frame)) if array is None else array)
     return pa.table(columns, names=list(map(str, frame.columns)))
 
 
+def _with_index(frame: Any) -> Any:
+    """An index is columns too, unless it only numbers the rows, or repeats a column."""
+    index = frame.index
+    if not len(frame) or (index.dtype.kind in "iu" and not any(index.names)):
+        return frame
+    taken = [name for name in index.names if name in frame.columns]
+    repeated = [
+        name for name in taken if index.get_level_values(name).equals(frame.set_index(name).index)
+    ]
+    names = [f"{name}_index" if name in taken else name for name in index.names]
+    return frame.rename_axis(names).reset_index().drop(columns=[f"{n}_index" for n in repeated])
+
+
+def _listed(values: Any) -> list[Any]:
+    pairs = zip(values.tolist(), values.isna(), strict=True)
+    return [None if gap else str(v) if isinstance(v, PurePath) else v for v, gap in pairs]
+
+
 def _as_arrow(values: Any) -> Any:
-    """None also for dicts, to which Arrow would add each other's keys."""
+    """None for objects of several kinds, which Arrow would make alike, and for most dicts."""
     pa = pyarrow()
-    has_own_nan = isinstance(values.dtype, np.dtype) and values.dtype.kind == "f"
-    try:
-        array = pa.array(values, from_pandas=not has_own_nan)
-    except (pa.ArrowException, OverflowError, TypeError):
+    if values.dtype != object:
+        has_own_nan = isinstance(values.dtype, np.dtype) and values.dtype.kind == "f"
+        return pa.array(values, from_pandas=not has_own_nan)
+    listed = _listed(values)
+    kinds = {_kind_of(value) for value in listed if value is not None}
+    if len(kinds) > 1 or np.ma.MaskedArray in kinds:
         return None
-    holds_dicts = values.dtype == object and "struct<" in str(array.type)
+    if any(hasattr(kind, "to_numpy") for kind in kinds):  # Its times have nanoseconds.
+        return pa.array(values.infer_objects())
+    array = pa.array(listed)
+    holds_dicts = "struct<" in str(array.type)  # Each would get the keys of all the others.
     return None if holds_dicts and "binary" not in str(array.type) else array
+
+
+def _kind_of(value: object) -> object:
+    if getattr(value, "tzinfo", None):
+        return tzinfo
+    if isinstance(value, bool | np.bool_):
+        return bool
+    if isinstance(value, int | float | np.integer | np.floating):
+        return float
+    return list if type(value) in (list, tuple, np.ndarray) else type(value)

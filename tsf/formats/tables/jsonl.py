@@ -146,7 +146,7 @@ def _foreign(
     if holds_files(htype):
         return partial(Deferred, make=named.read)
     are_times = htype.dtype.kind == "M"
-    takes_zone = is_chosen or "timezone" in intake.info(name)
+    is_zoned = None if is_chosen else "timezone" in intake.info(name)
 
     def element(value: Any) -> Any:
         if isinstance(value, list):
@@ -154,7 +154,7 @@ def _foreign(
         if isinstance(value, bool) and not is_chosen:
             raise DecodeError("A boolean would become a number. If that is meant, see types=.")
         if are_times and isinstance(value, str):
-            return time_of(value, takes_zone=takes_zone)
+            return time_of(value, is_zoned=is_zoned)
         if are_times and value is not None and not is_chosen:
             raise DecodeError("A number would become a time. If that is meant, see types=.")
         return cells.from_json(htype, value) if are_times else value

@@ -17,6 +17,9 @@ from tsf.htypes.file import File, read
 from tsf.limits import MAX_TENSORS
 
 _TRIED_NAMES = 20
+_HIVES_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+Implied = dict[str, str | None]
 
 
 def parts_of(files: Files, suffixes: Collection[str], intake: Intake) -> list[str]:
@@ -38,19 +41,21 @@ def check_width(columns: int) -> None:
         raise DecodeError(f"{columns:,} columns is over the limit of {MAX_TENSORS:,} tensors.")
 
 
-def implied_by(files: Files, key: str, columns: Iterable[str], intake: Intake) -> dict[str, str]:
+def implied_by(files: Files, key: str, columns: Iterable[str], intake: Intake) -> Implied:
     """Declares and gives the split, and folders such as `year=2024`, unless columns say them."""
     if files.only is not None:
         return {}
     folders = [readable(folder).partition("=") for folder in key.split("/")[:-1]]
-    implied = {unquote(name): unquote(value) for name, _, value in folders if name and value}
+    implied: Implied = {
+        unquote(name): None if value == _HIVES_NULL else unquote(value)
+        for name, _, value in folders
+        if name and value
+    }
     if "split" not in implied and (split := split_in(key)):
         implied["split"] = split
     for name in columns:
         implied.pop(name, None)
-    for name in implied:
-        intake.declare(name, intake.htype(name) or "text")
-        intake.with_classes(name, [implied[name]])
+    intake.declare_implied(implied)
     return implied
 
 
