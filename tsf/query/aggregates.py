@@ -15,7 +15,8 @@ from tsf.query.terms import Term, rebuilt, whole_number, written
 if TYPE_CHECKING:
     from tsf.query.expressions import Expressions
 
-_BY_PLACE = (exp.RowNumber, exp.Ntile, exp.Lag, exp.Lead, exp.FirstValue)
+_BY_PLACE = (exp.RowNumber, exp.Ntile, exp.Lag, exp.Lead)
+_BY_PEERS = (exp.Rank, exp.DenseRank, exp.PercentRank, exp.CumeDist)
 _BY_ORDER = (exp.ArrayAgg, exp.GroupConcat, exp.First, exp.Last)
 _AGGREGATE_MACROS = re.compile(r"geomean|geometric_mean|wavg|weighted_avg|json_group_.*")
 _WRAPPERS = (exp.Filter, exp.IgnoreNulls, exp.RespectNulls, exp.WithinGroup)
@@ -55,11 +56,7 @@ def window(expressions: "Expressions", node: exp.Window) -> Term:
     """Where only a row's place counts, ties go by the natural order."""
     children = list(node.iter_expressions())
     terms = {id(child): expressions.term(child) for child in children}
-    whole, spec = rebuilt(node, terms), node.args.get("spec")
-    function = node.this.this if isinstance(node.this, exp.IgnoreNulls) else node.this
-    by_rows = (
-        str(spec.args.get("kind")).upper() == "ROWS" if spec else isinstance(function, _BY_PLACE)
-    )
+    whole, by_rows = rebuilt(node, terms), _goes_by_rows(node)
 
     def write() -> exp.Expr:
         done = whole.sql()
@@ -71,6 +68,19 @@ def window(expressions: "Expressions", node: exp.Window) -> Term:
 
     known = terms[id(node.this)].known
     return Term(write, known if known and known.is_marked else None)
+
+
+def _goes_by_rows(window: exp.Window) -> bool:
+    """Whether a further key only settles ties, and leaves the frame and the peers as they are."""
+    skips_nulls, spec = isinstance(window.this, exp.IgnoreNulls), window.args.get("spec")
+    function = window.this.this if skips_nulls else window.this
+    if isinstance(function, _BY_PEERS) or function.find(exp.Order):
+        return False
+    if spec:
+        return spec.text("kind").upper() == "ROWS" and spec.text("exclude") not in ("GROUP", "TIES")
+    if isinstance(function, exp.FirstValue):
+        return not skips_nulls
+    return isinstance(function, _BY_PLACE)
 
 
 def random(expressions: "Expressions", node: exp.Rand) -> Term:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tsf.htypes.casting import without_labels
 from tsf.query.mistakes import mistake
 from tsf.table.selection import Selection
 
@@ -33,6 +34,7 @@ def as_parameter(name: str, value: Any) -> Any:
     if is_table(value):
         raise mistake(f"{name!r} is a table. Name it after FROM or JOIN, without a colon.")
     value = value.detach().cpu().numpy() if hasattr(value, "detach") else value
+    value = value.tolist() if np.ma.is_masked(value) else without_labels(value)
     value = sorted(value, key=repr) if isinstance(value, Set) else value
     value = list(value) if isinstance(value, ValuesView) else value
     try:

@@ -37,11 +37,12 @@ def arrange(select: exp.Select, result: Result, expressions: Expressions, top: b
         source.name in plan.tables or any(source.name == s.name for s in plan.scans)
     ):
         return
-    elif is_cut or picks_first or (top and (keys or natural)):
+    elif is_cut or picks_first or keys or (top and natural):
         for key in [*keys, *natural]:
             result.sort_by(key)
         if not result.unique:
             result.settle_ties()
+        result.streams |= bool(is_merged and keys)  # It has no keys to hand on, only their effect.
 
 
 def _distinct(expressions: Expressions, select: exp.Select, result: Result) -> bool:
@@ -91,6 +92,7 @@ def row_filter(expressions: Expressions, node: exp.Expr, done: exp.Select) -> ex
 
 def _output(expressions: Expressions, node: exp.Expr, fields: list[Field]) -> Term | None:
     """The item of the select list that a number or a bare name means."""
+    node = node.unnest() if isinstance(node, exp.Paren) else node
     if isinstance(node, exp.Literal) and node.is_int:
         if not 0 < int(node.name) <= len(fields):
             raise mistake(
@@ -157,6 +159,8 @@ def selected(expressions: Expressions, item: exp.Expr) -> list[Field]:
         return [field._replace(name=next(own, field.name))]
     if isinstance(item, exp.Alias):
         expressions.scope.aliases.append(field)
+        if any(not draw.find_ancestor(exp.Window) for draw in item.find_all(exp.Rand, exp.Uuid)):
+            expressions.scope.drawn.add(field.term)
     return [field]
 
 

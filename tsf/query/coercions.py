@@ -31,9 +31,12 @@ def as_text(term: Term) -> Term:
 
 
 def as_number(term: Term) -> Term:
-    if is_loose(term):
-        return written("TRY_CAST({0} AS DOUBLE)", as_text(term), kind=Kind.of_sql("DOUBLE"))
-    return term
+    return _read_as(term, "DOUBLE") if is_loose(term) else term
+
+
+def _read_as(term: Term, to: str) -> Term:
+    """A JSON string keeps its quotes here, and so is no number."""
+    return written(f"TRY_CAST(CAST({{0}} AS VARCHAR) AS {to})", term, kind=Kind.of_sql(to))
 
 
 def as_items(term: Term) -> Term:
@@ -70,7 +73,8 @@ def like(term: Term, other: Term) -> Term:
     if not is_loose(term) or is_loose(other):
         return term
     if other.kind.type == "BOOLEAN":
-        return written("TRY_CAST({0} AS BOOLEAN)", as_text(term), kind=other.kind)
+        template = "CASE CAST({0} AS VARCHAR) WHEN 'true' THEN true WHEN 'false' THEN false END"
+        return written(template, term, kind=other.kind)
     return as_number(term) if other.kind.is_numeric else as_text(term)
 
 
@@ -139,11 +143,20 @@ def _beside(plan: Plan, term: Term, other: Term) -> Term:
         is_mixed = isinstance(term.value, np.ndarray) and term.value.dtype == object
         if is_mixed or (term.kind.is_text and (term.is_constant or not term.kind.ndim)):
             return _numbered(plan, labels, term)
-    is_narrow = kind.dtype is not None and kind.dtype.kind == "f" and kind.dtype.itemsize < 8
-    is_listed = isinstance(term.value, np.ndarray) and term.value.dtype == np.float64
-    if is_narrow and (is_listed or type(term.value) is float):  # 0.1 is a float32's 0.1.
-        with np.errstate(over="ignore"):
-            return plan.constant(np.array(term.value, kind.dtype)[()], term.span)
+    return narrowed(plan, term, kind)
+
+
+def narrowed(plan: Plan, term: Term, beside: Kind) -> Term:
+    """Beside a float32, the constant 0.1 is a float32's 0.1."""
+    dtype, value = beside.dtype, term.value
+    if dtype is None or dtype.kind != "f" or dtype.itemsize >= 8:
+        return term
+    with np.errstate(over="ignore"):
+        if type(value) is float or (isinstance(value, np.ndarray) and value.dtype == np.float64):
+            return plan.constant(np.array(value, dtype)[()], term.span)
+        if isinstance(value, np.ndarray) and value.dtype == object:  # It has a None.
+            each = np.frompyfunc(lambda x: float(dtype.type(x)) if type(x) is float else x, 1, 1)
+            return plan.constant(each(value), term.span)
     return term
 
 
@@ -181,4 +194,4 @@ def compared(operator: str, left: Term, right: Term) -> Term:
 
 
 def may_be_nan(term: Term) -> bool:
-    return term.kind.is_float and (not term.is_constant or term.value != term.value)
+    return term.kind.is_float and (not term.is_constant or bool(term.value != term.value))

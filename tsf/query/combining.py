@@ -75,6 +75,8 @@ def _united(plan: Plan, node: exp.Expr, left: Result, right: Result) -> list[Kin
     kinds = []
     for ours, theirs in zip(left.fields, right.fields, strict=True):
         a, b = ours.term.kind, theirs.term.kind
+        if (a.labels and b.is_text) or (a.is_text and b.labels):
+            raise mistake(f"{ours.name!r} would mix labels and text. Select their class_name().")
         if a.labels and b.labels and a.labels.disagrees_with(b.labels):
             raise mistake(f"The classes of {ours.name!r} differ. Select class_name({ours.name}).")
         typed = (Term(exp.Null, kind) for kind in (a, b))

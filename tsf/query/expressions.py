@@ -38,6 +38,7 @@ _OPERATORS: dict[type[exp.Expr], str] = {
     exp.Neg: "negative",
     exp.Abs: "abs",
 }
+_SORTING = (exp.WithinGroup, exp.PercentileCont, exp.PercentileDisc, exp.Quantile)
 _QUANTIFIERS = (f"{OURS}any", f"{OURS}all")
 
 
@@ -115,9 +116,7 @@ class Expressions:
     def _ordered(self, node: exp.Ordered) -> Term:
         """Some aggregates take their values from their ORDER BY, which must then stay as it is."""
         order = node.parent
-        if order and (
-            isinstance(order.parent, exp.WithinGroup) or isinstance(order.this, exp.Distinct)
-        ):
+        if order and (isinstance(order.parent, _SORTING) or isinstance(order.this, exp.Distinct)):
             return sql_functions.translated(self, node)
         return Term(self.key(node).written, Kind())
 
@@ -130,6 +129,8 @@ class Expressions:
             else []
         )
         term, rest = (aliases[-1], ()) if aliases else self.scope.resolve(node.parts)
+        if term in self.scope.drawn:
+            raise mistake(f"{node.name!r} would be drawn anew here. Select it in a subquery.")
         term = term.like(term.operand, span_of(node))
         for part in rest:
             term = operations.member(self.plan, term, self.plan.constant(part.name, span_of(part)))
@@ -199,10 +200,28 @@ class Expressions:
             values = self.term(right.expressions[0])
             if values.kind.type != "BOOLEAN":  # It is SQL's `x = ANY(list)`.
                 return self._quantified(operator, self.term(node.this), right.name, values)
+        if operator in ("=", "!=") and (equal := self._equal_rows(node.this, [right])):
+            return equal if operator == "=" else written("NOT {0}", equal, kind=BOOLEAN)
         terms = [self.term(operand) for operand in (node.this, right) if operand]
         if isinstance(right, exp.Tuple) and terms[0].known and terms[0].known.is_array:
             terms[1] = self._listed(right) or terms[1]
         return operate(self.plan, operator, terms, span)
+
+    def _equal_rows(self, row: exp.Expr, others: list[exp.Expr]) -> Term | None:
+        """Item by item, for a tuple with labels or JSON in it: DuckDB would compare it whole."""
+        if not others or not all(isinstance(each, exp.Tuple) for each in (row, *others)):
+            return None
+        items = list(map(self.term, row.expressions))
+        if not any(item.kind.labels or coercions.is_loose(item) for item in items):
+            return None
+        if any(len(other.expressions) != len(items) for other in others):
+            raise mistake("These tuples have different lengths.")
+
+        def equal(other: exp.Expr) -> Term:
+            pairs = zip(items, map(self.term, other.expressions), strict=True)
+            return self._joined(exp.And, [operate(self.plan, "=", pair, None) for pair in pairs])
+
+        return self._joined(exp.Or, list(map(equal, others)))
 
     def _quantified(self, operator: str, left: Term, function: str, values: Term) -> Term:
         name = function.removeprefix(OURS)
@@ -231,6 +250,8 @@ class Expressions:
         return written(template, *coercions.unrounded([subject, low, high]), kind=BOOLEAN)
 
     def _membership(self, node: exp.In) -> Term:
+        if equal := self._equal_rows(node.this, node.expressions):
+            return equal
         term, plan = self.term(node.this), self.plan
         if query := node.args.get("query"):
             return membership.in_query(self, term, query)

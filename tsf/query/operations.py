@@ -182,6 +182,8 @@ def _subscript_in_sql(
     plan: Plan, term: Term, form: list[str], items: list[Term], span: Span | None
 ) -> Term:
     """Of JSON, text, a struct or a list of such things. It counts from 0, too."""
+    if form == ["i"] and term.kind.type.startswith("MAP(") and not term.kind.ndim:
+        return written("map_extract_value({0}, {1})", term, *items)
     if form == ["i"] and (term.kind.is_json or items[0].kind.is_text):
         return member(plan, term, items[0])
     first = "CASE WHEN {%d} < 0 THEN {%d} ELSE {%d} + 1 END"

@@ -87,9 +87,12 @@ def execute(result: Result) -> Any:
     tables = {scan.name: replace(scan, may_stop=plan.may_stop) for scan in plan.scans} | plan.tables
     text, seed = text_of(result.node), plan.seed
     try:
-        return engine.answer(text, parameters, tables, functions, serial=plan.serial, seed=seed)
+        found = engine.answer(text, parameters, tables, functions, serial=plan.serial, seed=seed)
     except duckdb.Error as error:
         raise _from_duckdb(plan, error) from None
+    if {item.alias for item in result.node.expressions} - {"", *found.column_names}:
+        raise mistake("A struct cannot be unnested into columns. Name its fields.")
+    return found
 
 
 def _function(plan: Plan, formula: Formula) -> engine.Function:

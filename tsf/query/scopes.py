@@ -1,11 +1,13 @@
 """Which column a name means."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from sqlglot import exp
 
+from tsf.errors import QueryError
 from tsf.query.mistakes import mistake
 from tsf.query.parsing import span_of
 from tsf.query.terms import Term
@@ -81,6 +83,16 @@ class Scope:
     order: list[Key] = field(default_factory=list)
     """The rows' natural order, which aggregates follow, and which settles ties in a window."""
     groups: bool = False
+    drawn: set[Term] = field(default_factory=set)
+    """The aliases that would be drawn anew at each mention."""
+
+    def has_table(self, name: str) -> bool:
+        return bool(matching(name, self.tables) or (self.outer and self.outer.has_table(name)))
+
+    def has_column(self, node: exp.Column) -> bool:
+        with suppress(QueryError):
+            return bool(self.resolve(node.parts))
+        return False
 
     def table(self, node: exp.Expr) -> list[Field]:
         if not (found := matching(node.name, self.tables)):

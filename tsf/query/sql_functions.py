@@ -54,6 +54,7 @@ _KEEPING_KIND = (
     *(exp.Min, exp.Max, exp.First, exp.Last, exp.AnyValue, exp.Mode, exp.ArgMin, exp.ArgMax),
     *(exp.Lag, exp.Lead, exp.FirstValue, exp.LastValue),
 )
+_UNTYPED = "Say whether this JSON holds numbers, as in x + 0, or text, as in x ->> '$'."
 _VERBATIM = (exp.DataType, exp.JSONPath, exp.Identifier, exp.Var)
 
 
@@ -79,12 +80,13 @@ def translated(expressions: "Expressions", node: exp.Expr) -> Term:
     first = terms[0] if terms and is_first else None
     if first and (special := _of_one(plan, node, terms)):
         return special
-    terms = _fitted(plan, node, terms)
+    terms = _fitted(plan, node, terms, expressions.scope.groups)
     term = rebuilt(node, dict(zip(map(id, children), terms, strict=True)))
     if isinstance(node, exp.JSONExtract):
         return operations.without_null(term, may_be_list=True)
     if isinstance(node, exp.JSONExtractScalar):
-        term.known = JSON_TEXT
+        is_list = node.expression.find(exp.JSONPathWildcard, exp.Array) or terms[1].kind.ndim
+        term.known = None if is_list else JSON_TEXT
     elif first and isinstance(node, _KEEPING_KIND) and first.known and first.known.is_marked:
         term.known = None if node.args.get("count") else first.known
     elif first and isinstance(node, exp.ArrayAgg) and first.known and first.known.is_marked:
@@ -141,23 +143,27 @@ def _of_one(plan: Plan, node: exp.Expr, terms: list[Term]) -> Term | None:
             shape = operations.shape_of(plan, first, span_of(node))
             return operations.subscript(plan, shape, ["i"], [plan.constant(0)], span_of(node))
     if kind and kind.is_json:
-        if isinstance(node, exp.Min | exp.Max) and not isinstance(
-            node.parent, exp.Window | exp.Filter
-        ):
+        is_bare = len(terms) == 1 and not isinstance(node.parent, exp.Window | exp.Filter)
+        if isinstance(node, exp.Min | exp.Max) and is_bare:
             template = f"arg_{node.key}({{0}}, {{1}})"
             return written(template, first, coercions.sortable(first), kind=kind)
         if isinstance(node, exp.Length):
-            template = (
-                "CASE json_type({0}) WHEN 'ARRAY' THEN json_array_length({0}) ELSE length({1}) END"
-            )
+            template = """CASE json_type({0}) WHEN 'ARRAY' THEN json_array_length({0})
+                WHEN 'OBJECT' THEN len(json_keys({0})) WHEN 'VARCHAR' THEN length({1}) END"""
             return written(template, first, as_text(first))
     return None
 
 
-def _fitted(plan: Plan, node: exp.Expr, terms: list[Term]) -> list[Term]:
+def _fitted(plan: Plan, node: exp.Expr, terms: list[Term], groups: bool) -> list[Term]:
     is_null_test = isinstance(node, exp.Is) and isinstance(node.expression, exp.Null)
+    if is_null_test and groups and _is_of_groups(node) and not terms[0].kind.is_array:
+        return terms  # It may be a key, which the column of shapes is not.
     if terms and (is_null_test or isinstance(node, exp.Count)):
         return [operations.presence(plan, terms[0]), *terms[1:]]
+    if isinstance(node, exp.ArgMin | exp.ArgMax) and _is_json(terms[1]):
+        return [as_text(terms[0]), coercions.sortable(terms[1]), *terms[2:]]
+    if any(map(_is_json, terms)) and _sorts_as_text(node, terms):
+        raise mistake(_UNTYPED)
     if isinstance(node, exp.NullSafeEQ | exp.NullSafeNEQ):
         return list(coercions.comparable(plan, *terms))
     if isinstance(node, exp.Like | exp.ILike | exp.RegexpLike) and terms[0].kind.labels:
@@ -178,6 +184,22 @@ def _fitted(plan: Plan, node: exp.Expr, terms: list[Term]) -> list[Term]:
     return terms if takes_json else list(map(as_text, terms))
 
 
+def _is_json(term: Term) -> bool:
+    return term.known is not None and term.known.is_json
+
+
+def _is_of_groups(node: exp.Expr) -> bool:
+    return isinstance(node.find_ancestor(exp.Where, exp.AggFunc, exp.Select), exp.Select)
+
+
+def _sorts_as_text(node: exp.Expr, terms: list[Term]) -> bool:
+    """Whether it orders its JSON arguments, with nothing to tell it that 9 comes before 10."""
+    if isinstance(node, exp.Greatest | exp.Least):
+        return all(map(is_loose, terms))
+    sorter = node.parent if isinstance(node, exp.Distinct) else node
+    return isinstance(sorter, exp.Min | exp.Max | exp.PercentileDisc | exp.Ordered)
+
+
 def shared_kind(terms: list[Term]) -> Kind | None:
     """Their kind, if all but the constants are the labels, or boxes, of one tensor."""
     kinds = [term.known for term in terms if not term.is_constant]
@@ -195,7 +217,9 @@ def alike(plan: Plan, terms: list[Term]) -> list[Term]:
     if shared_kind(terms):
         marked = next(term for term in terms if not term.is_constant)
         return [coercions.comparable(plan, marked, term)[1] for term in terms]
+    kinds = {term.known for term in terms if not term.is_constant}
     if not any(map(is_loose, terms)):
-        return terms
+        only = kinds.pop() if len(kinds) == 1 else None
+        return [coercions.narrowed(plan, term, only) for term in terms] if only else terms
     typed = next((x for x in terms if not is_loose(x) and not x.kind.blank), None)
     return [coercions.like(term, typed) for term in terms] if typed else terms

@@ -27,6 +27,7 @@ _CLAUSES = {
     *("having", "windows", "qualify", "order", "limit", "offset"),
 }
 _MODIFIERS = ("order", "limit", "offset")
+_UNNESTING_MACROS = ("regexp_split_to_table", "generate_subscripts", "unlist")
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,8 @@ class Statements:
     def _with(self, clause: exp.With, outer: Scope | None) -> tuple["Statements", exp.With]:
         own, done = self, []
         for cte in clause.expressions:
+            if cte.args.get("key_expressions"):
+                raise mistake("USING KEY is not supported.", span_of(cte))
             name, body = self.plan.name_for(cte.alias), cte.this
             recurs = any(table.name == cte.alias for table in body.find_all(exp.Table))
             if clause.recursive and recurs and isinstance(body, exp.Union):
@@ -129,7 +132,7 @@ class Statements:
                 done.set(name, clause(this=expressions.condition(given.this).sql()))
         if self.plan.for_view and any(map(_depends_on_order, _own_nodes(node))):
             self.plan.serial = True
-        unnests = [fields for item, fields in items if item.find(exp.Explode, exp.Unnest)]
+        unnests = [fields for item, fields in items if any(map(_multiplies, item.walk()))]
         if not groups:
             result.rows, result.order = relation.rows, relation.order
             result.unique = relation.unique and not unnests
@@ -141,7 +144,8 @@ class Statements:
 
     def _from(self, node: exp.Select, done: exp.Select, outer: Scope | None, top: bool) -> Relation:
         joins, given = node.args.get("joins") or [], node.args.get("from_")
-        if not given and not joins and not (top and self.plan.for_view) and not _needs_rows(node):
+        is_view = top and self.plan.for_view
+        if not (given or joins or is_view or _needs_rows(node, outer)):
             return Relation(exp.select("1").subquery(), [], unique=True, streams=True)
         tables = self._tables(outer)
         relation, joins = tables.joined(given.this if given else exp.table_(DATASET), joins)
@@ -184,15 +188,31 @@ def _shuffles(node: exp.Expr) -> bool:
     return is_list or isinstance(node, exp.Query | exp.Window)
 
 
-def _needs_rows(select: exp.Select) -> bool:
-    """Whether, having no FROM, it is about the dataset."""
+def _multiplies(node: exp.Expr) -> bool:
+    """Whether, in a select list, it makes several rows of one."""
+    is_named = isinstance(node, exp.Anonymous) and node.name.lower() in _UNNESTING_MACROS
+    return is_named or isinstance(node, exp.Explode | exp.Unnest)
+
+
+def _needs_rows(select: exp.Select, outer: Scope | None) -> bool:
+    """Whether, having no FROM, it is about the dataset, and not about a row of the outer query."""
     if select.parent and isinstance(select.parent.parent, exp.Lateral):
         return False
+    nodes = list(_own_nodes(select))
+    is_for_a_row = isinstance(select.parent, exp.Exists) or any(map(_multiplies, nodes))
+
+    def is_outer(column: exp.Column) -> bool:
+        if outer is None:
+            return False
+        if is_for_a_row:
+            return outer.has_column(column)
+        return column.table not in ("", DATASET) and outer.has_table(column.table)
+
     return any(
-        node.table in ("", DATASET) or not select.find_ancestor(exp.Select)
+        not is_outer(node)
         if isinstance(node, exp.Column)
         else isinstance(node, exp.Star | exp.Window) or is_aggregate(node)
-        for node in _own_nodes(select)
+        for node in nodes
     )
 
 

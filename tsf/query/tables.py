@@ -44,7 +44,11 @@ class Tables:
 
     def joined(self, first: exp.Expr, joins: list[exp.Join]) -> tuple[Relation, list[exp.Join]]:
         left, written_joins = self._relation(first, Scope(outer=self.outer)), []
+        has_comma = False
         for join in [*(first.args.get("joins") or []), *joins]:
+            if has_comma and join.side in ("RIGHT", "FULL"):  # A comma would have to bind last.
+                raise mistake("Before this join, write CROSS JOIN for the comma.", span_of(join))
+            has_comma |= not any(value for name, value in join.args.items() if name != "this")
             right = self._relation(join.this, Scope(left.fields, left.tables, self.outer))
             left, done = self._join(left, right, join)
             written_joins.append(done)
@@ -108,6 +112,8 @@ class Tables:
                 raise mistake(
                     "PIVOT is not supported. Use GROUP BY, with FILTER on the aggregates."
                 )
+            if node.args.get("ordinality"):
+                raise mistake("WITH ORDINALITY is only for unnest(...).")
             if isinstance(node, exp.Subquery) and isinstance(node.this, exp.Table):
                 relation, joins = self.joined(node.this, [])
                 relation.node.set("joins", joins)

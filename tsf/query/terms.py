@@ -128,7 +128,7 @@ def subquery_named(name: str, query: exp.Expr) -> exp.Subquery:
 def text_of(node: exp.Expr) -> str:
     try:
         return node.sql("duckdb", comments=False, unsupported_level=ErrorLevel.RAISE)
-    except UnsupportedError as error:  # Or sqlglot would leave that part out.
+    except (UnsupportedError, ValueError) as error:  # Or sqlglot would leave that part out.
         raise mistake(str(error)) from None
 
 
