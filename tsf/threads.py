@@ -1,18 +1,63 @@
-"""Work on several threads, and how many cores there are for it."""
+"""Work on several threads, safe from forks and Ctrl-C, and how many cores there are for it."""
 
+import functools
 import math
 import os
+import signal
+import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from types import FrameType
+from typing import TYPE_CHECKING, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 PARALLEL_REQUESTS = 64
+
+if TYPE_CHECKING or sys.version_info >= (3, 12):
+    from functools import cached_property as cached_property  # noqa: TID251
+else:
+
+    class cached_property(functools.cached_property):  # noqa: TID251
+        """Python 3.11 has a lock for all instances, which a fork may copy while it is held."""
+
+        def __init__(self, func):
+            super().__init__(func)
+            self.lock = nullcontext()
+
+
+@contextmanager
+def ctrl_c_kept(*, at_once: bool = False) -> Iterator[None]:
+    """Ctrl-C is raised when the block has ended, so that a quick step is done whole.
+
+    With `at_once` it stops the block too: that is for a library that would raise another error.
+    """
+    handler, raised = signal.getsignal(signal.SIGINT), list[BaseException]()
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def note(number: int, frame: FrameType | None) -> None:
+        try:
+            handler(number, frame)
+        except BaseException as interrupt:
+            raised.append(interrupt)
+            if at_once:
+                raise
+
+    try:
+        signal.signal(signal.SIGINT, note)
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if raised:
+            raise raised[0] from None
 
 
 def in_parallel(
@@ -43,7 +88,8 @@ def in_order(
 def submitted(pool: Executor, work: Callable[..., Result], *arguments: object) -> Future[Result]:
     """Once the main thread has ended, executors take no more work, and it is done here."""
     try:
-        return pool.submit(work, *arguments)
+        with ctrl_c_kept():  # Or the pool's lock may be left held.
+            return pool.submit(work, *arguments)
     except RuntimeError:
         done: Future[Result] = Future()
         done.set_result(work(*arguments))

@@ -174,20 +174,49 @@ def test_threads_may_append_at_once(ds):
     assert sorted(table(ds)) == [(i, i) for i in range(-1, 1000)]
 
 
+def interrupt_after(lines):
+    def trace(frame, event, argument):
+        nonlocal lines
+        watched = "draft.py", "writer.py", "open_chunk.py", "workspace.py", "uploads.py"
+        if frame.f_code.co_filename.endswith(watched):
+            lines -= event == "line"
+            if lines < 0:
+                raise KeyboardInterrupt
+            return trace
+        return None
+
+    return trace
+
+
+@pytest.mark.parametrize("move", ["reset", "checkout"])
+def test_ctrl_c_at_any_line_leaves_a_handle_on_one_version(memory_url, move):
+    for lines in itertools.count():
+        with tsf.create(memory_url, overwrite=True) as ds:
+            ds.append({"a": 0, "b": "0"})
+        ds.checkout("side", create=True)
+        with ds:
+            ds["a"][0], ds["b"][0] = 5, "5"
+        ds.checkout("main")
+        if move == "reset":
+            ds.append({"a": 1, "b": "1"})
+        sys.settrace(interrupt_after(lines))
+        try:
+            ds.reset() if move == "reset" else ds.checkout("side")
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(None)
+        ds.append({"a": 9, "b": "9"})
+        ds.commit("Go on")
+        expected = [[5, 9]] if ds.branch == "side" else [[0, 9], [0, 1, 9]]
+        found = table(tsf.open(memory_url, version=ds.branch))
+        assert found in [[(n, str(n)) for n in numbers] for numbers in expected]
+    assert lines > 10
+
+
 @pytest.mark.parametrize("write", ["append", "extend", "update", "read"])
 def test_ctrl_c_at_any_line_leaves_whole_rows(ds, small_pages, write):
-    def interrupt_after(lines):
-        def trace(frame, event, argument):
-            nonlocal lines
-            if frame.f_code.co_filename.endswith(("draft.py", "writer.py", "open_chunk.py")):
-                lines -= event == "line"
-                if lines < 0:
-                    raise KeyboardInterrupt
-                return trace
-            return None
-
-        return trace
-
     def row(number):
         return {"a": np.full(10, number), "b": str(number)}
 

@@ -64,13 +64,17 @@ def run_together(url, log, writers, commits, grace):
         context.Process(target=write, args=(url, writer, commits, log, not grace))
         for writer in range(writers)
     ]
-    for process in others + workers:
-        process.start()
-    for process in workers:
-        process.join()
-    stop.set()
-    for process in others:
-        process.join()
+    try:
+        for process in others + workers:
+            process.start()
+        for process in workers:
+            process.join()
+        stop.set()
+        for process in others:
+            process.join()
+    finally:  # After a timeout, they would keep pytest from ending.
+        for process in filter(context.Process.is_alive, others + workers):
+            process.kill()
     assert [process.exitcode for process in others + workers] == [0] * (writers + 2)
     return sorted(map(int, log.read_text().split()))
 

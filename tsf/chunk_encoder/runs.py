@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from tsf.chunk_encoder.forms import expect
 from tsf.chunk_encoder.id_set import IdSet, expand_ranges, pieces_between
 from tsf.chunk_encoder.open_chunk import AnyChunk
 from tsf.chunk_encoder.records import Ints, lie_in, offsets_of, pack_ints, unpack_ints
+from tsf.threads import cached_property
 
 CHUNK, SHIFT, STAMP = range(3)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ import numpy as np
 from tsf.errors import SchemaError
 from tsf.processes.failures import WorkerLost
 from tsf.processes.workers import Answer, Workers
+from tsf.threads import cached_property
 
 SetUp = Callable[[], Answer]
 """Is called once in each worker, before its first task."""

@@ -1,13 +1,13 @@
 """What changed between two versions."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from tsf.dataset.source import Pinned
 from tsf.dataset.view import View
 from tsf.table.listing import values_or_links
 from tsf.table.selection import Selection
+from tsf.threads import cached_property
 from tsf.version_control.changes import Changes, SchemaChange
 from tsf.version_control.conflicts import readable
 

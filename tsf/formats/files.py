@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import IO, Any, cast
 
 import xxhash
@@ -18,6 +18,7 @@ from tsf.errors import DecodeError, Error, NotFoundError
 from tsf.htypes.file import File
 from tsf.storage import Store, open_store
 from tsf.storage.store import Listed
+from tsf.threads import cached_property
 
 _JUNK = re.compile(r"(^|/)(\.[^/]*|~\$[^/]*|thumbs\.db|desktop\.ini|__macosx|@eadir)(/|$)", re.I)
 _READ_BYTES = 4 << 20

@@ -5,7 +5,6 @@ same steps, but nothing is added until it comes to the one that was staged.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import xxhash
@@ -15,6 +14,7 @@ from tsf.formats.intake import Intake
 from tsf.formats.options import Options
 from tsf.table.draft import Draft
 from tsf.table.snapshot import Snapshot
+from tsf.threads import cached_property
 from tsf.version_control.staging import Stage
 
 

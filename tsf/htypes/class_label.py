@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from tsf.errors import SchemaError
 from tsf.htypes.casting import as_array, cast, listed_names, listed_texts
 from tsf.htypes.generic import Generic
+from tsf.threads import cached_property
 from tsf.wording import advice
 
 

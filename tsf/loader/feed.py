@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +23,7 @@ from tsf.table.derived import Calculated, Listed, bounds_of, held, renumbered, s
 from tsf.table.positions import identity_of
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
+from tsf.threads import cached_property
 
 Sample = tuple[bytes | memoryview, Shape | None]
 

@@ -13,6 +13,7 @@ from tsf.loader.pipeline import Pipeline
 from tsf.loader.planner import Progress
 from tsf.loader.recipe import Recipe
 from tsf.loader.state import StateError, parse_state, state_of
+from tsf.threads import ctrl_c_kept
 
 
 class Loader:
@@ -130,8 +131,9 @@ class Loader:
             self._spare = None
             return spare
         self._drop_spare()
-        pipeline = Pipeline(self._recipe, order, self._layout.seed, self._progress, self._meter)
-        self._pipelines.add(pipeline)
+        with ctrl_c_kept():  # Or its threads and workers could be left with no owner.
+            pipeline = Pipeline(self._recipe, order, self._layout.seed, self._progress, self._meter)
+            self._pipelines.add(pipeline)
         return pipeline
 
     def _drop_spare(self) -> None:
@@ -140,8 +142,8 @@ class Loader:
             self._discard(spare)
 
     def _discard(self, pipeline: Pipeline) -> None:
-        self._pipelines.discard(pipeline)
         pipeline.close()
+        self._pipelines.discard(pipeline)
 
 
 class _Epoch:

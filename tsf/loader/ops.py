@@ -4,12 +4,12 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
 from numbers import Integral
 from typing import Literal, NamedTuple
 
 from tsf.htypes.box import Box
 from tsf.loader.randomness import uniform_draws
+from tsf.threads import cached_property
 
 Size = int | Sequence[int]
 

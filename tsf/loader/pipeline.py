@@ -23,7 +23,7 @@ from tsf.loader.planner import Planner, Progress, Step
 from tsf.loader.pool import Pool
 from tsf.loader.recipe import Recipe
 from tsf.loader.recycler import WINDOWS_HELD, Recycler
-from tsf.threads import usable_cores
+from tsf.threads import ctrl_c_kept, usable_cores
 
 _BATCHES_AHEAD, _GROUPS_AHEAD = 8, 3
 _WAITING_DECODERS = 32  # Threads beyond the cores, for decoders that wait on their own requests.
@@ -70,7 +70,10 @@ class Pipeline:
             self._depth = budget.batches_ahead(recipe.batch_bytes, wanted)
 
         self._closed = self._between_epochs = False
-        self._room = threading.Semaphore(WINDOWS_HELD)
+        # A finalizer may put one here while its own thread waits, which no semaphore allows.
+        self._room: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(WINDOWS_HELD):
+            self._room.put(None)
         self._windows: queue.SimpleQueue[Iterator[Step]] = queue.SimpleQueue()
         self._steps: Iterator[Step] = iter(())
         self._pending: deque[_Started] = deque()
@@ -101,7 +104,7 @@ class Pipeline:
     def _next(self) -> Finished:
         if self._between_epochs:
             self._between_epochs = False
-            self._room.release()
+            self._room.put(None)
         while not self._ready:
             self._finish_oldest()
         step, finished = self._ready.popleft()
@@ -111,7 +114,7 @@ class Pipeline:
         self._between_epochs = step.after.consumed == 0
         if step.ends_window and not self._between_epochs:
             del step  # The window's memory goes before the next may come.
-            self._room.release()
+            self._room.put(None)
         return finished
 
     def _finish_oldest(self) -> None:
@@ -142,15 +145,16 @@ class Pipeline:
     def close(self) -> None:
         if not self.running:
             return
-        self._closed = True
         computing, reading = [self._decoding, self._finishing], [self._planning]
         reading += self._fetcher.pools
-        for pool in computing + reading:
-            pool.stop()
-        self._fail(CancelledError())
-        self._room.release()
-        self._fetcher.stop()
-        self._finisher.stop()
+        with ctrl_c_kept():
+            self._closed = True
+            for pool in computing + reading:
+                pool.stop()
+            self._fail(CancelledError())
+            self._room.put(None)
+            self._fetcher.stop()
+            self._finisher.stop()
         deadline = time.monotonic() + _STOP_SECONDS
         # An exit need not wait for a request, but would crash a thread that is inside a decoder.
         for pool in computing + reading if threading.main_thread().is_alive() else computing:
@@ -164,7 +168,7 @@ class Pipeline:
         try:
             while True:
                 now = perf_counter()
-                self._room.acquire()
+                self._room.get()
                 now = self._meter.time("plan", "waiting", now)
                 if self._closed:
                     return

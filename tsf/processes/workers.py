@@ -24,6 +24,8 @@ from tsf.processes.failures import WorkerLost, portable
 
 Answer = Callable[[Any], Any]
 
+_CHECK_EVERY_S = 0.5
+
 _starting = threading.Lock()
 _step = SimpleNamespace(value=-1)  # In a worker, its parent shares this.
 
@@ -113,10 +115,10 @@ class _Worker:
             raise WorkerLost(*self._loss)
         try:
             channel.send(self._channel, channel.pack(request))
-            # The worker's own children may keep the socket open after its death.
-            ready = multiprocessing.connection.wait([self._channel, self._process.sentinel])
-            if self._channel not in ready:
-                raise EOFError
+            # Another fork may keep the worker's end of the socket open after its death.
+            while not multiprocessing.connection.wait([self._channel], _CHECK_EVERY_S):
+                if not self._process.is_alive():
+                    raise EOFError
             failed, result = channel.receive(self._channel)
         except (EOFError, OSError):
             self._process.join(1)
@@ -140,8 +142,8 @@ class _Worker:
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
     """A fork must not collect garbage until it has set aside what it inherits."""
-    was_on = gc.isenabled()
-    gc.disable()
+    if was_on := gc.isenabled():
+        gc.disable()
     try:
         yield
     finally:
@@ -169,6 +171,7 @@ def _serve(ours: socket.socket, step: Any, given: Answer | bytes, uses_torch: bo
     # files, or write to its connections: one of Ray's references hangs the driver for good.
     gc.freeze()
     gc.enable()
+    _renew_stdout()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which stops us.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     ours.settimeout(None)
@@ -190,6 +193,12 @@ def _serve(ours: socket.socket, step: Any, given: Answer | bytes, uses_torch: bo
             with contextlib.suppress(OSError, ValueError, AttributeError):
                 sys.stdout.flush()  # A worker is stopped by a kill, which would lose its prints.
             channel.send(ours, reply)
+
+
+def _renew_stdout() -> None:
+    """Another of the parent's threads may have held its lock at the fork."""
+    if (old := sys.__stdout__) and sys.stdout is old and not old.closed:
+        sys.stdout = os.fdopen(old.fileno(), "w", 1, old.encoding, old.errors, closefd=False)
 
 
 def _die_with_parent() -> None:

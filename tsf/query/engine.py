@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from tsf.query.scans import Scan
 from tsf.storage.per_process import PerProcess
+from tsf.threads import ctrl_c_kept
 
 try:  # Only through this can DuckDB learn a stream's length, and so hash a join's smaller side.
     from duckdb._sources import ArrowScanSource as _Source
@@ -51,7 +52,7 @@ def _cursor(*, serial: bool = True) -> Iterator[Any]:
     """What is registered with it is its own."""
     database = _databases[serial].get(lambda: _start(serial))
     try:
-        with closing(database.cursor()) as cursor:
+        with ctrl_c_kept(at_once=True), closing(database.cursor()) as cursor:
             yield cursor
     except (duckdb.InternalException, duckdb.FatalException):  # It would refuse all from now on.
         _databases[serial].discard(database)

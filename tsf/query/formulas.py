@@ -7,7 +7,6 @@ or values that DuckDB has worked out. Formulas pickle, and equal ones give equal
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -22,6 +21,7 @@ from tsf.query.kinds import NULL, Kind
 from tsf.query.mistakes import Span, check_size, mistake
 from tsf.table.crop import Crop
 from tsf.table.selection import Selection
+from tsf.threads import cached_property
 
 
 class Batch(NamedTuple):

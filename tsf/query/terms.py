@@ -1,7 +1,6 @@
 """An expression whose names are resolved, ready to be written as SQL or evaluated as a formula."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from tsf.query import engine
 from tsf.query.formulas import Constant, Formula
 from tsf.query.kinds import NULL, Kind
 from tsf.query.mistakes import Span, check_size, mistake
+from tsf.threads import cached_property
 
 
 class Term:

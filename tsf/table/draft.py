@@ -181,17 +181,17 @@ class Draft:
 
     def rewind(self, snapshot: Snapshot) -> None:
         """Goes back to an earlier state. Row ids that it gives up are never used again."""
-        self._folded, self._first_id, self._appended = snapshot, self.next_id, 0
-        for writer in self._touched.values():
+        writers, touched, rows = self._writers, self._touched, (snapshot, self.next_id, 0)
+        # One statement, which no interrupt can split. A writer comes back once it has forgotten.
+        (self._folded, self._first_id, self._appended), self._writers, self._touched = rows, {}, {}
+        for writer in touched.values():
             writer.forget()
-        self._touched = {}
+        self._writers = writers
 
     def start_from(self, base: Snapshot) -> None:
         """Drops every change."""
         self.rewind(base)
-        self._writers = {}
-        self.base = base
-        self.stamp = _new_stamp()
+        self._writers, self.base, self.stamp = {}, base, _new_stamp()
         self._uploads.abandon()
 
     def _writer(self, column: Column) -> ColumnWriter:

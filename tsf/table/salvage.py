@@ -76,8 +76,8 @@ def _lost_with_first(rows: Selection, column: Column, error: Error) -> Mask:
         ((contents, _),), starts, stops, _ = rows[neighbours].extents(column)
     except CorruptionError:  # One of the others has a fault of its own.
         return lost
-    if not isinstance(contents, Links):
-        has_bytes = stops > starts
+    has_bytes = stops > starts
+    if has_bytes[0] and isinstance(error, CorruptionError) and not isinstance(contents, Links):
         firsts, lasts = contents.widen(starts[has_bytes], stops[has_bytes])
         share_blocks = (firsts <= firsts[0]) & (lasts >= lasts[0])
         lost[neighbours[has_bytes]] = share_blocks | isinstance(error, MissingError)

@@ -6,7 +6,6 @@ read, so an entry counts for just as long as the cell keeps that stamp.
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -27,6 +26,7 @@ from tsf.chunk_encoder.records import Ints, offsets_of
 from tsf.chunk_encoder.runs import STAMP, Runs
 from tsf.storage import Store, keys
 from tsf.storage.lru import LRU
+from tsf.threads import cached_property
 
 Entries = NDArray[np.void]
 """A structured array whose first field is `id`."""

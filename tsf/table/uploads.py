@@ -48,9 +48,10 @@ class Uploads:
 
     def abandon(self) -> None:
         """Forgets the backlog. Whoever still holds one of its chunks can read it, or save it."""
-        if self._pool is not None:
-            self._pool.shutdown(cancel_futures=True)
-        self._pool, self._backlog, self._spares = None, {}, deque(maxlen=_MOST_SPARES)
+        pool, self._pool, self._backlog = self._pool, None, {}
+        self._spares = deque(maxlen=_MOST_SPARES)
+        if pool is not None:
+            pool.shutdown(cancel_futures=True)
 
     def _start(self, chunk: OpenChunk) -> Future[Chunk]:
         if self._pool is None:

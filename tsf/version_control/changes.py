@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal
 
 from tsf.chunk_encoder.id_set import IdSet
@@ -13,6 +12,7 @@ from tsf.table.positions import Positions
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column, Snapshot
 from tsf.table.stored_cells import StoredCells
+from tsf.threads import cached_property
 from tsf.version_control.schema_merge import same
 
 

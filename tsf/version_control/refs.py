@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
 from typing import Any
 
 from tsf.chunk_encoder import records
@@ -12,6 +11,7 @@ from tsf.chunk_encoder.id_set import IdSet
 from tsf.chunk_encoder.reader import Erasures
 from tsf.errors import NotFoundError
 from tsf.storage import Store, keys
+from tsf.threads import cached_property
 from tsf.version_control import marker
 
 _INLINE_TABLE_BYTES = 4 << 10

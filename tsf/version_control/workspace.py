@@ -223,10 +223,17 @@ class Workspace:
         return head, self.repository.snapshot_of(head)
 
     def _move_to(self, version: Version, snapshot: Snapshot | None = None) -> None:
-        if snapshot is None:
-            snapshot = self.repository.snapshot_of(version.commit)
-        self.draft.start_from(snapshot)
-        self.version, self._attempts = version, []
+        state = self.repository.snapshot_of(version.commit) if snapshot is None else snapshot
+
+        def move() -> None:
+            self.version, self._attempts = version, []
+            self.draft.start_from(state)
+
+        try:
+            move()
+        except BaseException:  # Half moved, it would commit one version's rows onto another.
+            move()
+            raise
 
     def _landed_attempt(self, head: StoredCommit | None) -> _Attempt | None:
         history, heads = self.repository.history, [head.id] if head else []

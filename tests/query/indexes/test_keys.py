@@ -75,7 +75,7 @@ def test_keys_of_the_wrong_type_are_refused(ds):
     for name, key, words in [
         ("n", "1", "no value of the dtype int64"),
         ("n", date(1970, 1, 2), "no value of the dtype int64"),
-        ("day", 1, "zone would be lost"),
+        ("day", 1, "no value of the dtype datetime64"),
         ("day", datetime(1970, 1, 2, tzinfo=UTC), "zone would be lost"),
         ("name", 1, "takes str, not int"),
         ("label", "dgo", "Did you mean 'dog'"),

@@ -4,7 +4,6 @@ import posixpath
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from tsf.htypes import image_decoding, image_encoding
 from tsf.htypes.file import File
 from tsf.htypes.htype import Htype
 from tsf.table.selection import Selection
+from tsf.threads import cached_property
 
 _ROLES = {
     "boxes": "bbox",

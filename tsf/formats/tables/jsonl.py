@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -21,6 +21,7 @@ from tsf.formats.tables.parts import FirstNames, NamedFiles, check_width, implie
 from tsf.htypes.htype import Htype
 from tsf.htypes.json import json_data
 from tsf.htypes.undecided import Undecided
+from tsf.threads import cached_property
 
 SUFFIXES = (".jsonl", ".ndjson", ".json")
 

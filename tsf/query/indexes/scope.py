@@ -1,6 +1,5 @@
 """Divides the rows of a search between an index's segments and a scan."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from tsf.table.index import Coverage
 from tsf.table.positions import expanded
 from tsf.table.selection import Selection
 from tsf.table.snapshot import Column
+from tsf.threads import cached_property
 
 Scores = NDArray[np.float64]
 

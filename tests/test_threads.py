@@ -1,0 +1,52 @@
+import multiprocessing
+import signal
+import threading
+
+import pytest
+
+from tsf.threads import cached_property, ctrl_c_kept
+
+
+@pytest.fixture
+def usual_ctrl_c():
+    """A background job ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+
+
+def test_ctrl_c_waits_for_the_end_of_a_step(usual_ctrl_c):
+    done = []
+    with pytest.raises(KeyboardInterrupt), ctrl_c_kept():
+        signal.raise_signal(signal.SIGINT)
+        done.append("step")
+    assert done == ["step"]
+
+
+def test_ctrl_c_is_raised_though_a_library_makes_another_error_of_it(usual_ctrl_c):
+    with pytest.raises(KeyboardInterrupt), ctrl_c_kept(at_once=True):
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        raise RuntimeError("Query interrupted")
+
+
+def test_a_fork_can_use_a_property_that_another_thread_is_working_out():
+    class Slow:
+        def __init__(self, work):
+            self.work = work
+
+        @cached_property
+        def value(self):
+            return self.work()
+
+    inside = threading.Barrier(2)
+    thread = threading.Thread(target=lambda: Slow(lambda: [inside.wait(), inside.wait()]).value)
+    thread.start()
+    inside.wait()
+    child = multiprocessing.get_context("fork").Process(target=lambda: Slow(int).value)
+    child.start()
+    inside.wait()
+    thread.join()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0
