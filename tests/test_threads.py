@@ -50,3 +50,13 @@ def test_a_fork_can_use_a_property_that_another_thread_is_working_out():
     child.join(30)
     child.kill()
     assert child.exitcode == 0
+
+
+def test_a_handler_of_the_users_own_is_left_alone(usual_ctrl_c):
+    def make_the_next_one_count(*_):
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.signal(signal.SIGINT, make_the_next_one_count)
+    with ctrl_c_kept():
+        signal.raise_signal(signal.SIGINT)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler

@@ -1,5 +1,6 @@
 """Work on several threads, safe from forks and Ctrl-C, and how many cores there are for it."""
 
+import _signal  # type: ignore[import-not-found]
 import functools
 import math
 import os
@@ -12,7 +13,6 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
-from types import FrameType
 from typing import TYPE_CHECKING, TypeVar
 
 Item = TypeVar("Item")
@@ -37,27 +37,28 @@ def ctrl_c_kept(*, at_once: bool = False) -> Iterator[None]:
     """Ctrl-C is raised when the block has ended, so that a quick step is done whole.
 
     With `at_once` it stops the block too: that is for a library that would raise another error.
+    A handler of the user's own is left alone.
     """
-    handler, raised = signal.getsignal(signal.SIGINT), list[BaseException]()
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+    # The wrappers in `signal` take the `repr` of each handler, which may be slow.
+    is_usual = _signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not is_usual or threading.current_thread() is not threading.main_thread():
         yield
         return
+    is_interrupted = False
 
-    def note(number: int, frame: FrameType | None) -> None:
-        try:
-            handler(number, frame)
-        except BaseException as interrupt:
-            raised.append(interrupt)
-            if at_once:
-                raise
+    def note(*_: object) -> None:
+        nonlocal is_interrupted
+        is_interrupted = True
+        if at_once:
+            raise KeyboardInterrupt
 
     try:
-        signal.signal(signal.SIGINT, note)
+        _signal.signal(signal.SIGINT, note)
         yield
     finally:
-        signal.signal(signal.SIGINT, handler)
-        if raised:
-            raise raised[0] from None
+        _signal.signal(signal.SIGINT, signal.default_int_handler)
+        if is_interrupted:
+            raise KeyboardInterrupt from None
 
 
 def in_parallel(

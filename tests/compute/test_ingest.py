@@ -343,7 +343,7 @@ def test_an_items_password_and_signature_are_neither_stored_nor_shown(ds, path):
 @pytest.mark.filterwarnings("ignore:The ingest left out")
 def test_a_url_in_a_path_keeps_no_secret_in_the_list_of_skipped_items(ds):
     def refuse(item):
-        raise ValueError(f"cannot fetch {item}")
+        raise ValueError(f"cannot fetch /{item.name}")
 
     items = [Path("https://me:open-sesame@127.0.0.1/a.jpg?sig=sesame")]
     (skipped,) = ds.ingest(items, refuse, on_error="skip").skipped

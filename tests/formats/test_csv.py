@@ -232,7 +232,9 @@ def test_a_delivery_is_not_changed_to_fit_unasked(tmp_path, memory_url, first, c
     [
         ("1.5 2,5 01.02.2024 007", {"decimal": ","}, [2.5, 7]),
         ("1.5 2,5 1,234", {"decimal": "."}, [1.5, 1234]),
-        ("1.234 2.345,5 k.A.", {}, [2345.5]),
+        ("1.234 2.345,5 k.A.", {}, [1234, 2345.5]),
+        ("1.250 2.5 oops", {}, [1.25, 2.5]),
+        ("1.250 7 oops", {}, [7]),
     ],
 )
 def test_a_chosen_dtype_does_not_make_a_number_of_any_digits(table, cells, options, values):
@@ -257,6 +259,11 @@ def test_a_date_format_holds_beside_a_bad_cell(table):
 def test_a_comma_elsewhere_does_not_make_thousands_of_a_fraction(tmp_path, imported, files):
     with pytest.raises(tsf.DecodeError, match="decimal="):
         imported(write_tree(tmp_path, files))
+
+
+def test_a_column_has_one_decimal_mark(table):
+    with pytest.raises(tsf.DecodeError, match="both decimal marks"):
+        table("x;n\n1.5;1\n2,5;1\n", types={"x": "float64"})
 
 
 def test_a_number_that_means_no_value_is_given_as_text(table):

@@ -153,3 +153,9 @@ def test_each_split_may_have_a_table_of_its_own(tmp_path, imported):
     assert [ds["images"].tobytes(row) for row in (0, 1)] == [picture(0), picture(1)]
     with pytest.warns(UserWarning, match="was not read"):
         imported(write_tree(tmp_path, {"train/notes.json": "{}"}))
+
+
+def test_tables_in_the_folders_of_classes_do_not_take_the_classes_away(tmp_path, imported):
+    files = {f"{name}/a.png": picture() for name in ("cat", "dog")}
+    files |= {f"{name}/metadata.csv": "file_name,author\na.png,me\n" for name in ("cat", "dog")}
+    assert class_names(imported(write_tree(tmp_path, files))["labels"]) == ["cat", "dog"]

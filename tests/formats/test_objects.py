@@ -268,3 +268,21 @@ def test_yolo_lists_tell_pictures_of_one_name_apart(tmp_path, imported):
     assert columns(imported(write_tree(tmp_path, files), "yolo"), "split") == {
         "split": ["train", "val"]
     }
+
+
+def test_coco_files_in_folders_with_no_pictures_are_joined(tmp_path, imported):
+    captions = json.loads(one_box([])) | {"annotations": [{"image_id": 0, "caption": "A cat"}]}
+    files = {
+        "train/0.png": picture(),
+        "instances/instances_train.json": one_box([1, 1, 2, 2]),
+        "captions/captions_train.json": json.dumps(captions),
+    }
+    expected = {"boxes": [[[1, 1, 2, 2]]], "captions": [["A cat"]]}
+    assert columns(imported(write_tree(tmp_path, files)), *expected) == expected
+
+
+def test_coco_names_from_another_machine_are_found_beside_each_file(tmp_path, imported):
+    files = {f"day{n}/images/0.png": picture(n) for n in (1, 2)}
+    files |= {f"day{n}/all.json": one_box([1, 1, 1, 1], [f"/day{n}/0.png"]) for n in (1, 2)}
+    ds = imported(write_tree(tmp_path, files))
+    assert [ds["images"].tobytes(row) for row in (0, 1)] == [picture(1), picture(2)]

@@ -286,6 +286,8 @@ def test_values_do_not_join_where_they_would_mean_something_else(
 def test_an_index_of_pandas_is_kept(tmp_path, imported):
     pd.DataFrame({"a": [1, 2]}, pd.RangeIndex(100, 104, 2, name="id")).to_parquet(tmp_path / "t.pq")
     assert columns(imported(tmp_path / "t.pq")) == {"a": [1, 2], "id": [100, 102]}
+    pd.DataFrame({0: [5, 6]}).rename_axis(0).to_parquet(tmp_path / "t.pq")
+    assert columns(imported(tmp_path / "t.pq")) == {"0": [5, 6]}
     frame = pd.DataFrame({"a": [7, 8], "b": ["x", "y"]})
     counts = frame.groupby(["a", "b"]).agg({"a": "size"})
     assert columns(imported(counts)) == {"a_index": [7, 8], "b": ["x", "y"], "a": [1, 1]}
@@ -327,3 +329,22 @@ def test_objects_that_arrow_would_change_come_exactly(imported):
 def test_hives_name_for_no_value_is_none(tmp_path, imported):
     files = {f"k={value}/t.csv": "n\n1\n" for value in ("__HIVE_DEFAULT_PARTITION__", "a")}
     assert columns(imported(write_tree(tmp_path, files)), "k") == {"k": [None, "a"]}
+
+
+def test_a_folders_name_takes_the_dtype_that_is_chosen(tmp_path, imported):
+    ds = imported(write_tree(tmp_path, {"month=01/t.csv": "n\n1\n"}), types={"month": "uint8"})
+    assert ds["month"][0] == 1 and ds["month"].dtype == np.uint8
+
+
+@pytest.mark.parametrize(
+    ("values", "htype", "stored"),
+    [
+        (["a", np.str_("b")], "text", ["a", "b"]),
+        ([Decimal("1.5"), 0], "text", ["1.5", "0.0"]),
+        ([["a", np.nan], ["b"]], "json", [["a", None], ["b"]]),
+        ([[1, pd.NA], [2]], "json", [[1, None], [2]]),
+    ],
+)
+def test_objects_that_are_alike_enough(imported, values, htype, stored):
+    ds = imported(pd.DataFrame({"x": pd.Series(values, dtype=object)}))
+    assert (ds["x"].htype, list(ds["x"])) == (htype, stored)

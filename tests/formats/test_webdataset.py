@@ -94,3 +94,10 @@ def test_a_hard_link_is_a_bad_row_and_no_gap(tmp_path, imported):
             tar.add(tmp_path / name, name)
     with pytest.raises(tsf.DecodeError, match=r"sample 'b'.*hard link"):
         imported(tmp_path / "shard.tar")
+
+
+def test_a_sample_with_two_pictures_does_not_move_those_of_later_samples(tmp_path, imported):
+    photo, other = picture(0, format="JPEG"), picture(1)
+    members = {"a.jpg": photo, "b.png": other, "c.jpg": photo, "c.png": other, "d.png": other}
+    ds = imported(write_tree(tmp_path, {"shard.tar": archive(members)}))
+    assert [ds["images"].tobytes(row) for row in range(4)] == [photo, other, photo, other]

@@ -192,9 +192,10 @@ def test_a_bad_declaration_is_refused(ds, options):
         [np.timedelta64(1, "ns"), np.timedelta64(365_000, "D")],
         [[np.datetime64(1, "ns"), np.datetime64("3000-01-01")]],
         [[[1, 2], np.ma.array([1, 2], mask=[0, 1])]],
+        [list(np.ma.array([1, 2], mask=[0, 1]))],
         pa.array([0], pa.timestamp("s", "Asia/Tokyo")),
     ],
-    ids=["long", "units", "units in a sample", "mask", "zone"],
+    ids=["long", "units", "units in a sample", "mask", "masked item", "zone"],
 )
 def test_what_numpy_would_change_is_refused(ds, values):
     with pytest.raises(tsf.SchemaError):
@@ -214,6 +215,11 @@ def test_arrows_tensors_keep_their_shape(ds):
     stack = np.arange(8, dtype=np.int8).reshape(2, 2, 2)
     ds.extend({"x": pa.FixedShapeTensorArray.from_numpy_ndarray(stack)})
     np.testing.assert_array_equal(ds["x"].numpy(), stack, strict=True)
+
+
+def test_arrows_lists_keep_their_dtype_beside_a_null(ds):
+    ds.extend({"x": pa.array([[1.5], None], pa.list_(pa.float32()))})
+    assert ds["x"].dtype == np.float32 and ds["x"][1] is None
 
 
 def test_a_table_with_one_name_twice_is_refused(ds):

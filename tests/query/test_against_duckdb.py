@@ -39,7 +39,12 @@ BACKWARDS = "(SELECT id FROM ds ORDER BY id DESC)"
     [
         "SELECT id FROM ds WHERE score BETWEEN 0.2 AND 0.8",
         "SELECT id FROM ds WHERE 'c' IN (SELECT unnest(string_split(g, ' ')))",
-        "SELECT id FROM ds WHERE EXISTS (SELECT 1 WHERE id > 2)",
+        "SELECT (SELECT unnest([id, 2]) AS e ORDER BY e DESC LIMIT 1) FROM ds ORDER BY id",
+        "SELECT list(e) FROM (SELECT unnest([id + 9, id]) e FROM ds WHERE id < 1 ORDER BY id)",
+        "SELECT first_value(g IGNORE NULLS) OVER (ORDER BY id > 1 DESC) FROM ds ORDER BY id",
+        "SELECT count(*) FROM (SELECT floor(random()) AS b FROM ds GROUP BY b)",
+        "SELECT greatest(score, 1e300) FROM ds",
+        "SELECT g AS k FROM ds GROUP BY 1 HAVING k IS NULL",
         "SELECT (SELECT max(z) FROM (SELECT unnest([id, 1]) z)) FROM ds ORDER BY id",
         "SELECT count(*) FROM ds, (SELECT unnest(string_split(g, ' ')))",
         "SELECT count(*) FROM (SELECT regexp_split_to_table(g, ' ') FROM ds)",
@@ -70,6 +75,10 @@ def test_a_statement_means_what_it_does_to_duckdb(rows, text):
         ("SELECT id WHERE 'dog' IN (SELECT unnest(labels))", [1]),
         ("SELECT id WHERE id IN (SELECT id + 1 WHERE id > 1)", [3]),
         ("SELECT max(n) FROM (SELECT m.n AS n)", [100]),
+        ("SELECT n FROM ds d, (SELECT d.m.n + 0 AS n) ORDER BY n", [9, 10, 100, None]),
+        ("SELECT id FROM ds a WHERE NOT EXISTS (SELECT 1 WHERE g = a.g AND id > a.id)", [1, 2, 3]),
+        ("SELECT id FROM ds JOIN (SELECT unnest([id + 2]) AS n) ON n = id", [2, 3]),
+        ("SELECT id WHERE (label, g) NOT IN (('cat', 'a b'))", [1, 2, 3]),
         ("SELECT arg_max(id, m.n)", [2]),
         ("SELECT m.z + 1", [None, 8, None, None]),
         ("SELECT m.z = true", [None, None, True, None]),
@@ -89,6 +98,7 @@ def test_what_only_tsf_has(rows, text, values):
         ("score", [0.1, None], [0]),
         ("id", np.ma.array([1, 2], mask=[0, 1]), [1]),
         ("id + 9007199254740992", pa.array([2**53 + 1, None]), [1]),
+        ("id", pd.array([1, None], dtype="Int64"), [1]),
         ("g", pd.Series(["c", None]), [2]),
     ],
 )
@@ -100,6 +110,14 @@ def test_bound_labels_go_by_their_names(rows, ds):
     ds.create_tensor("label", "class_label", class_names=["dog", "cat"])
     ds.append({"label": "dog"})
     assert rows.query("SELECT * WHERE label IN :p", p=ds["label"]).indices.tolist() == [1, 2]
+    assert rows.query("SELECT * WHERE id IN :p", p=ds["label"]).indices.tolist() == [0]
+
+
+def test_a_window_after_a_join_goes_by_the_datasets_order(ds):
+    ds.extend({"id": np.arange(3000)})
+    ids = pa.table({"id": np.random.default_rng(0).permutation(50_000)})
+    text = "SELECT DISTINCT first_value(id IGNORE NULLS) OVER () FROM ds JOIN ids USING (id)"
+    assert ds.sql(text, ids=ids).column(0).to_pylist() == [0]
 
 
 @pytest.mark.parametrize(

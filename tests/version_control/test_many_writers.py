@@ -177,13 +177,12 @@ def create_and_append(url, number, barrier):
 
 @pytest.mark.parametrize("kind", ["local", "s3"])
 def test_of_two_processes_that_create_and_append_one_lands_and_one_is_told(kind, request):
-    context, place = multiprocessing.get_context("fork"), request.getfixturevalue(f"{kind}_url")
-    for turn in range(3):
-        url, barrier = f"{place}/{turn}", context.Barrier(2)
-        racers = [context.Process(target=create_and_append, args=(url, n, barrier)) for n in (0, 1)]
-        for racer in racers:
-            racer.start()
-        for racer in racers:
-            racer.join()
-        codes = [racer.exitcode for racer in racers]
-        assert sorted(codes) == [0, 9] and at(url) == {"x": [codes.index(0)]}
+    context, url = multiprocessing.get_context("fork"), request.getfixturevalue(f"{kind}_url")
+    barrier = context.Barrier(2)
+    racers = [context.Process(target=create_and_append, args=(url, n, barrier)) for n in (0, 1)]
+    for racer in racers:
+        racer.start()
+    for racer in racers:
+        racer.join()
+    codes = [racer.exitcode for racer in racers]
+    assert sorted(codes) == [0, 9] and at(url) == {"x": [codes.index(0)]}

@@ -22,7 +22,8 @@ class Omissions:
     def add(self, origin: str, reason: str, **numbers: int) -> None:
         self.count += 1
         if len(self.listed) < _MOST_LISTED:
-            origin, reason = redact(origin), redact(reason)
+            is_url = ":/" in origin  # A file's name may hold what looks like a query.
+            origin, reason = redact(origin) if is_url else origin, redact(reason)
             texts = {"source": origin[-_MOST_CHARACTERS:], "reason": reason[:_MOST_CHARACTERS]}
             valid = {key: text.encode(errors="replace").decode() for key, text in texts.items()}
             self.listed.append({**numbers, **valid})

@@ -2,10 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from tsf.dataset.front import Front, view_of
-from tsf.dataset.tensor import Tensor, as_column
+from tsf.dataset.tensor import as_column
 from tsf.query.indexes import searching
 from tsf.query.indexes.metrics import Metric
 from tsf.table.selection import Selection
@@ -80,12 +78,8 @@ def _filtered(rows: Selection, where: "str | View | None") -> Selection:
 
 
 def pinned(bindings: dict[str, Any]) -> dict[str, Any]:
-    return {name: _pinned(value) for name, value in bindings.items()}
-
-
-def _pinned(value: Any) -> Any:
-    """A dataset or view as its rows are now, and labels by their names."""
-    if isinstance(value, Tensor) and value.htype == "class_label" and value.class_names:
-        names = np.array(value.class_names, object)
-        return [None if label is None else names[label] for label in value]
-    return value._source.selection() if isinstance(value, Queryable) else value
+    """With each dataset or view as its rows are now."""
+    return {
+        name: value._source.selection() if isinstance(value, Queryable) else value
+        for name, value in bindings.items()
+    }

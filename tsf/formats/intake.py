@@ -1,7 +1,7 @@
 """Where every format's rows go: into a draft, or onto the list of what was left out."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -76,11 +76,17 @@ class Intake:
             self._change(name, htype=united, info=added | column.info)
         self.declared.add(name)
 
-    def declare_implied(self, values: Mapping[str, str | None]) -> None:
-        """For text that all of a part's rows share, such as their split."""
-        for name, value in values.items():
-            self.declare(name, self._options.htype_of(name) or self.htype(name) or "text")
-            self.with_classes(name, [value])
+    def implied(self, texts: Mapping[str, str | None]) -> dict[str, Any]:
+        """Declares and gives the values that all of a part's rows share, such as their split."""
+        values: dict[str, Any] = dict(texts)
+        for name, text in texts.items():
+            htype = self._options.htype_of(name) or self.htype(name) or htypes.declare("text")
+            self.declare(name, htype)
+            self.with_classes(name, [text])
+            if text is not None and htype.name == "generic" and htype.dtype.kind in "iufM":
+                with suppress(ValueError, OverflowError):  # Each row will then say so.
+                    values[name] = np.array(text).astype(htype.dtype)
+        return values
 
     def info(self, name: str) -> Mapping[str, Any]:
         return self._draft.schema.column(name).info

@@ -128,7 +128,7 @@ class _Decoder:
         self._options, self._intake, self._schema = options, intake, schema
         self._kinds: dict[str, str] = {}
         self._seniority: dict[str, int] = {}
-        self._named_in_full: set[str] = set()
+        self._names: dict[tuple[str, str], str] = {}
 
     def row(self, members: Members) -> dict[str, Any]:
         """Of two fields that want one tensor, such as `jpg` and `png`, the first seen keeps it."""
@@ -166,8 +166,9 @@ class _Decoder:
             kind, stem = "bytes", field
         name = stem or {**TENSOR_NAMES, "class_label": "labels"}.get(kind, suffix)
         if name in row or self._kinds.setdefault(name, kind) != kind:
-            self._named_in_full.add(field)
-        name = field if field in self._named_in_full else name
+            name = field
+        name = self._names.setdefault((field, kind), name)  # Also in samples that lack the other.
+        name = field if name in row else name
         if name not in self._intake.declared:
             self._intake.declare(name, self._options.htype_of(name) or htypes.declare(kind))
         htype = self._intake.htype(name)

@@ -50,7 +50,7 @@ def without_labels(value: Any) -> Any:
 
     They slice and iterate by rules of their own, and make floats of integers beside a gap.
     """
-    if hasattr(getattr(value, "dtype", None), "pyarrow_dtype"):
+    if "<" in str(getattr(getattr(value, "dtype", None), "pyarrow_dtype", "")):  # It is nested.
         value = getattr(value, "array", value).__arrow_array__()
     if hasattr(getattr(value, "type", None), "permutation") and hasattr(value, "null_count"):
         return [tensor.to_numpy() if tensor.is_valid else None for tensor in value]
@@ -66,7 +66,12 @@ def without_labels(value: Any) -> Any:
         gaps = value.null_count() if callable(value.null_count) else value.null_count
         if np.ndim(gaps) == 0:
             listed = getattr(value, "to_pylist", None) or value.to_list
-            return listed() if gaps or _is_changed_by_numpy(value) else np.asarray(value)
+            if _is_changed_by_numpy(value):
+                return listed()
+            if gaps and "list<" in str(getattr(value, "type", "")):  # Each keeps its dtype.
+                rows = iter(np.asarray(value.drop_null()))
+                return [next(rows) if valid else None for valid in value.is_valid().to_pylist()]
+            return listed() if gaps else np.asarray(value)
     return value
 
 
@@ -91,7 +96,7 @@ def as_array(value: Any) -> NDArray[Any]:
         return _as_time(value)
     value = without_labels(value)
     listed = isinstance(value, list | tuple)
-    has_masks = listed and np.ma.MaskedArray in set(map(type, value))
+    has_masks = listed and any(issubclass(t, np.ma.MaskedArray) for t in set(map(type, value)))
     if any(map(np.ma.is_masked, value)) if has_masks else np.ma.is_masked(value):
         raise SchemaError("The mask of a masked array would be lost. Store `array.filled()`.")
     torch = sys.modules.get("torch")

@@ -171,7 +171,7 @@ def _serve(ours: socket.socket, step: Any, given: Answer | bytes, uses_torch: bo
     # files, or write to its connections: one of Ray's references hangs the driver for good.
     gc.freeze()
     gc.enable()
-    _renew_stdout()
+    _replace_stuck_stdout()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which stops us.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     ours.settimeout(None)
@@ -195,10 +195,13 @@ def _serve(ours: socket.socket, step: Any, given: Answer | bytes, uses_torch: bo
             channel.send(ours, reply)
 
 
-def _renew_stdout() -> None:
+def _replace_stuck_stdout() -> None:
     """Another of the parent's threads may have held its lock at the fork."""
     if (old := sys.__stdout__) and sys.stdout is old and not old.closed:
-        sys.stdout = os.fdopen(old.fileno(), "w", 1, old.encoding, old.errors, closefd=False)
+        (trial := threading.Thread(target=old.flush, daemon=True)).start()
+        trial.join(_CHECK_EVERY_S)
+        if trial.is_alive():
+            sys.stdout = os.fdopen(old.fileno(), "w", 1, old.encoding, old.errors, closefd=False)
 
 
 def _die_with_parent() -> None:

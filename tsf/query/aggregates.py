@@ -64,23 +64,32 @@ def window(expressions: "Expressions", node: exp.Window) -> Term:
         natural = [] if expressions.scope.groups else expressions.scope.order
         if by_rows and (keys := [*keys, *(key.written() for key in natural)]):
             done.set("order", exp.Order(expressions=keys))
+        elif natural and _takes_first_not_null(node):  # In the window, they would cut its frame.
+            function, keys = done.find(exp.FirstValue), [key.copy() for key in keys]
+            keys += [key.written() for key in natural]
+            assert function is not None
+            function.set("this", exp.Order(this=function.this, expressions=keys))
         return done
 
     known = terms[id(node.this)].known
     return Term(write, known if known and known.is_marked else None)
 
 
+def _takes_first_not_null(window: exp.Window) -> bool:
+    skips = isinstance(window.this, exp.IgnoreNulls) and not window.this.find(exp.Order)
+    return skips and isinstance(window.this.this, exp.FirstValue)
+
+
 def _goes_by_rows(window: exp.Window) -> bool:
     """Whether a further key only settles ties, and leaves the frame and the peers as they are."""
     skips_nulls, spec = isinstance(window.this, exp.IgnoreNulls), window.args.get("spec")
     function = window.this.this if skips_nulls else window.this
-    if isinstance(function, _BY_PEERS) or function.find(exp.Order):
+    if isinstance(function, _BY_PEERS):
         return False
     if spec:
         return spec.text("kind").upper() == "ROWS" and spec.text("exclude") not in ("GROUP", "TIES")
-    if isinstance(function, exp.FirstValue):
-        return not skips_nulls
-    return isinstance(function, _BY_PLACE)
+    is_first = isinstance(function, exp.FirstValue) and not skips_nulls
+    return (is_first or isinstance(function, _BY_PLACE)) and not function.find(exp.Order)
 
 
 def random(expressions: "Expressions", node: exp.Rand) -> Term:

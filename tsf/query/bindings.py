@@ -34,7 +34,7 @@ def as_parameter(name: str, value: Any) -> Any:
     if is_table(value):
         raise mistake(f"{name!r} is a table. Name it after FROM or JOIN, without a colon.")
     value = value.detach().cpu().numpy() if hasattr(value, "detach") else value
-    value = value.tolist() if np.ma.is_masked(value) else without_labels(value)
+    value = value.tolist() if _has_mask(value) else without_labels(value)
     value = sorted(value, key=repr) if isinstance(value, Set) else value
     value = list(value) if isinstance(value, ValuesView) else value
     try:
@@ -51,6 +51,10 @@ def as_parameter(name: str, value: Any) -> Any:
             "None, or a list or array of those."
         )
     return array if array.ndim else array[()]
+
+
+def _has_mask(value: object) -> bool:
+    return isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value)
 
 
 def _whole_if_given_so(value: Any, floats: Any) -> Any:

@@ -40,7 +40,7 @@ def arrange(select: exp.Select, result: Result, expressions: Expressions, top: b
     elif is_cut or picks_first or keys or (top and natural):
         for key in [*keys, *natural]:
             result.sort_by(key)
-        if not result.unique:
+        if not result.unique and (is_cut or picks_first or top or is_merged):
             result.settle_ties()
         result.streams |= bool(is_merged and keys)  # It has no keys to hand on, only their effect.
 
@@ -159,7 +159,8 @@ def selected(expressions: Expressions, item: exp.Expr) -> list[Field]:
         return [field._replace(name=next(own, field.name))]
     if isinstance(item, exp.Alias):
         expressions.scope.aliases.append(field)
-        if any(not draw.find_ancestor(exp.Window) for draw in item.find_all(exp.Rand, exp.Uuid)):
+        draws = item.find_all(exp.Rand, exp.Uuid)
+        if any(x.find_ancestor(exp.Window, exp.AggFunc, exp.Select) is item.parent for x in draws):
             expressions.scope.drawn.add(field.term)
     return [field]
 

@@ -73,8 +73,7 @@ def like(term: Term, other: Term) -> Term:
     if not is_loose(term) or is_loose(other):
         return term
     if other.kind.type == "BOOLEAN":
-        template = "CASE CAST({0} AS VARCHAR) WHEN 'true' THEN true WHEN 'false' THEN false END"
-        return written(template, term, kind=other.kind)
+        return _read_as(term, "BOOLEAN")
     return as_number(term) if other.kind.is_numeric else as_text(term)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sqlglot import exp
 
+from tsf.htypes.class_label import ClassLabel
 from tsf.query import aggregates, coercions, membership, operations, sql_functions
 from tsf.query.bindings import as_parameter
 from tsf.query.coercions import comparable
@@ -129,7 +130,7 @@ class Expressions:
             else []
         )
         term, rest = (aliases[-1], ()) if aliases else self.scope.resolve(node.parts)
-        if term in self.scope.drawn:
+        if term in self.scope.drawn and not isinstance(node.parent, exp.Group):
             raise mistake(f"{node.name!r} would be drawn anew here. Select it in a subquery.")
         term = term.like(term.operand, span_of(node))
         for part in rest:
@@ -152,7 +153,11 @@ class Expressions:
         bindings = self.plan.bindings
         if name not in bindings:
             raise mistake(f"No value is bound to :{name}. {advice(name, bindings)}")
-        return self.plan.constant(as_parameter(name, bindings[name]))
+        term = self.plan.constant(as_parameter(name, given := bindings[name]))
+        if getattr(given, "htype", None) == ClassLabel.name:  # A tensor, whose labels have names.
+            labels = ClassLabel.declare(class_names=given.class_names)
+            return Term(term.sql, replace(term.kind, htype=labels), term.formula)
+        return term
 
     def _listed(self, node: exp.Array | exp.Tuple) -> Term | None:
         """A list of constants is an array."""
@@ -200,28 +205,10 @@ class Expressions:
             values = self.term(right.expressions[0])
             if values.kind.type != "BOOLEAN":  # It is SQL's `x = ANY(list)`.
                 return self._quantified(operator, self.term(node.this), right.name, values)
-        if operator in ("=", "!=") and (equal := self._equal_rows(node.this, [right])):
-            return equal if operator == "=" else written("NOT {0}", equal, kind=BOOLEAN)
         terms = [self.term(operand) for operand in (node.this, right) if operand]
         if isinstance(right, exp.Tuple) and terms[0].known and terms[0].known.is_array:
             terms[1] = self._listed(right) or terms[1]
         return operate(self.plan, operator, terms, span)
-
-    def _equal_rows(self, row: exp.Expr, others: list[exp.Expr]) -> Term | None:
-        """Item by item, for a tuple with labels or JSON in it: DuckDB would compare it whole."""
-        if not others or not all(isinstance(each, exp.Tuple) for each in (row, *others)):
-            return None
-        items = list(map(self.term, row.expressions))
-        if not any(item.kind.labels or coercions.is_loose(item) for item in items):
-            return None
-        if any(len(other.expressions) != len(items) for other in others):
-            raise mistake("These tuples have different lengths.")
-
-        def equal(other: exp.Expr) -> Term:
-            pairs = zip(items, map(self.term, other.expressions), strict=True)
-            return self._joined(exp.And, [operate(self.plan, "=", pair, None) for pair in pairs])
-
-        return self._joined(exp.Or, list(map(equal, others)))
 
     def _quantified(self, operator: str, left: Term, function: str, values: Term) -> Term:
         name = function.removeprefix(OURS)
@@ -250,8 +237,6 @@ class Expressions:
         return written(template, *coercions.unrounded([subject, low, high]), kind=BOOLEAN)
 
     def _membership(self, node: exp.In) -> Term:
-        if equal := self._equal_rows(node.this, node.expressions):
-            return equal
         term, plan = self.term(node.this), self.plan
         if query := node.args.get("query"):
             return membership.in_query(self, term, query)

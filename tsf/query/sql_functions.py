@@ -54,6 +54,8 @@ _KEEPING_KIND = (
     *(exp.Min, exp.Max, exp.First, exp.Last, exp.AnyValue, exp.Mode, exp.ArgMin, exp.ArgMax),
     *(exp.Lag, exp.Lead, exp.FirstValue, exp.LastValue),
 )
+_FLOAT32 = Kind.of_sql("FLOAT")
+_GROUPINGS = (exp.Group, exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple, exp.Paren)
 _UNTYPED = "Say whether this JSON holds numbers, as in x + 0, or text, as in x ->> '$'."
 _VERBATIM = (exp.DataType, exp.JSONPath, exp.Identifier, exp.Var)
 
@@ -80,12 +82,14 @@ def translated(expressions: "Expressions", node: exp.Expr) -> Term:
     first = terms[0] if terms and is_first else None
     if first and (special := _of_one(plan, node, terms)):
         return special
-    terms = _fitted(plan, node, terms, expressions.scope.groups)
+    if isinstance(node, exp.Tuple):
+        terms = _beside_labels(expressions, node, terms)
+    terms = _fitted(plan, node, terms)
     term = rebuilt(node, dict(zip(map(id, children), terms, strict=True)))
     if isinstance(node, exp.JSONExtract):
         return operations.without_null(term, may_be_list=True)
     if isinstance(node, exp.JSONExtractScalar):
-        is_list = node.expression.find(exp.JSONPathWildcard, exp.Array) or terms[1].kind.ndim
+        is_list = node.expression.find(exp.JSONPathWildcard) or terms[1].kind.ndim
         term.known = None if is_list else JSON_TEXT
     elif first and isinstance(node, _KEEPING_KIND) and first.known and first.known.is_marked:
         term.known = None if node.args.get("count") else first.known
@@ -154,10 +158,10 @@ def _of_one(plan: Plan, node: exp.Expr, terms: list[Term]) -> Term | None:
     return None
 
 
-def _fitted(plan: Plan, node: exp.Expr, terms: list[Term], groups: bool) -> list[Term]:
+def _fitted(plan: Plan, node: exp.Expr, terms: list[Term]) -> list[Term]:
     is_null_test = isinstance(node, exp.Is) and isinstance(node.expression, exp.Null)
-    if is_null_test and groups and _is_of_groups(node) and not terms[0].kind.is_array:
-        return terms  # It may be a key, which the column of shapes is not.
+    if is_null_test and _is_group_key(node.this):
+        return terms  # The column of its shapes is no key.
     if terms and (is_null_test or isinstance(node, exp.Count)):
         return [operations.presence(plan, terms[0]), *terms[1:]]
     if isinstance(node, exp.ArgMin | exp.ArgMax) and _is_json(terms[1]):
@@ -188,8 +192,33 @@ def _is_json(term: Term) -> bool:
     return term.known is not None and term.known.is_json
 
 
-def _is_of_groups(node: exp.Expr) -> bool:
-    return isinstance(node.find_ancestor(exp.Where, exp.AggFunc, exp.Select), exp.Select)
+def _is_group_key(node: exp.Expr) -> bool:
+    """Whether it is a name that a statement with GROUP BY groups by, or selects, as it is."""
+    select = node.parent_select
+    if not (isinstance(node, exp.Column) and select and (group := select.args.get("group"))):
+        return False
+    keys = [x for x in group.find_all(exp.Column) if isinstance(x.parent, _GROUPINGS)]
+    bare = [item for item in select.expressions if isinstance(item.unalias(), exp.Column)]
+    names = {name for x in (*keys, *bare) for name in (x.alias_or_name, x.unalias().name)}
+    return node.name in names
+
+
+def _beside_labels(expressions: "Expressions", node: exp.Tuple, terms: list[Term]) -> list[Term]:
+    """In `(labels, id) = ('dog', 1)`, DuckDB would compare a number with the name."""
+    parent = node.parent
+    if not isinstance(parent, exp.EQ | exp.NEQ | exp.In):
+        return terms
+    other = parent.expression if node is parent.this else parent.this
+    if not isinstance(other, exp.Tuple) or len(other.expressions) != len(terms):
+        return terms
+
+    def fitted(term: Term, item: exp.Expr) -> Term:
+        is_name = term.known and term.known.is_text and isinstance(item, exp.Column)
+        if is_name and (labels := expressions.term(item)).kind.labels:
+            return coercions.comparable(expressions.plan, labels, term)[1]
+        return term
+
+    return list(map(fitted, terms, other.expressions))
 
 
 def _sorts_as_text(node: exp.Expr, terms: list[Term]) -> bool:
@@ -217,9 +246,11 @@ def alike(plan: Plan, terms: list[Term]) -> list[Term]:
     if shared_kind(terms):
         marked = next(term for term in terms if not term.is_constant)
         return [coercions.comparable(plan, marked, term)[1] for term in terms]
-    kinds = {term.known for term in terms if not term.is_constant}
     if not any(map(is_loose, terms)):
-        only = kinds.pop() if len(kinds) == 1 else None
-        return [coercions.narrowed(plan, term, only) for term in terms] if only else terms
+        are_narrow = {term.known for term in terms if not term.is_constant} == {_FLOAT32}
+        decimals = [abs(term.value) for term in terms if type(term.value) is float]
+        if are_narrow and all(size == 0 or 1e-37 < size < 1e38 for size in decimals):
+            return [coercions.narrowed(plan, term, _FLOAT32) for term in terms]
+        return terms
     typed = next((x for x in terms if not is_loose(x) and not x.kind.blank), None)
     return [coercions.like(term, typed) for term in terms] if typed else terms

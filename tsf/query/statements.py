@@ -145,7 +145,7 @@ class Statements:
     def _from(self, node: exp.Select, done: exp.Select, outer: Scope | None, top: bool) -> Relation:
         joins, given = node.args.get("joins") or [], node.args.get("from_")
         is_view = top and self.plan.for_view
-        if not (given or joins or is_view or _needs_rows(node, outer)):
+        if not (given or joins or is_view or self._needs_rows(node, outer)):
             return Relation(exp.select("1").subquery(), [], unique=True, streams=True)
         tables = self._tables(outer)
         relation, joins = tables.joined(given.this if given else exp.table_(DATASET), joins)
@@ -153,6 +153,30 @@ class Statements:
         if sample := node.args.get("sample"):
             tables.sample(relation, sample, done)
         return relation
+
+    def _needs_rows(self, select: exp.Select, outer: Scope | None) -> bool:
+        """Whether, having no FROM, it is about the dataset, and not a row of the outer query."""
+        if select.parent and isinstance(select.parent.parent, exp.Lateral):
+            return False
+        tensors, is_for_a_row = self.plan.dataset.snapshot.columns.items(), _only_unnests(select)
+        aliases = {item.alias for item in select.expressions}
+
+        def is_datasets(column: exp.Column) -> bool:
+            first = column.parts[0].name
+            if outer is None or not outer.has_column(column):
+                return not (is_for_a_row and first in aliases and column.find_ancestor(exp.Order))
+            if is_for_a_row:
+                return False
+            if not column.table or first == DATASET:
+                return True
+            return not outer.has_table(first) and bool(matching(first, tensors))
+
+        return any(
+            is_datasets(node)
+            if isinstance(node, exp.Column)
+            else isinstance(node, exp.Star | exp.Window) or is_aggregate(node)
+            for node in _own_nodes(select)
+        )
 
 
 def _is_modified(node: exp.Expr) -> bool:
@@ -194,26 +218,12 @@ def _multiplies(node: exp.Expr) -> bool:
     return is_named or isinstance(node, exp.Explode | exp.Unnest)
 
 
-def _needs_rows(select: exp.Select, outer: Scope | None) -> bool:
-    """Whether, having no FROM, it is about the dataset, and not about a row of the outer query."""
-    if select.parent and isinstance(select.parent.parent, exp.Lateral):
-        return False
-    nodes = list(_own_nodes(select))
-    is_for_a_row = isinstance(select.parent, exp.Exists) or any(map(_multiplies, nodes))
-
-    def is_outer(column: exp.Column) -> bool:
-        if outer is None:
-            return False
-        if is_for_a_row:
-            return outer.has_column(column)
-        return column.table not in ("", DATASET) and outer.has_table(column.table)
-
-    return any(
-        not is_outer(node)
-        if isinstance(node, exp.Column)
-        else isinstance(node, exp.Star | exp.Window) or is_aggregate(node)
-        for node in nodes
-    )
+def _only_unnests(select: exp.Select) -> bool:
+    """As `(SELECT unnest(x))` does, which in SQL is about one row of the outer query."""
+    join = select.parent and select.parent.parent
+    is_joined = isinstance(join, exp.Join) and (join.args.get("on") or join.args.get("using"))
+    unnests = any(_multiplies(node) for item in select.expressions for node in item.walk())
+    return unnests and not is_joined and not select.args.get("where")
 
 
 def _inline_windows(select: exp.Select) -> None:

@@ -14,8 +14,6 @@ _SHORTEST_SECRET = 6  # Anything shorter would be found inside ordinary words.
 
 def redact(message: str, url: str = "", options: Mapping[str, Any] | None = None) -> str:
     """Less any URL's password or query, and the secrets that `url` and `options` have."""
-    if ":/" not in message and not url:  # A file's name may hold what looks like a query.
-        return message
     message = _TOKEN.sub(r"\1***@", _PASSWORD.sub(r"\1:***@", _QUERY.sub("?***", message)))
     for secret in (*(password for _, password in _PASSWORD.findall(url)), *_secrets(options or {})):
         if len(secret) >= _SHORTEST_SECRET:

@@ -57,7 +57,9 @@ def check_same_meaning(source: Htype, target: Htype) -> None:
     if type(source) is type(target) and type(source) in _MEANT_BY_OPTIONS:
         for option in source.option_names():
             theirs, ours = getattr(source, option), getattr(target, option)
-            if theirs and ours and theirs != ours:
+            if option == "class_names":  # Further classes change the meaning of none.
+                ours = ours[: len(theirs)]
+            if theirs and ours and theirs != ours and option != "skeleton":
                 raise SchemaError(
                     f"Values whose {option} is {theirs!r} would mean something else where it is "
                     f"{ours!r}. Read them, convert them, and write those."

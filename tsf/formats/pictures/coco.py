@@ -108,6 +108,8 @@ def _fetched(
         return (keys[found[picture.folders] :] or [""])[0], _USUAL_BYTES
 
     def search(picture: Picture, key: str, fetch: Callable[[], File]) -> File:
+        if not key:
+            raise NotFoundError("Its name leads out of the folder, and others end as it does.")
         try:
             return fetch()
         except NotFoundError:

@@ -3,7 +3,6 @@
 import os
 import posixpath
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -35,6 +34,8 @@ class Picture:
     objects: dict[Any, Record] = field(default_factory=dict)
     classes: dict[Any, str] = field(default_factory=dict)
     captions: list[Record] = field(default_factory=list)
+    namesakes: set[str] = field(default_factory=set)
+    """The names that end as its own does, that among them."""
 
 
 def is_coco(files: Files, key: str) -> bool:
@@ -65,8 +66,7 @@ class Index:
         for key in sorted(keys, key=lambda key: ("instances" not in key, key)):
             with intake.guard(self.files.url(key)), records_checked():
                 self._add(key, text.parse_json(text.read_text(self.files, key, options.encoding)))
-        named = {(picture.split, picture.image["file_name"]) for picture in self.pictures.values()}
-        self._endings = Counter((split, _last_part(name)) for split, name in named)
+        self._note_namesakes()
         self._seek_folders()
 
     def _located(self, files: Files) -> tuple[Files, list[str]]:
@@ -87,9 +87,7 @@ class Index:
         stem = posixpath.splitext(name.removesuffix(".gz"))[0]
         known = _KINDS.fullmatch(stem)
         split = (known[2] if known else None) or (stem if is_split(stem) else split_in(key))
-        # Files that lie in different folders, beside pictures of their own, number those apart.
-        home = "" if folder.lower().startswith("annotation") else folder
-        group = (home, split) if split or known else key
+        group = (self._home(folder), split) if split or known else key
         url, names = self.files.url(key), self._add_categories(document.get("categories") or [])
         places = [split or stem, f"images/{split or stem}", folder, f"{folder}/images", "images"]
         places = [place.strip("/") for place in (*places, f"{folder}/data", "data", "")]
@@ -114,6 +112,12 @@ class Index:
         for name in ("info", "licenses"):
             if document.get(name):
                 self.about.setdefault(name, document[name])
+
+    def _home(self, folder: str) -> str:
+        """Files that lie beside pictures of their own number those apart from other files'."""
+        parent, name = posixpath.split(folder)
+        home = parent if name.lower().startswith("annotation") else folder
+        return home if home and any(map(kind_by_name, self.photos.walk(home))) else ""
 
     def _add_categories(self, categories: list[Record]) -> dict[Any, str]:
         """Gives each id's class. Ids that share a name stay apart, and files unite by name."""
@@ -151,6 +155,14 @@ class Index:
         picture.objects[place] = picture.objects.get(place, {}) | record
         picture.classes[place] = name
 
+    def _note_namesakes(self) -> None:
+        """Pictures whose names end alike could be taken for each other."""
+        alike: dict[object, set[str]] = {}
+        for picture in self.pictures.values():
+            name = picture.image["file_name"]
+            picture.namesakes = alike.setdefault((picture.folders, _last_part(name)), set())
+            picture.namesakes.add(name)
+
     def _seek_folders(self) -> None:
         """If a file's pictures lie in none of the usual places, looks for its first anywhere."""
         groups: dict[tuple[str, ...], list[Picture]] = {}
@@ -178,7 +190,7 @@ class Index:
     def keys_of(self, picture: Picture) -> list[str]:
         """Where its file may be. A name's last part is tried too, unless another name shares it."""
         name, last = picture.image["file_name"], _last_part(picture.image["file_name"])
-        is_own = self._endings[picture.split, last] == 1
+        is_own = len(picture.namesakes) == 1
         names = dict.fromkeys([inside(name), inside(last) if is_own else None])
         return [posixpath.join(folder, n) for n in names if n for folder in picture.folders]
 

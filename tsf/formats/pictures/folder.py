@@ -1,8 +1,8 @@
 """A folder of pictures or other media, in which each top subfolder is a class."""
 
 import posixpath
+import re
 import unicodedata
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -26,7 +26,6 @@ from tsf.table.selection import Selection
 
 _TABLE = "metadata.jsonl"
 _TABLES = {_TABLE: jsonl.read, "metadata.csv": csv.read}
-_SUFFIXES = (*jsonl.SUFFIXES, *csv.SUFFIXES)
 
 
 @dataclass
@@ -38,16 +37,17 @@ class _Tree:
     """Of the files whose names say that they are media."""
     has_splits: bool
     classes: list[str]
-    tables: Counter[str]
-    """How many files have each name in `_TABLES`, or else each of those tables' suffixes."""
+    tops: set[str]
+    """The top folders that hold media."""
+    table_count: int
+    """Of the files that could be read as tables."""
 
     @classmethod
     def of(cls, files: Files) -> "_Tree":
         count, named_count, folders = 0, 0, set[tuple[str, ...]]()
-        tables = Counter[str]()
+        table_count = 0
         for key in files.walk():
-            if (name := posixpath.basename(key)) in _TABLES or suffix_of(key) in _SUFFIXES:
-                tables[name if name in _TABLES else suffix_of(key)] += 1
+            table_count += suffix_of(key) in (*jsonl.SUFFIXES, *csv.SUFFIXES)
             is_named = bool(kind_by_name(key)) or suffix_of(key) == ".npy"
             count, named_count = count + 1, named_count + is_named
             folder = tuple(key.split("/")[:-1][:2])
@@ -57,7 +57,7 @@ class _Tree:
         is_deep = any(len(folder) > 1 for folder in folders)
         has_splits = bool(tops) and all(map(is_split, tops)) and (len(tops) > 1 or is_deep)
         classes = {_class_name(folder[has_splits]) for folder in folders if folder[has_splits:]}
-        return cls(count, named_count, has_splits, sorted(classes), tables)
+        return cls(count, named_count, has_splits, sorted(classes), tops, table_count)
 
     def row(self, key: str) -> dict[str, Any]:
         folders = key.split("/")[:-1]
@@ -82,14 +82,17 @@ def table_of(files: Files) -> str | None:
     return None
 
 
-def _table_of_each_folder(files: Files, tree: _Tree, intake: Intake) -> str | None:
-    """Its name, if subfolders such as the splits have tables, and there are no other tables."""
-    for name in filter(tree.tables.get, _TABLES):
-        first = next(key for key in files.walk() if posixpath.basename(key) == name)
-        if b"file_name" in files.head(first):
-            if len(tree.tables) == 1:
-                return name
-            intake.warn(f"The subfolders' {name} was not read, since there are other tables too.")
+def _table_of_each_split(files: Files, tree: _Tree, intake: Intake) -> str | None:
+    """Its name, if all the top folders are splits with such a table, and there is no other."""
+    splits = sorted(tree.tops) if all(map(is_split, tree.tops)) else []
+    for name in _TABLES:
+        keys = [key for split in splits if files.has(key := f"{split}/{name}")]
+        keys = [key for key in keys if re.search(rb"\bfile_name\b", files.head(key))]
+        if not keys or any(files.has(f"{split}/{FOLDER_KEY}") for split in splits):
+            continue
+        if len(keys) == len(splits) == tree.table_count:
+            return name
+        intake.warn(f"{keys[0]} was not read: each split needs one, and no other table.")
     return None
 
 
@@ -97,7 +100,7 @@ def read(files: Files, options: Options, intake: Intake) -> None:
     tree = _Tree.of(files)
     if files.only is None and (table := table_of(files)):
         return _read_described(replace(files, only=table), table, tree, options, intake)
-    if files.only is None and (table := _table_of_each_folder(files, tree, intake)):
+    if files.only is None and (table := _table_of_each_split(files, tree, intake)):
         return _read_described(files, table, tree, options, intake)
     labels = htypes.declare("class_label", class_names=tree.classes)
     for number, (key, fetch) in enumerate(files.read_ahead(files.listed())):

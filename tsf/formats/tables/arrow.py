@@ -78,9 +78,8 @@ def read(parts: Sequence[Part], options: Options, intake: Intake) -> None:
             columns = _Columns(part, survey, options, intake).declared()
         implied = implied_by(*part.file, columns, intake) if part.file else {}
         if part.split is not None and "split" not in columns:
-            implied["split"] = part.split
-            intake.declare_implied(implied)
-        objects = {**part.objects, **_ranges_of_pandas(part, options, intake)}
+            implied |= intake.implied({"split": part.split})
+        objects = {**part.objects, **_ranges_of_pandas(part, implied, options, intake)}
         first = 0
         for count, values in _converted(part, columns, intake):
             values |= {name: [value] * count for name, value in implied.items()}
@@ -91,15 +90,21 @@ def read(parts: Sequence[Part], options: Options, intake: Intake) -> None:
         done += part.rows
 
 
-def _ranges_of_pandas(part: Part, options: Options, intake: Intake) -> dict[str, range]:
-    """An index of evenly spaced numbers is only in the metadata. With a name, it is a column."""
+def _ranges_of_pandas(
+    part: Part, taken: Iterable[str], options: Options, intake: Intake
+) -> dict[str, range]:
+    """An index of evenly spaced numbers is only in the metadata. With a name, it is a column.
+
+    A table in memory may have been sorted since.
+    """
     ranges = {}
     with suppress(ValueError, TypeError, LookupError, OverflowError):
-        for index in part.schema.pandas_metadata["index_columns"]:
-            if isinstance(index, dict) and index["name"] not in (None, *part.schema.names):
+        for index in part.schema.pandas_metadata["index_columns"] if part.file else ():
+            if isinstance(index, dict) and index["name"] is not None:
+                name = str(index["name"])
                 numbers = range(index["start"], index["stop"], index["step"])
-                if len(numbers) == part.rows:  # Or else rows were picked since.
-                    ranges[str(index["name"])] = numbers
+                if len(numbers) == part.rows and name not in ("", *taken, *part.schema.names):
+                    ranges[name] = numbers
     for name in ranges:
         intake.declare(name, options.htype_of(name) or "generic")
     return ranges

@@ -19,6 +19,7 @@ from tsf.formats.tables.csv_types import (
     GAPS_AMONG_NUMBERS,
     Reading,
     Survey,
+    marks_shown,
     number_reader,
     time_reader,
 )
@@ -98,8 +99,10 @@ def read(files: Files, options: Options, intake: Intake, main: str | None = None
             part = _Part.of(files, key, options)
             total += _survey(part, surveys, options)
             parts.append(part)
-    shown = {way for survey in surveys.values() for way in survey.shown()}
-    if "," in shown and len({part.layout.delimiter for part in parts}) > 1 and not options.decimal:
+    telling = [survey for name, survey in surveys.items() if options.types.get(name) != "text"]
+    shown = {way for survey in telling for way in survey.shown()}
+    delimiters = {part.layout.delimiter for part in parts if len(part.names) > 1}
+    if "," in shown and len(delimiters) > 1 and not options.decimal:
         raise DecodeError(
             f"The files in {files.url('')} have different delimiters, and so may have different "
             "decimal marks. Import each with append=True, or say which it is with decimal=."
@@ -150,14 +153,14 @@ class _Columns:
                 columns[name] = number, self._exported(name, schema)
             elif layout.names[number] or not self.surveys[name].is_empty:
                 try:
-                    columns[tensor] = number, self._surveyed(tensor, self.surveys[name])
+                    columns[tensor] = number, self._surveyed(tensor, number)
                 except Error as error:
                     where = f"{self.part.files.url(self.part.key)}, column {name!r}:"
                     raise type(error)(where, *error.args) from None
         return columns
 
-    def _surveyed(self, name: str, survey: Survey) -> Convert:
-        chosen = self.options.htype_of(name)
+    def _surveyed(self, name: str, number: int) -> Convert:
+        survey, chosen = self.surveys[self.part.names[number]], self.options.htype_of(name)
         htype, reading = chosen or self.intake.htype(name), None
         if htype is None or htype.plain:
             reading = survey.reading(self.part.layout.delimiter, self.shown)
@@ -189,11 +192,22 @@ class _Columns:
             return partial(_parsed, reading=reading, gaps=gaps)
         parse: Callable[[str], Any] = partial(_json_cell, htype)
         if htype.name == "generic" and not htype.shape:
-            options, delimiter = self.options, self.part.layout.delimiter
-            parse = number_reader(htype.dtype, options.decimal, delimiter, is_chosen=bool(chosen))
             if htype.dtype.kind == "M":
-                parse = time_reader(options.date_format, is_zoned=is_zoned)
+                parse = time_reader(self.options.date_format, is_zoned=is_zoned)
+            else:
+                mark, delimiter = self._decimal_mark(number), self.part.layout.delimiter
+                parse = number_reader(htype.dtype, mark, delimiter, is_chosen=bool(chosen))
         return lambda raw: converted(_filled(raw, gaps), parse)
+
+    def _decimal_mark(self, number: int) -> str | None:
+        """Of a column that the survey has given up on."""
+        if self.options.decimal:
+            return self.options.decimal
+        batches = self.part.batches(None)
+        marks = {mark for _, columns in batches for mark in marks_shown(columns[number])}
+        if len(marks) > 1:
+            raise DecodeError("Its numbers have both decimal marks. Choose one with decimal=.")
+        return min(marks, default=None)
 
     def _gaps(self, survey: Survey, *, is_text: bool) -> frozenset[str]:
         """Among text, `NA` is a gap unless it is one of several codes, as it is for Namibia."""

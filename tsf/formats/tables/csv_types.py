@@ -250,6 +250,13 @@ def time_reader(date_format: str | None, *, is_zoned: bool | None) -> Callable[[
     return parse
 
 
+def marks_shown(cells: Iterable[str]) -> set[str]:
+    """The decimal marks with which alone one of the cells is a number."""
+    distinct = {_LEADING_ZEROS.sub("", cell.strip()) for cell in cells}
+    fitting = ([mark for mark in ".," if _NUMBERS[mark].fullmatch(cell)] for cell in distinct)
+    return {marks[0] for marks in fitting if len(marks) == 1}
+
+
 def number_reader(
     dtype: np.dtype[Any], decimal: str | None, delimiter: str, *, is_chosen: bool
 ) -> Callable[[str], Any]:

@@ -1,8 +1,9 @@
 """Tables in memory: pandas' DataFrames, and whatever can hand itself over as Arrow."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import tzinfo
+from decimal import Decimal
 from pathlib import PurePath
 from typing import Any
 
@@ -45,29 +46,32 @@ def read(source: Any, options: Options, intake: Intake) -> None:
 
 def _from_pandas(frame: Any, objects: dict[str, list[Any]]) -> Any:
     """A column that Arrow cannot hold as it is, is left to `objects`."""
-    pa, columns = pyarrow(), []
-    frame = _with_index(frame.to_frame() if frame.ndim == 1 else frame)
-    for name, values in frame.items():
+    pa, arrays = pyarrow(), []
+    frame = frame.to_frame() if frame.ndim == 1 else frame
+    own = [(str(name), values) for name, values in frame.items()]
+    columns = [*_index_columns(frame.index, dict(own)), *own]
+    for name, values in columns:
         array = None
         with suppress(pa.ArrowException, OverflowError, TypeError):
             array = _as_arrow(values)
         if array is None:
-            objects[str(name)] = _listed(values)
-        columns.append(pa.nulls(len(frame)) if array is None else array)
-    return pa.table(columns, names=list(map(str, frame.columns)))
+            objects[name] = _listed(values)
+        arrays.append(pa.nulls(len(frame)) if array is None else array)
+    return pa.table(arrays, names=[name for name, _ in columns])
 
 
-def _with_index(frame: Any) -> Any:
+def _index_columns(index: Any, columns: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """An index is columns too, unless it only numbers the rows, or repeats a column."""
-    index = frame.index
-    if not len(frame) or (index.dtype.kind in "iu" and not any(index.names)):
-        return frame
-    taken = [name for name in index.names if name in frame.columns]
-    repeated = [
-        name for name in taken if index.get_level_values(name).equals(frame.set_index(name).index)
-    ]
-    names = [f"{name}_index" if name in taken else name for name in index.names]
-    return frame.rename_axis(names).reset_index().drop(columns=[f"{n}_index" for n in repeated])
+    if not len(index) or (index.dtype.kind in "iu" and not any(index.names)):
+        return
+    for level, given in enumerate(index.names):
+        unnamed = "index" if index.nlevels == 1 else f"level_{level}"
+        name = unnamed if given is None else str(given)
+        values = index.get_level_values(level).to_series(index)
+        if name not in columns or not values.equals(columns[name]):
+            while name in columns:
+                name += "_index"
+            yield name, values
 
 
 def _listed(values: Any) -> list[Any]:
@@ -87,7 +91,10 @@ def _as_arrow(values: Any) -> Any:
         return None
     if any(hasattr(kind, "to_numpy") for kind in kinds):  # Its times have nanoseconds.
         return pa.array(values.infer_objects())
-    array = pa.array(listed)
+    try:
+        array = pa.array(listed)
+    except (pa.ArrowException, ValueError):  # A list, if not of floats, may have NaN for a gap.
+        array = pa.array(listed, from_pandas=True)
     holds_dicts = "struct<" in str(array.type)  # Each would get the keys of all the others.
     return None if holds_dicts and "binary" not in str(array.type) else array
 
@@ -97,6 +104,8 @@ def _kind_of(value: object) -> object:
         return tzinfo
     if isinstance(value, bool | np.bool_):
         return bool
-    if isinstance(value, int | float | np.integer | np.floating):
+    if isinstance(value, int | float | Decimal | np.integer | np.floating):
         return float
+    if isinstance(value, str):
+        return str
     return list if type(value) in (list, tuple, np.ndarray) else type(value)

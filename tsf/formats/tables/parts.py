@@ -4,6 +4,7 @@ import os
 import posixpath
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import unquote
 
 from tsf.errors import DecodeError, NotFoundError
@@ -18,8 +19,6 @@ from tsf.limits import MAX_TENSORS
 
 _TRIED_NAMES = 20
 _HIVES_NULL = "__HIVE_DEFAULT_PARTITION__"
-
-Implied = dict[str, str | None]
 
 
 def parts_of(files: Files, suffixes: Collection[str], intake: Intake) -> list[str]:
@@ -41,12 +40,12 @@ def check_width(columns: int) -> None:
         raise DecodeError(f"{columns:,} columns is over the limit of {MAX_TENSORS:,} tensors.")
 
 
-def implied_by(files: Files, key: str, columns: Iterable[str], intake: Intake) -> Implied:
+def implied_by(files: Files, key: str, columns: Iterable[str], intake: Intake) -> dict[str, Any]:
     """Declares and gives the split, and folders such as `year=2024`, unless columns say them."""
     if files.only is not None:
         return {}
     folders = [readable(folder).partition("=") for folder in key.split("/")[:-1]]
-    implied: Implied = {
+    implied = {
         unquote(name): None if value == _HIVES_NULL else unquote(value)
         for name, _, value in folders
         if name and value
@@ -55,8 +54,7 @@ def implied_by(files: Files, key: str, columns: Iterable[str], intake: Intake) -
         implied["split"] = split
     for name in columns:
         implied.pop(name, None)
-    intake.declare_implied(implied)
-    return implied
+    return intake.implied(implied)
 
 
 @dataclass(frozen=True)
