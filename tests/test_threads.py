@@ -1,33 +1,7 @@
 import multiprocessing
-import signal
 import threading
 
-import pytest
-
-from tsf.threads import cached_property, ctrl_c_kept
-
-
-@pytest.fixture
-def usual_ctrl_c():
-    """A background job ignores it."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
-
-
-def test_ctrl_c_waits_for_the_end_of_a_step(usual_ctrl_c):
-    done = []
-    with pytest.raises(KeyboardInterrupt), ctrl_c_kept():
-        signal.raise_signal(signal.SIGINT)
-        done.append("step")
-    assert done == ["step"]
-
-
-def test_ctrl_c_is_raised_though_a_library_makes_another_error_of_it(usual_ctrl_c):
-    with pytest.raises(KeyboardInterrupt), ctrl_c_kept(at_once=True):
-        with pytest.raises(KeyboardInterrupt):
-            signal.raise_signal(signal.SIGINT)
-        raise RuntimeError("Query interrupted")
+from tsf.threads import cached_property
 
 
 def test_a_fork_can_use_a_property_that_another_thread_is_working_out():
@@ -50,13 +24,3 @@ def test_a_fork_can_use_a_property_that_another_thread_is_working_out():
     child.join(30)
     child.kill()
     assert child.exitcode == 0
-
-
-def test_a_handler_of_the_users_own_is_left_alone(usual_ctrl_c):
-    def make_the_next_one_count(*_):
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    signal.signal(signal.SIGINT, make_the_next_one_count)
-    with ctrl_c_kept():
-        signal.raise_signal(signal.SIGINT)
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler

@@ -1,19 +1,18 @@
-"""Work on several threads, safe from forks and Ctrl-C, and how many cores there are for it."""
+"""Work on several threads, and how many cores there are for it."""
 
-import _signal  # type: ignore[import-not-found]
 import functools
 import math
 import os
-import signal
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
+
+from tsf.interrupts import ctrl_c_kept
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -30,35 +29,6 @@ else:
         def __init__(self, func):
             super().__init__(func)
             self.lock = nullcontext()
-
-
-@contextmanager
-def ctrl_c_kept(*, at_once: bool = False) -> Iterator[None]:
-    """Ctrl-C is raised when the block has ended, so that a quick step is done whole.
-
-    With `at_once` it stops the block too: that is for a library that would raise another error.
-    A handler of the user's own is left alone.
-    """
-    # The wrappers in `signal` take the `repr` of each handler, which may be slow.
-    is_usual = _signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    if not is_usual or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    is_interrupted = False
-
-    def note(*_: object) -> None:
-        nonlocal is_interrupted
-        is_interrupted = True
-        if at_once:
-            raise KeyboardInterrupt
-
-    try:
-        _signal.signal(signal.SIGINT, note)
-        yield
-    finally:
-        _signal.signal(signal.SIGINT, signal.default_int_handler)
-        if is_interrupted:
-            raise KeyboardInterrupt from None
 
 
 def in_parallel(

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sized
 from time import perf_counter
 from typing import Any, Self
 
+from tsf.interrupts import ctrl_c_kept
 from tsf.loader import samplers
 from tsf.loader.meter import Meter
 from tsf.loader.order import Layout, Order, OrderOfEpoch, Traversal
@@ -13,7 +14,6 @@ from tsf.loader.pipeline import Pipeline
 from tsf.loader.planner import Progress
 from tsf.loader.recipe import Recipe
 from tsf.loader.state import StateError, parse_state, state_of
-from tsf.threads import ctrl_c_kept
 
 
 class Loader:

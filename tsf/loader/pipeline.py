@@ -13,6 +13,7 @@ from time import perf_counter
 from typing import NamedTuple
 
 from tsf.errors import Error
+from tsf.interrupts import ctrl_c_kept
 from tsf.loader.batch import SAMPLES_A_TASK, PendingBatch, decode_together
 from tsf.loader.cache import CacheClient
 from tsf.loader.fetcher import Fetcher
@@ -23,7 +24,7 @@ from tsf.loader.planner import Planner, Progress, Step
 from tsf.loader.pool import Pool
 from tsf.loader.recipe import Recipe
 from tsf.loader.recycler import WINDOWS_HELD, Recycler
-from tsf.threads import ctrl_c_kept, usable_cores
+from tsf.threads import usable_cores
 
 _BATCHES_AHEAD, _GROUPS_AHEAD = 8, 3
 _WAITING_DECODERS = 32  # Threads beyond the cores, for decoders that wait on their own requests.

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import duckdb
 import pyarrow as pa
 
+from tsf.interrupts import ctrl_c_kept
 from tsf.query.scans import Scan
 from tsf.storage.per_process import PerProcess
-from tsf.threads import ctrl_c_kept
 
 try:  # Only through this can DuckDB learn a stream's length, and so hash a join's smaller side.
     from duckdb._sources import ArrowScanSource as _Source

@@ -14,15 +14,9 @@ from tsf.formats.media_files import holds_files
 from tsf.formats.options import Options
 from tsf.formats.schema import Schema
 from tsf.formats.tables.csv_layout import Layout, Row, exported_layout, layout_of
-from tsf.formats.tables.csv_types import (
-    GAPS,
-    GAPS_AMONG_NUMBERS,
-    Reading,
-    Survey,
-    marks_shown,
-    number_reader,
-    time_reader,
-)
+from tsf.formats.tables.csv_numbers import marks_shown, number_reader
+from tsf.formats.tables.csv_times import time_reader
+from tsf.formats.tables.csv_types import GAPS, GAPS_AMONG_NUMBERS, Reading, Survey
 from tsf.formats.tables.parts import NamedFiles, implied_by, parts_of
 from tsf.formats.tables.text_export import unescaped
 from tsf.htypes.class_label import ClassLabel

@@ -16,7 +16,7 @@ from tsf.formats.intake import Deferred, Intake, converted
 from tsf.formats.media_files import holds_files
 from tsf.formats.options import Options
 from tsf.formats.schema import Schema
-from tsf.formats.tables.csv_types import time_of
+from tsf.formats.tables.csv_times import time_of
 from tsf.formats.tables.parts import FirstNames, NamedFiles, check_width, implied_by, parts_of
 from tsf.htypes.htype import Htype
 from tsf.htypes.json import json_data

@@ -1,0 +1,136 @@
+"""Numbers as people write them, with either decimal mark."""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from tsf.errors import DecodeError
+
+BOOLEANS = {"true": True, "false": False}
+
+_SPACES = " \u00a0\u202f\u2009'\u2019"
+_INTEGER = re.compile(r"(-?(0|[1-9][0-9]{0,19})|\+(0|[1-9][0-9]{0,5}))")  # Not a telephone number.
+_LEADING_ZEROS = re.compile(r"(?<![^+-])0+(?=[0-9])")
+
+
+def _number_pattern(mark: str) -> re.Pattern[str]:
+    group = re.escape((",." if mark == "." else ".,")[0] + _SPACES)
+    whole = (
+        rf"(0|[1-9][0-9]*|[1-9][0-9]{{0,2}}(?P<group>[{group}])[0-9]{{3}}((?P=group)[0-9]{{3}})*)"
+    )
+    digits = rf"({whole}([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][+-]?[0-9]{{1,3}})?"
+    return re.compile(rf"(?!\+[0-9 ]{{7,}}$)[+\u2212-]?({digits}|(?i:inf|infinity))")
+
+
+_NUMBERS = {mark: _number_pattern(mark) for mark in ".,"}
+_PLAIN = {
+    mark: str.maketrans({**dict.fromkeys(_SPACES + ".,"), mark: ".", "\u2212": "-"})
+    for mark in ".,"
+}
+
+
+class Numbers:
+    def __init__(self, mark: str) -> None:
+        self._mark = mark
+        self._least = self._greatest = 0
+        self._are_integers = self._fit_floats = True
+        self.example: str | None = None
+        """A number that the other mark would read as another."""
+
+    def see(self, values: Collection[str]) -> bool:
+        if all(map(_INTEGER.fullmatch, values)):
+            plain = list(values)
+        elif all(map(_NUMBERS[self._mark].fullmatch, values)):
+            plain = self._plain(values)
+            self.example = self.example or next((v for v in values if "," in v or "." in v), None)
+            self._are_integers &= all(v.lstrip("+-").isdigit() and len(v) < 22 for v in plain)
+        else:
+            return False
+        if self._are_integers:
+            integers = [self._least, self._greatest, *map(int, plain)]
+            self._least, self._greatest = min(integers), max(integers)
+        self._fit_floats &= all(map(_fits_float, [v for v in plain if len(v) > 15 or "e" in v]))
+        return True
+
+    def _plain(self, numbers: Iterable[str]) -> list[str]:
+        """As Python writes them."""
+        return "\n".join(numbers).lower().translate(_PLAIN[self._mark]).split("\n")
+
+    @property
+    def dtype(self) -> str | None:
+        """None if none holds them all exactly."""
+        if not self._are_integers:
+            return "float64" if self._fit_floats else None
+        for dtype in ("int64", "uint64"):
+            if np.iinfo(dtype).min <= self._least and self._greatest <= np.iinfo(dtype).max:
+                return dtype
+        return None
+
+    def parse(self, cells: list[str]) -> Iterable[float]:
+        return map(int if self._are_integers else float, self._plain(cells))
+
+
+def misfit_in(values: Collection[str], *, among_numbers: bool) -> str | None:
+    numbers = {v for v in values if any(pattern.fullmatch(v) for pattern in _NUMBERS.values())}
+    words = [value for value in values if value not in numbers]
+    are_ids = any(word.lstrip("+").isdigit() for word in words)
+    is_rare = among_numbers or 2 * len(words) < len(values)
+    return words[0] if words and is_rare and not are_ids else None
+
+
+def _fits_float(plain: str) -> bool:
+    """Whether a float, written to as many digits, is the same number."""
+    number = float(plain)
+    if repr(number) == plain:
+        return True
+    exact = Decimal(plain)
+    digits = len(exact.normalize().as_tuple().digits) if len(plain) < 28 else len(plain)
+    return exact in (Decimal(repr(number)), Decimal(f"{number:.{max(digits - 1, 0)}e}"))
+
+
+def marks_shown(cells: Iterable[str]) -> set[str]:
+    """The decimal marks with which alone one of the cells is a number."""
+    distinct = {_LEADING_ZEROS.sub("", cell.strip()) for cell in cells}
+    fitting = ([mark for mark in ".," if _NUMBERS[mark].fullmatch(cell)] for cell in distinct)
+    return {marks[0] for marks in fitting if len(marks) == 1}
+
+
+def number_reader(
+    dtype: np.dtype[Any], decimal: str | None, delimiter: str, *, is_chosen: bool
+) -> Callable[[str], Any]:
+    """For a column in which some cells are bad. Only if `is_chosen` may `007` become 7."""
+
+    def parse(cell: str) -> Any:
+        number_text = _LEADING_ZEROS.sub("", cell) if is_chosen else cell
+        marks = [mark for mark in decimal or ".," if _NUMBERS[mark].fullmatch(number_text)]
+        if len(marks) > 1 and ("," in cell or ("." in cell and delimiter == ";")):
+            raise doubt_about(cell)
+        plain = cell.translate(_PLAIN[marks[0]]) if marks else cell
+        try:
+            if dtype.kind == "b":
+                return {**BOOLEANS, "1": True, "0": False}[cell.lower()]
+            if dtype.kind == "m":
+                return np.array(int(cell), dtype)
+            if not marks and "." in cell:
+                raise ValueError
+            number = (int if dtype.kind in "iu" else float)(plain)
+        except (ValueError, KeyError, OverflowError):
+            raise DecodeError(f"{cell!r} is not a value of the dtype {dtype}.") from None
+        if not (is_chosen or (marks and (isinstance(number, int) or _fits_float(plain)))):
+            raise DecodeError(
+                f"{cell!r} would become {number} in the dataset's {dtype}. "
+                "If that is meant, give the column this dtype with types=."
+            )
+        return number
+
+    return parse
+
+
+def doubt_about(cell: str) -> DecodeError:
+    return DecodeError(
+        f"{cell!r} may have a decimal mark or a thousands separator. "
+        "Say which the decimal mark is, with decimal='.' or decimal=','."
+    )
