@@ -124,6 +124,8 @@ def test_a_window_after_a_join_goes_by_the_datasets_order(ds):
     ("text", "advice"),
     [
         ("SELECT id, random() AS r WHERE r < 0.5", "drawn anew"),
+        ("SELECT arg_max(m.n)", "No function matches"),
+        ("SELECT date()", "arguments that it does not take"),
         ("SELECT max(m.n) OVER ()", "holds numbers"),
         ("SELECT greatest(m.n, m.z)", "holds numbers"),
         ("SELECT label FROM ds INTERSECT SELECT 'dog'", "class_name"),

@@ -164,7 +164,7 @@ def _fitted(plan: Plan, node: exp.Expr, terms: list[Term]) -> list[Term]:
         return terms  # The column of its shapes is no key.
     if terms and (is_null_test or isinstance(node, exp.Count)):
         return [operations.presence(plan, terms[0]), *terms[1:]]
-    if isinstance(node, exp.ArgMin | exp.ArgMax) and _is_json(terms[1]):
+    if isinstance(node, exp.ArgMin | exp.ArgMax) and any(map(_is_json, terms[1:2])):
         return [as_text(terms[0]), coercions.sortable(terms[1]), *terms[2:]]
     if any(map(_is_json, terms)) and _sorts_as_text(node, terms):
         raise mistake(_UNTYPED)

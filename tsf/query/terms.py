@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from sqlglot import exp
-from sqlglot.errors import ErrorLevel, UnsupportedError
+from sqlglot.errors import ErrorLevel, ParseError, UnsupportedError
 
 from tsf.query import engine
 from tsf.query.formulas import Constant, Formula
@@ -130,6 +130,8 @@ def text_of(node: exp.Expr) -> str:
         return node.sql("duckdb", comments=False, unsupported_level=ErrorLevel.RAISE)
     except (UnsupportedError, ValueError) as error:  # Or sqlglot would leave that part out.
         raise mistake(str(error)) from None
+    except (ParseError, TypeError, AttributeError):  # From sqlglot, for a call such as `date()`.
+        raise mistake("A function has arguments that it does not take.") from None
 
 
 def blanked(tree: exp.Expr) -> str:
