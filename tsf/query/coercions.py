@@ -19,13 +19,17 @@ JSON_TEXT = Kind("VARCHAR")
 """This very object marks what `->>` gives: text that may stand for a number."""
 
 
+def is_json(term: Term) -> bool:
+    return term.known is not None and term.known.is_json
+
+
 def is_loose(term: Term) -> bool:
     """Whether it comes from JSON, and takes its type from what it meets."""
-    return term.known is JSON_TEXT or (term.known is not None and term.known.is_json)
+    return term.known is JSON_TEXT or is_json(term)
 
 
 def as_text(term: Term) -> Term:
-    if term.known and term.known.is_json:
+    if is_json(term):
         return written("json_extract_string({0}, '$')", term, kind=TEXT)
     return term
 
@@ -40,7 +44,7 @@ def _read_as(term: Term, to: str) -> Term:
 
 
 def as_items(term: Term) -> Term:
-    if term.known and term.known.is_json:
+    if is_json(term):
         return written("TRY_CAST({0} AS JSON[])", term, kind=Kind("JSON", 1))
     return term
 
@@ -89,7 +93,7 @@ def sortable(term: Term) -> Term:
 def ordering(key: Key) -> Key:
     """With NaN after the numbers in either direction."""
     term = key.term
-    if term.known and term.known.is_json:
+    if is_json(term):
         return key._replace(term=sortable(term))
     if key.descending and term.kind.is_float:
         return key._replace(term=written("-{0}", term), descending=False)

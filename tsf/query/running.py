@@ -15,7 +15,7 @@ from tsf.errors import QueryError, located
 from tsf.query import arrows, engine
 from tsf.query.batches import for_inputs
 from tsf.query.clauses import distinct_names
-from tsf.query.coercions import class_names
+from tsf.query.coercions import class_names, is_json
 from tsf.query.formulas import Formula, Stored
 from tsf.query.mistakes import mistake, pointing
 from tsf.query.operations import shape_of
@@ -46,11 +46,10 @@ def table_of(result: Result) -> Any:
     found, columns, fields = execute(result), [], []
     names = distinct_names(result.fields)
     for key, name, (_, term) in zip(own, names, result.fields, strict=True):
-        is_json = bool(term.known and term.known.is_json)
-        is_part = is_json and not isinstance(term.formula, Stored)
+        is_part = is_json(term) and not isinstance(term.formula, Stored)
         values = arrows.of_json(found[key]) if is_part else None
         columns.append(arrows.plain(found[key]) if values is None else values)
-        metadata = {"htype": "json"} if is_json and values is None else None
+        metadata = {"htype": "json"} if is_json(term) and values is None else None
         fields.append(pa.field(name, columns[-1].type, metadata=metadata))
     return pa.table(columns, schema=pa.schema(fields))
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from sqlglot import exp
 
 from tsf.query import aggregates, coercions, engine, operations
-from tsf.query.coercions import JSON_TEXT, as_number, as_text, is_loose
+from tsf.query.coercions import JSON_TEXT, as_number, as_text, is_json, is_loose
 from tsf.query.functions import BUILT_IN_NAMES, OPERATORS, REGISTERED
 from tsf.query.kinds import Kind
 from tsf.query.mistakes import mistake
@@ -164,9 +164,9 @@ def _fitted(plan: Plan, node: exp.Expr, terms: list[Term]) -> list[Term]:
         return terms  # The column of its shapes is no key.
     if terms and (is_null_test or isinstance(node, exp.Count)):
         return [operations.presence(plan, terms[0]), *terms[1:]]
-    if isinstance(node, exp.ArgMin | exp.ArgMax) and any(map(_is_json, terms[1:2])):
+    if isinstance(node, exp.ArgMin | exp.ArgMax) and any(map(is_json, terms[1:2])):
         return [as_text(terms[0]), coercions.sortable(terms[1]), *terms[2:]]
-    if any(map(_is_json, terms)) and _sorts_as_text(node, terms):
+    if any(map(is_json, terms)) and _sorts_as_text(node, terms):
         raise mistake(_UNTYPED)
     if isinstance(node, exp.NullSafeEQ | exp.NullSafeNEQ):
         return list(coercions.comparable(plan, *terms))
@@ -186,10 +186,6 @@ def _fitted(plan: Plan, node: exp.Expr, terms: list[Term]) -> list[Term]:
         return list(map(coercions.as_items, terms))
     takes_json = "json" in (node.name if isinstance(node, exp.Anonymous) else node.key).lower()
     return terms if takes_json else list(map(as_text, terms))
-
-
-def _is_json(term: Term) -> bool:
-    return term.known is not None and term.known.is_json
 
 
 def _is_group_key(node: exp.Expr) -> bool:

@@ -73,8 +73,12 @@ class Numbers:
         return map(int if self._are_integers else float, self._plain(cells))
 
 
+def _marks_fitting(cell: str, marks: str = ".,") -> list[str]:
+    return [mark for mark in marks if _NUMBERS[mark].fullmatch(cell)]
+
+
 def misfit_in(values: Collection[str], *, among_numbers: bool) -> str | None:
-    numbers = {v for v in values if any(pattern.fullmatch(v) for pattern in _NUMBERS.values())}
+    numbers = {v for v in values if _marks_fitting(v)}
     words = [value for value in values if value not in numbers]
     are_ids = any(word.lstrip("+").isdigit() for word in words)
     is_rare = among_numbers or 2 * len(words) < len(values)
@@ -94,8 +98,7 @@ def _fits_float(plain: str) -> bool:
 def marks_shown(cells: Iterable[str]) -> set[str]:
     """The decimal marks with which alone one of the cells is a number."""
     distinct = {_LEADING_ZEROS.sub("", cell.strip()) for cell in cells}
-    fitting = ([mark for mark in ".," if _NUMBERS[mark].fullmatch(cell)] for cell in distinct)
-    return {marks[0] for marks in fitting if len(marks) == 1}
+    return {marks[0] for marks in map(_marks_fitting, distinct) if len(marks) == 1}
 
 
 def number_reader(
@@ -105,7 +108,7 @@ def number_reader(
 
     def parse(cell: str) -> Any:
         number_text = _LEADING_ZEROS.sub("", cell) if is_chosen else cell
-        marks = [mark for mark in decimal or ".," if _NUMBERS[mark].fullmatch(number_text)]
+        marks = _marks_fitting(number_text, decimal or ".,")
         if len(marks) > 1 and ("," in cell or ("." in cell and delimiter == ";")):
             raise doubt_about(cell)
         plain = cell.translate(_PLAIN[marks[0]]) if marks else cell
